@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.21)
+project(cupj VERSION 0.1.0 LANGUAGES C DESCRIPTION "A CUDA JIT service for GPU nodes")
+
+set(CUPJ_TOOLKIT "" CACHE PATH "A toolkit for cupjd to fall back on, and for the tests to use")
+option(CUPJ_WERROR "Treat warnings as errors" OFF)
+option(CUPJ_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE CUPJ_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+    -Wno-format-truncation -fstack-protector-strong)
+add_link_options(LINKER:--as-needed LINKER:-z,relro)
+if(CUPJ_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(CUPJ_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+# A build tree has the shape of a prefix, and the programs find each other relative to themselves.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(cjson REQUIRED IMPORTED_TARGET libcjson)
+
+add_subdirectory(proto)
+add_subdirectory(daemon)
+add_subdirectory(client)
+enable_testing()
+add_subdirectory(tests)

@@ -1,0 +1,159 @@
+/* libcupj: builds CUDA code through the node's cupjd. It needs no CUDA itself.
+ *
+ *     cupj_client *client = cupj_client_new(NULL);
+ *     cupj_result *result;
+ *     if (cupj_compile(client, source, "sm_90", &result) == CUPJ_OK)
+ *         cuModuleLoadData(&module, cupj_image_data(result, 0));
+ *     cupj_result_free(result);
+ *
+ * The library never prints, exits, starts a thread or a process, or touches signals. Any number of
+ * threads may use one client at once, and a child may go on using it after fork(). A request may be
+ * built by several threads at once, but not changed meanwhile. A result never changes.
+ *
+ * Every function takes NULL for its client, request or result, so one check, of the build's status,
+ * covers a whole sequence of calls. Arguments are copied. */
+#ifndef CUPJ_H
+#define CUPJ_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct cupj_client cupj_client;
+typedef struct cupj_request cupj_request;
+typedef struct cupj_result cupj_result;
+
+typedef enum cupj_status {
+    CUPJ_OK = 0,
+    /* The daemon's error codes. */
+    CUPJ_BAD_REQUEST = 1,
+    CUPJ_TOO_LARGE = 2,
+    CUPJ_COMPILE_FAILED = 3,
+    CUPJ_LINK_FAILED = 4,
+    CUPJ_TIMEOUT = 5, /* the daemon's limit for a job, or the caller's deadline */
+    CUPJ_WORKER_DIED = 6,
+    CUPJ_BUSY = 7,
+    CUPJ_UNAVAILABLE = 8, /* also for a daemon that has hung, or makes no sense */
+    CUPJ_DENIED = 9,
+    /* The library's own. */
+    CUPJ_NO_DAEMON = 100, /* nothing answers on the socket: compile in the process instead */
+    CUPJ_NO_MEMORY = 101,
+    CUPJ_CANCELLED = 102,
+    CUPJ_LOAD_FAILED = 103 /* from cupj_cuda.h: a call to the CUDA driver failed */
+} cupj_status;
+
+const char *cupj_version(void);
+/* "ok", "compile_failed", "no_daemon" and so on. */
+const char *cupj_status_name(cupj_status status);
+
+/* Clients */
+
+/* With `socket` NULL, the client uses $CUPJ_SOCKET, else the system's socket, else the user's
+ * private one. It connects when first needed, and again after the daemon restarts. NULL if out of
+ * memory. */
+cupj_client *cupj_client_new(const char *socket);
+void cupj_client_free(cupj_client *client);
+/* A daemon that answers no ping for this long has hung. The default is 30000. */
+void cupj_client_set_patience(cupj_client *client, int milliseconds);
+/* Writes the path of the socket that last answered, or else of the first that would be tried. Like
+ * snprintf(), returns the length that the whole path has. */
+size_t cupj_client_socket(const cupj_client *client, char *path, size_t size);
+/* Likewise, for the user's private socket. Its folder need not exist. */
+size_t cupj_private_socket(char *path, size_t size);
+
+/* Requests. A call that fails is remembered, and the build reports it. */
+
+cupj_request *cupj_request_new(void);
+void cupj_request_free(cupj_request *request);
+
+/* `name` may be NULL. So may `type`, which is then told from the content: "cuda", "ptx", "cubin",
+ * "ltoir", "fatbin", "object" or "library". */
+void cupj_add_input(cupj_request *request, const char *type, const char *name, const void *data,
+                    size_t size);
+void cupj_add_source(cupj_request *request, const char *name, const char *text);
+void cupj_add_file(cupj_request *request, const char *path);
+
+/* These three apply to the input added last. Before the first input, they apply to every CUDA
+ * source among those that follow. */
+void cupj_add_option(cupj_request *request, const char *nvrtc_option);
+void cupj_add_header(cupj_request *request, const char *name, const char *text);
+void cupj_add_name(cupj_request *request, const char *expression);
+
+/* "sm_90", or several with commas between. With none, the daemon builds for its node's GPUs. */
+void cupj_add_arch(cupj_request *request, const char *arch);
+/* Sets "emit", "linker", "toolkit", "device" or "cwd"; or, to "true" or "false", "verify", "exact"
+ * or "files". "cwd" is the current folder at the time of the build, unless set; "files" is true. */
+void cupj_set(cupj_request *request, const char *field, const char *value);
+/* A typed JIT option: ("max_registers", "32"), ("lto", "true"), ("kernels_used", "a,b"). */
+void cupj_set_jit(cupj_request *request, const char *option, const char *value);
+/* The name of the JIT option at `index` and a line about it, or NULL past the last. */
+const char *cupj_jit_name(size_t index);
+const char *cupj_jit_help(size_t index);
+
+/* Building. `timeout_ms` is for the whole call, and negative for none. A call that gives up cancels
+ * its builds. Each sets `*result`, on failure too, and the caller frees it. */
+
+cupj_status cupj_build(cupj_client *client, const cupj_request *request, int timeout_ms,
+                       cupj_result **result);
+/* One source to a cubin. `arch` may be NULL. */
+cupj_status cupj_compile(cupj_client *client, const char *source, const char *arch,
+                         cupj_result **result);
+
+/* Called on the calling thread after each result, and about ten times a second in between. Returns
+ * nonzero to cancel what is left. */
+typedef int cupj_progress(void *context, size_t done, size_t count);
+
+/* Pipelines `count` builds, which the daemon runs in parallel. Sets each of `results`, and returns
+ * the status of the first that failed. `progress` may be NULL. */
+cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requests, size_t count,
+                            int timeout_ms, cupj_progress *progress, void *context,
+                            cupj_result **results);
+
+/* Any other op of the protocol; read the reply with cupj_result_json(). `field` may be NULL.
+ * Otherwise the request has it, with `size` bytes at `value` as a blob, or as true if `value` is
+ * NULL. */
+cupj_status cupj_call(cupj_client *client, const char *op, const char *field, const void *value,
+                      size_t size, int timeout_ms, cupj_result **result);
+
+/* Results. What these return lives as long as the result. A missing text is "", and a missing
+ * number is 0. A NULL result means that memory ran out. */
+
+/* A result for a failure of the caller's own, as cupj_cuda.h makes. */
+cupj_result *cupj_result_failure(cupj_status status, const char *message);
+void cupj_result_free(cupj_result *result);
+cupj_status cupj_result_status(const cupj_result *result);
+const char *cupj_result_message(const cupj_result *result);
+const char *cupj_result_hint(const cupj_result *result);
+const char *cupj_result_log(const cupj_result *result);
+/* "miss", "joined", "memory", "disk" or "remote". */
+const char *cupj_result_cache(const cupj_result *result);
+double cupj_result_wall_ms(const cupj_result *result);
+/* NULL if the request had no such name expression. */
+const char *cupj_result_lowered_name(const cupj_result *result, const char *expression);
+/* The reply as one line of JSON. An image's data shows as {"bytes":N}. */
+const char *cupj_result_json(const cupj_result *result);
+/* For an "exact" build: NVRTC's status, or -1 if it did not run to an end; and its log's own bytes.
+ */
+int cupj_result_nvrtc_status(const cupj_result *result);
+const char *cupj_result_raw_log(const cupj_result *result, size_t *size);
+
+size_t cupj_image_count(const cupj_result *result);
+/* Aligned for the driver, and followed by a NUL, so that PTX is a C string. NULL past the last. */
+const void *cupj_image_data(const cupj_result *result, size_t image);
+size_t cupj_image_size(const cupj_result *result, size_t image);
+const char *cupj_image_arch(const cupj_result *result, size_t image);
+const char *cupj_image_type(const cupj_result *result, size_t image);
+
+size_t cupj_kernel_count(const cupj_result *result, size_t image);
+const char *cupj_kernel_name(const cupj_result *result, size_t image, size_t kernel);
+/* "registers", "shared_bytes", "local_bytes" or "constant_bytes"; after "verify" these are the
+ * driver's figures, and there is "max_threads_per_block" too. -1 if the figure is not known. */
+long cupj_kernel_figure(const cupj_result *result, size_t image, size_t kernel, const char *figure);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

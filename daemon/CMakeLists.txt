@@ -1,0 +1,21 @@
+pkg_check_modules(uv REQUIRED IMPORTED_TARGET libuv)
+pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
+
+# What the daemon and its workers share.
+add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
+    base/descriptor.c base/digest.c base/memory.c base/table.c
+    image/arch.c image/cubin.c image/elf.c image/image.c image/ptx.c
+    job/job.c job/layout.c job/outcome.c)
+target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
+target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto)
+
+add_executable(cupj-worker
+    worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
+    worker/headers.c worker/library.c worker/link.c worker/main.c worker/nursery.c
+    worker/nvjitlink.c worker/nvrtc.c worker/sandbox.c worker/standins.c worker/tools.c
+    worker/work.c)
+target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
+# NVRTC must find the libc calls that worker/files.c defines.
+set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj)

@@ -1,0 +1,144 @@
+#include "daemon/base/loop.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/memory.h"
+#include "proto/protocol.h"
+
+/* About a fifth of a millisecond of hashing. */
+#define INLINE_BYTES (256 * KIB)
+
+uint64_t loop_now(void)
+{
+    return uv_now(uv_default_loop());
+}
+
+struct offload {
+    uv_work_t request;
+    loop_callback *work, *done;
+    void *context;
+};
+
+static void offload_work(uv_work_t *request)
+{
+    struct offload *offload = OWNER(request, struct offload, request);
+    offload->work(offload->context);
+}
+
+static void offload_done(uv_work_t *request, int status)
+{
+    (void)status;
+    struct offload *offload = OWNER(request, struct offload, request);
+    offload->done(offload->context);
+    free(offload);
+}
+
+void loop_offload(size_t size, loop_callback *work, loop_callback *done, void *context)
+{
+    if (size <= INLINE_BYTES) {
+        work(context);
+        done(context);
+        return;
+    }
+    struct offload *offload = NEW(struct offload);
+    *offload = (struct offload){.work = work, .done = done, .context = context};
+    uv_queue_work(uv_default_loop(), &offload->request, offload_work, offload_done);
+}
+
+/* The handle is the first member of both structs below. */
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+struct timer {
+    uv_timer_t handle;
+    loop_callback *callback;
+    void *context;
+};
+
+struct timer *timer_new(loop_callback *callback, void *context)
+{
+    struct timer *timer = NEW(struct timer);
+    timer->callback = callback;
+    timer->context = context;
+    uv_timer_init(uv_default_loop(), &timer->handle);
+    uv_unref((uv_handle_t *)&timer->handle);
+    return timer;
+}
+
+static void on_timer(uv_timer_t *handle)
+{
+    struct timer *timer = OWNER(handle, struct timer, handle);
+    timer->callback(timer->context);
+}
+
+void timer_start(struct timer *timer, uint64_t after_ms)
+{
+    uv_timer_start(&timer->handle, on_timer, after_ms, 0);
+}
+
+void timer_stop(struct timer *timer)
+{
+    uv_timer_stop(&timer->handle);
+}
+
+bool timer_running(const struct timer *timer)
+{
+    return uv_is_active((const uv_handle_t *)&timer->handle);
+}
+
+void timer_free(struct timer *timer)
+{
+    if (timer)
+        uv_close((uv_handle_t *)&timer->handle, free_handle);
+}
+
+struct watch {
+    uv_poll_t handle;
+    int fd, events;
+    watch_callback *callback;
+    void *context;
+};
+
+struct watch *watch_new(int fd, watch_callback *callback, void *context)
+{
+    struct watch *watch = NEW(struct watch);
+    *watch = (struct watch){.fd = fd, .callback = callback, .context = context};
+    if (uv_poll_init(uv_default_loop(), &watch->handle, fd) != 0)
+        memory_exhausted();
+    return watch;
+}
+
+/* libuv's UV_DISCONNECT fires on a half-close too. But it reports a full hang-up as every event
+ * that was asked for, and nothing here sends urgent data, so UV_PRIORITIZED stands in. */
+static void on_poll(uv_poll_t *handle, int status, int events)
+{
+    struct watch *watch = OWNER(handle, struct watch, handle);
+    if (status < 0) {
+        events = watch->events;
+        watch->events = 0; /* libuv has stopped the handle */
+    } else if (events & UV_PRIORITIZED) {
+        events = (events & ~UV_PRIORITIZED) | UV_DISCONNECT;
+    }
+    watch->callback(watch->context, events);
+}
+
+void watch_set(struct watch *watch, int events)
+{
+    if (events == watch->events)
+        return;
+    watch->events = events;
+    if (events & UV_DISCONNECT)
+        events = (events & ~UV_DISCONNECT) | UV_PRIORITIZED;
+    uv_poll_start(&watch->handle, events, on_poll);
+}
+
+void watch_free(struct watch *watch)
+{
+    if (!watch)
+        return;
+    uv_close((uv_handle_t *)&watch->handle, free_handle);
+    close(watch->fd);
+}

@@ -1,0 +1,40 @@
+/* What device code says about itself: its type, architectures and kernels.
+ *
+ * NVIDIA documents none of the binary formats. The layouts here are those of CUDA 12 and 13, and
+ * the tests hold them against the real tools. Nothing here trusts its input. */
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "daemon/image/arch.h"
+#include "proto/protocol.h"
+
+struct kernel {
+    const char *name;
+    bool measured; /* PTX has names only */
+    uint64_t registers, shared_bytes, local_bytes, constant_bytes;
+};
+
+/* One cubin, PTX or LTO-IR, alone or inside a container. */
+struct code_unit {
+    struct code_unit *next;
+    enum input_type type;
+    struct arch arch;
+    struct bytes data;  /* empty if it is compressed */
+    bool whole_program; /* known to be built without -rdc, so that a linker would drop it */
+    unsigned version;   /* major * 100 + minor, of CUDA, PTX or the IR as the type goes; or 0 */
+};
+
+enum input_type image_type(struct bytes data);
+
+/* Lists the units in `data`, which has a type other than INPUT_CUDA. False if it is damaged or not
+ * of that type. */
+bool image_units(struct bytes data, enum input_type type, struct arena *arena,
+                 struct code_unit **units);
+
+struct kernels {
+    struct kernel *items;
+    size_t count;
+};
+
+/* The kernels of a cubin or of PTX; none for another type. The names may point into `data`. */
+struct kernels image_kernels(struct bytes data, enum input_type type, struct arena *arena);

@@ -1,0 +1,84 @@
+/* What the daemon and its child processes say to each other.
+ *
+ * A parent loads vendor code once and forks workers. It has a packet socket to the daemon, sends
+ * one report, and then trades `struct control`. It never sees a user's input, and the daemon trusts
+ * it.
+ *
+ * A worker has a stream socket and trades frames. It runs vendor code on users' input, and the
+ * daemon trusts nothing that it sends. */
+#pragma once
+
+#include <limits.h>
+
+#include "daemon/base/digest.h"
+#include "proto/build_id.h"
+
+enum {
+    PARENT_SOCKET = 3,
+    MOST_ARCHS = 64
+};
+
+/* A toolkit's parent passes with it a descriptor that turns readable when the toolkit changes. */
+struct report {
+    char problem[640]; /* why the parent is of no use; or "" */
+    unsigned version;  /* major * 100 + minor, of NVRTC or of the driver */
+    char release[24];  /* 13.0.88 */
+    char build_id[BUILD_ID_SIZE];
+    unsigned linker_version, ptx_version, ltoir_version; /* 0 without nvJitLink */
+    bool has_headers, has_fatbin, has_pch;
+    unsigned archs[MOST_ARCHS], arch_count;
+    char library[PATH_MAX];
+    char runtime[PATH_MAX]; /* libcudadevrt.a, or "" */
+
+    /* What keys are made of. None depends on the node. */
+    struct digest compiler; /* NVRTC and its builtins; or the driver */
+    struct digest headers;
+    struct digest header_times;
+    struct digest linker; /* nvJitLink, nvFatbin and the device runtime */
+};
+
+enum control_type {
+    CONTROL_FORK, /* with the worker's socket */
+    CONTROL_KILL,
+    CONTROL_EXITED,
+    CONTROL_CHANGED /* the toolkit on disk is no longer the one that is loaded */
+};
+
+struct control {
+    enum control_type type;
+    uint32_t worker;
+    int status;         /* from waitpid() */
+    bool out_of_memory; /* the parent killed it for that */
+};
+
+enum frame_type {
+    FRAME_JOB,     /* to the worker: a job, perhaps with a precompiled header's descriptor */
+    FRAME_STARTED, /* from it: empty */
+    FRAME_ASK,     /* from it: a path and a NUL */
+    FRAME_FILE,    /* to it: struct served_file, then the content */
+    FRAME_DONE,    /* from it: an outcome */
+    FRAME_LAST     /* likewise, and the worker wants no further job */
+};
+
+struct frame {
+    uint32_t type;
+    uint32_t size;
+};
+
+struct served_file {
+    uint32_t kind;     /* enum stamp_kind */
+    uint32_t identity; /* the same for all paths to one file */
+    int64_t mtime_ns;
+};
+
+/* Starts a frame in an empty buffer. frame_end() then fills in its size. */
+static inline void frame_begin(struct buffer *out, enum frame_type type)
+{
+    buffer_add(out, &(struct frame){type, 0}, sizeof(struct frame));
+}
+
+static inline void frame_end(struct buffer *out)
+{
+    if (!out->failed)
+        ((struct frame *)out->data)->size = (uint32_t)(out->size - sizeof(struct frame));
+}

@@ -1,0 +1,116 @@
+#include "daemon/job/job.h"
+
+#include <string.h>
+
+struct job *job_new(struct arena *arena, enum job_kind kind, size_t part_count)
+{
+    struct job *job = arena_zeroed(arena, 1, sizeof *job);
+    job->arena = arena;
+    job->kind = kind;
+    job->cwd = job->device = job->runtime = "";
+    job->parts = arena_zeroed(arena, part_count, sizeof *job->parts);
+    job->part_count = part_count;
+    return job;
+}
+
+struct bytes job_folder(const struct job *job)
+{
+    const char *name = job->part_count ? job->parts[0].name : "";
+    const char *slash = strrchr(name, '/');
+    return (struct bytes){name, slash ? (size_t)(slash - name) + 1 : 0};
+}
+
+void strings_hash(const struct strings *strings, struct hasher *hasher)
+{
+    hasher_number(hasher, strings->count);
+    for (size_t i = 0; i < strings->count; i++)
+        hasher_text(hasher, strings->items[i]);
+}
+
+/* The device and the runtime's path say where a job runs, not what it gives. The client's folders
+ * follow from the options and the name. */
+void job_hash(struct job *job, struct hasher *hasher)
+{
+    hasher_number(hasher, job->kind | job->flags << 8 | job->output << 16);
+    hasher_text(hasher, arch_name(job->arch).text);
+    hasher_text(hasher, job->cwd);
+    strings_hash(&job->options, hasher);
+    strings_hash(&job->names, hasher);
+    hasher_number(hasher, job->part_count);
+    for (size_t i = 0; i < job->part_count; i++) {
+        const struct part *part = &job->parts[i];
+        size_t skipped = i == 0 && job->flags & JOB_ANY_FOLDER ? job_folder(job).size : 0;
+        hasher_number(hasher, part->type);
+        hasher_text(hasher, part->name + skipped);
+        hasher_digest(hasher, &part->digest);
+    }
+    struct digest digest = hasher_result(hasher);
+    job->seed = (uint32_t)digest_number(&digest);
+}
+
+size_t job_size(const struct job *job)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < job->part_count; i++)
+        size += job->parts[i].data.size;
+    return size;
+}
+
+void strings_encode(const struct strings *strings, struct buffer *out)
+{
+    buffer_add_u32(out, (uint32_t)strings->count);
+    for (size_t i = 0; i < strings->count; i++)
+        buffer_add_sized(out, bytes_of(strings->items[i]));
+}
+
+struct strings strings_decode(struct reader *reader, struct arena *arena)
+{
+    struct strings strings = {0};
+    for (size_t count = reader_count(reader, 9); count > 0; count--)
+        strings_add(&strings, arena, reader_sized(reader).data);
+    return strings;
+}
+
+void job_encode(const struct job *job, struct buffer *out)
+{
+    buffer_add_u32(out, (uint32_t)job->part_count);
+    buffer_add_u32(out, job->kind);
+    buffer_add_u32(out, job->flags);
+    buffer_add_u32(out, job->output);
+    buffer_add_u32(out, job->seed);
+    buffer_add_sized(out, bytes_of(arch_name(job->arch).text));
+    buffer_add_sized(out, bytes_of(job->cwd));
+    buffer_add_sized(out, bytes_of(job->device));
+    buffer_add_sized(out, bytes_of(job->runtime));
+    strings_encode(&job->options, out);
+    strings_encode(&job->names, out);
+    strings_encode(&job->client_folders, out);
+    for (size_t i = 0; i < job->part_count; i++) {
+        buffer_add_u32(out, job->parts[i].type);
+        buffer_add_sized(out, bytes_of(job->parts[i].name));
+        buffer_add_sized(out, job->parts[i].data);
+    }
+}
+
+struct job *job_decode(struct bytes bytes, struct arena *arena)
+{
+    struct reader reader = {bytes, false};
+    size_t part_count = reader_count(&reader, 22);
+    struct job *job = job_new(arena, reader_u32(&reader), part_count);
+    job->flags = reader_u32(&reader);
+    job->output = reader_u32(&reader);
+    job->seed = reader_u32(&reader);
+    arch_parse(reader_sized(&reader).data, &job->arch);
+    job->cwd = reader_sized(&reader).data;
+    job->device = reader_sized(&reader).data;
+    job->runtime = reader_sized(&reader).data;
+    job->options = strings_decode(&reader, arena);
+    job->names = strings_decode(&reader, arena);
+    job->client_folders = strings_decode(&reader, arena);
+    for (size_t i = 0; i < part_count; i++) {
+        job->parts[i].type = reader_u32(&reader);
+        job->parts[i].name = reader_sized(&reader).data;
+        job->parts[i].data = reader_sized(&reader);
+    }
+    return reader_done(&reader) ? job : NULL;
+}

@@ -1,0 +1,77 @@
+/* A job is all that a worker is told, and so all that a step's key has to cover. */
+#pragma once
+
+#include "daemon/base/digest.h"
+#include "daemon/base/memory.h"
+#include "daemon/image/arch.h"
+#include "proto/protocol.h"
+
+enum job_kind {
+    JOB_COMPILE,     /* parts: the source, then its in-request headers */
+    JOB_PRECOMPILE,  /* likewise; writes a precompiled header to the passed descriptor */
+    JOB_LINK,        /* parts: the inputs, in order */
+    JOB_BUNDLE,      /* parts: images, each named for its architecture */
+    JOB_DRIVER_LINK, /* options: "CUjit_option=value" in decimal */
+    JOB_VERIFY,      /* parts: the image; names: its kernels */
+    JOB_PROBE,       /* lists the GPUs, without a context */
+    JOB_HOLD         /* only makes the context */
+};
+
+enum job_flag {
+    JOB_EXACT = 1,        /* NVRTC's own behaviour: no toolkit headers, no tidying, every output */
+    JOB_TIMED = 2,        /* debug or line information, which records the files' times */
+    JOB_MAY_RELOCATE = 4, /* switch to -rdc if the source needs the device runtime */
+    JOB_ANY_FOLDER = 8,   /* only the last part of the source's name is in the key */
+    JOB_LTO = 16
+};
+
+/* The name of the source that a precompiled header is made from. */
+#define PCH_SOURCE_NAME "cupj-precompiled-headers.cu"
+
+enum output {
+    OUTPUT_CUBIN,
+    OUTPUT_PTX,
+    OUTPUT_LTOIR,
+    OUTPUT_OPTIXIR,
+    OUTPUT_OTHER,
+    OUTPUT_COUNT
+};
+
+struct part {
+    enum input_type type;
+    const char *name;
+    struct bytes data;
+    struct digest digest; /* of `data`; not sent to the worker */
+};
+
+struct job {
+    struct arena *arena; /* keeps the job alive, and all it points to */
+    enum job_kind kind;
+    unsigned flags;
+    enum output output;
+    struct arch arch;
+    const char *cwd;     /* the client's where the output depends on it, and otherwise "" */
+    const char *device;  /* a UUID, for the driver's jobs */
+    const char *runtime; /* the path of libcudadevrt.a, for JOB_DRIVER_LINK */
+    struct strings options;
+    struct strings names;
+    struct strings client_folders; /* where the client's files win over the toolkit's */
+    struct part *parts;
+    size_t part_count;
+    uint32_t seed; /* set by job_hash() */
+};
+
+struct job *job_new(struct arena *arena, enum job_kind kind, size_t part_count);
+/* Adds the job to `hasher`, and derives its seed. */
+void job_hash(struct job *job, struct hasher *hasher);
+size_t job_size(const struct job *job);
+/* The folder of the source's name, with its slash; empty for a bare name. */
+struct bytes job_folder(const struct job *job);
+
+void job_encode(const struct job *job, struct buffer *out);
+/* The job points into `bytes`. NULL if they are malformed. */
+struct job *job_decode(struct bytes bytes, struct arena *arena);
+
+void strings_encode(const struct strings *strings, struct buffer *out);
+struct strings strings_decode(struct reader *reader, struct arena *arena);
+void strings_hash(const struct strings *strings, struct hasher *hasher);

@@ -1,0 +1,31 @@
+#include "daemon/job/outcome.h"
+
+void outcome_encode(const struct outcome *outcome, struct buffer *out)
+{
+    buffer_add_u32(out, outcome->code);
+    buffer_add_u32(out, outcome->nvrtc_status);
+    buffer_add_u32(out, outcome->flags);
+    buffer_add_u64(out, outcome->wall_us);
+    buffer_add_sized(out, bytes_of(outcome->message));
+    buffer_add_sized(out, bytes_of(outcome->hint));
+    buffer_add_sized(out, outcome->log);
+    for (size_t i = 0; i < OUTPUT_COUNT; i++)
+        buffer_add_sized(out, outcome->outputs[i]);
+    strings_encode(&outcome->lowered, out);
+}
+
+void outcome_decode(struct outcome *outcome, struct reader *reader, struct arena *arena)
+{
+    uint32_t code = reader_u32(reader);
+    reader->failed |= code >= CODE_COUNT;
+    outcome->code = reader->failed ? CODE_WORKER_DIED : code;
+    outcome->nvrtc_status = reader_u32(reader);
+    outcome->flags = reader_u32(reader);
+    outcome->wall_us = reader_u64(reader);
+    outcome->message = reader_sized(reader).data;
+    outcome->hint = reader_sized(reader).data;
+    outcome->log = reader_sized(reader);
+    for (size_t i = 0; i < OUTPUT_COUNT; i++)
+        outcome->outputs[i] = reader_sized(reader);
+    outcome->lowered = strings_decode(reader, arena);
+}

@@ -1,0 +1,7 @@
+/* Compile jobs: what goes around a run of NVRTC, and what may be said of its result. */
+#pragma once
+
+#include "daemon/worker/work.h"
+
+void compile_run(struct work *work);
+void compile_pch(struct work *work);

@@ -1,0 +1,27 @@
+/* The file system as NVRTC sees it.
+ *
+ * This program defines the libc calls that NVRTC uses for headers. During a compile they answer
+ * from the toolkit's headers or ask the client, by way of the daemon, which notes each question.
+ * The sandbox fails any other way to a file, so that record is complete. */
+#pragma once
+
+#include "daemon/worker/headers.h"
+#include "daemon/worker/work.h"
+
+/* The name under which NVRTC finds the work's precompiled header. */
+#define FILES_PCH VIRTUAL_ROOT "header.pch"
+
+/* What a compile has met in the text that it read. */
+struct findings {
+    bool clock;         /* __DATE__ or __TIME__ */
+    bool base_file;     /* __BASE_FILE__ */
+    bool unreadable;    /* a file that the client could not read, this time */
+    const char *binary; /* the first file with a NUL in it */
+    size_t nul_offset;
+    char now[26]; /* the time that NVRTC was given, as ctime() spells it */
+};
+
+void files_begin(struct work *work);
+/* Notes what `text` mentions, as if it had been read from a file. */
+void files_scan(struct bytes text);
+struct findings files_end(void);

@@ -1,0 +1,41 @@
+#include "daemon/worker/library.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <string.h>
+
+#include "daemon/base/descriptor.h"
+#include "proto/build_id.h"
+#include "proto/protocol.h"
+
+static void identify(void *library, struct hasher *identity)
+{
+    char id[BUILD_ID_SIZE];
+    struct link_map *map;
+    if (build_id_of(library, id)) {
+        hasher_text(identity, id);
+    } else if (dlinfo(library, RTLD_DI_LINKMAP, &map) == 0) {
+        struct buffer content = {0};
+        int fd = open(map->l_name, O_RDONLY | O_CLOEXEC);
+        buffer_read(&content, fd, GIB);
+        hasher_bytes(identity, buffer_bytes(&content));
+        buffer_free(&content);
+        descriptor_close(&fd);
+    }
+}
+
+void *library_load(const char *path, const struct symbol *symbols, size_t count,
+                   struct hasher *identity)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    for (size_t i = 0; library && i < count; i++) {
+        void *function = dlsym(library, symbols[i].name);
+        if (!function && !symbols[i].optional)
+            return NULL;
+        memcpy(symbols[i].function, &function, sizeof function);
+    }
+    if (library)
+        identify(library, identity);
+    return library;
+}

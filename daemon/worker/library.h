@@ -1,0 +1,17 @@
+/* Loads a vendor's library and its functions.
+ *
+ * Each user declares the few functions it calls, so cupj builds with no CUDA headers and one build
+ * serves every toolkit version. */
+#pragma once
+
+#include "daemon/base/digest.h"
+
+struct symbol {
+    const char *name;
+    void *function; /* the address of a function pointer */
+    bool optional;
+};
+
+/* Adds the library's identity to `identity`. NULL on failure, when dlerror() says why. */
+void *library_load(const char *path, const struct symbol *symbols, size_t count,
+                   struct hasher *identity);

@@ -1,0 +1,56 @@
+#include "daemon/worker/link.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "daemon/base/descriptor.h"
+
+struct bytes link_read_runtime(const char *path, struct arena *arena)
+{
+    struct buffer content = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    size_t size = fd >= 0 && buffer_read(&content, fd, LIMIT_FILE_BYTES) ? content.size : 0;
+    struct bytes runtime = {arena_text(arena, buffer_bytes(&content)), size};
+    descriptor_close(&fd);
+    buffer_free(&content);
+    return runtime;
+}
+
+static bool misses_runtime(struct bytes log)
+{
+    return bytes_contain(log, "reference to '__cuda") || bytes_contain(log, "reference to 'cuda") ||
+           bytes_contain(log, "function '__cuda") || bytes_contain(log, "function 'cuda");
+}
+
+static bool try_link(struct work *work, link_attempt *attempt, const struct part *parts,
+                     size_t count)
+{
+    work->log.size = 0;
+    bool linked = attempt(work, parts, count);
+    work_log_printed(work);
+    /* nvJitLink prints this, and reports success. */
+    return linked && !bytes_contain(buffer_bytes(&work->log), "Multiple definition of");
+}
+
+/* The runtime adds 200 KB to an image even if nothing calls it, and is fatal if given twice. So it
+ * goes in only once the linker has missed it, which also works for inputs we cannot look into. */
+void link_with_runtime(struct work *work, link_attempt *attempt, struct bytes runtime)
+{
+    const struct job *job = work->job;
+    bool linked = try_link(work, attempt, job->parts, job->part_count);
+    if (!linked && misses_runtime(buffer_bytes(&work->log))) {
+        struct part *parts = arena_zeroed(job->arena, job->part_count + 1, sizeof *parts);
+        memcpy(parts, job->parts, job->part_count * sizeof *parts);
+        parts[job->part_count] =
+            (struct part){.type = INPUT_LIBRARY, .name = "libcudadevrt.a", .data = runtime};
+        if (runtime.size)
+            linked = try_link(work, attempt, parts, job->part_count + 1);
+        else
+            work_hint(work, "this code needs libcudadevrt.a, and the toolkit has none: install the "
+                            "CUDA runtime's development files, or pass the library as an input");
+    }
+    if (!linked && work->outcome.code == CODE_OK)
+        work->outcome.code = CODE_LINK_FAILED;
+    if (!linked)
+        work->outcome.outputs[job->output].size = 0;
+}

@@ -1,0 +1,31 @@
+/* cupj-worker: the only program that loads NVIDIA's code. cupjd starts it; see job/frames.h. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/descriptor.h"
+#include "daemon/worker/driver.h"
+#include "daemon/worker/nursery.h"
+#include "daemon/worker/tools.h"
+
+int main(int argc, char **argv)
+{
+    bool toolkit = argc == 4 && strcmp(argv[1], "toolkit") == 0;
+    if (!toolkit && !(argc == 3 && strcmp(argv[1], "driver") == 0)) {
+        fputs("cupj-worker is started by cupjd, not by hand\n", stderr);
+        return 2;
+    }
+
+    static struct report report;
+    int changes = -1;
+    if (toolkit)
+        tools_load(argv[3], &report, &changes);
+    else
+        driver_load(&report);
+    if (!descriptor_send(PARENT_SOCKET, &report, sizeof report, changes) || report.problem[0])
+        _Exit(1);
+    descriptor_close(&changes);
+
+    nursery_run(strtoull(argv[2], NULL, 10), toolkit);
+    _Exit(0); /* the vendor's exit handlers have nothing to save */
+}

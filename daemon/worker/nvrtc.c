@@ -1,0 +1,193 @@
+#include "daemon/worker/nvrtc.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/worker/library.h"
+
+/* Address space only. The precompiled header of all of CUB takes a quarter of it. */
+#define PCH_HEAP_BYTES GIB
+
+typedef struct nvrtc_program *program;
+
+struct getter {
+    int (*size)(program, size_t *);
+    int (*get)(program, char *);
+};
+
+static struct {
+    int (*version)(int *, int *);
+    const char *(*error_string)(int);
+    int (*arch_count)(int *);
+    int (*archs)(int *);
+    int (*create)(program *, const char *, const char *, int, const char *const *,
+                  const char *const *);
+    int (*destroy)(program *);
+    int (*add_name)(program, const char *);
+    int (*compile)(program, int, const char *const *);
+    int (*lowered_name)(program, const char *, const char **);
+    struct getter log, outputs[OUTPUT_OTHER];
+    int (*set_pch_heap)(size_t);
+    int (*pch_status)(program);
+    bool has_no_cache, has_seed;
+} nvrtc;
+
+#define GETTER(name, getter)                                                                       \
+    {name "Size", &(getter).size, false},                                                          \
+    {                                                                                              \
+        name, &(getter).get, false                                                                 \
+    }
+
+static const struct symbol symbols[] = {
+    {"nvrtcVersion", &nvrtc.version, false},
+    {"nvrtcGetErrorString", &nvrtc.error_string, false},
+    {"nvrtcGetNumSupportedArchs", &nvrtc.arch_count, false},
+    {"nvrtcGetSupportedArchs", &nvrtc.archs, false},
+    {"nvrtcCreateProgram", &nvrtc.create, false},
+    {"nvrtcDestroyProgram", &nvrtc.destroy, false},
+    {"nvrtcAddNameExpression", &nvrtc.add_name, false},
+    {"nvrtcCompileProgram", &nvrtc.compile, false},
+    {"nvrtcGetLoweredName", &nvrtc.lowered_name, false},
+    GETTER("nvrtcGetProgramLog", nvrtc.log),
+    GETTER("nvrtcGetCUBIN", nvrtc.outputs[OUTPUT_CUBIN]),
+    GETTER("nvrtcGetPTX", nvrtc.outputs[OUTPUT_PTX]),
+    GETTER("nvrtcGetLTOIR", nvrtc.outputs[OUTPUT_LTOIR]),
+    GETTER("nvrtcGetOptiXIR", nvrtc.outputs[OUTPUT_OPTIXIR]),
+    {"nvrtcSetPCHHeapSize", &nvrtc.set_pch_heap, true},
+    {"nvrtcGetPCHCreateStatus", &nvrtc.pch_status, true},
+};
+
+static struct bytes fetch(program handle, const struct getter *getter, struct arena *arena)
+{
+    size_t size = 0;
+    if (getter->size(handle, &size) != NVRTC_SUCCESS)
+        size = 0;
+    char *data = arena_zeroed(arena, size + 1, 1);
+    if (size && getter->get(handle, data) != NVRTC_SUCCESS)
+        size = 0;
+    return (struct bytes){data, size};
+}
+
+/* NVRTC stops at the first option that it does not know, so this asks without compiling. */
+static bool takes_option(const char *option)
+{
+    struct arena *arena = arena_new();
+    program handle = NULL;
+    nvrtc.create(&handle, "", "", 0, NULL, NULL);
+    nvrtc.compile(handle, 2, (const char *[]){option, "--no-such-option"});
+    bool taken = !bytes_contain(fetch(handle, &nvrtc.log, arena), option);
+    nvrtc.destroy(&handle);
+    arena_release(arena);
+    return taken;
+}
+
+bool nvrtc_load(const struct layout *layout, struct report *report)
+{
+    struct hasher identity;
+    hasher_init(&identity);
+    void *library = library_load(layout->nvrtc, symbols, COUNT(symbols), &identity);
+    if (!library) {
+        snprintf(report->problem, sizeof report->problem, "cannot load NVRTC: %s", dlerror());
+        return false;
+    }
+    int major, minor, count;
+    nvrtc.version(&major, &minor);
+    report->version = (unsigned)(major * 100 + minor);
+    build_id_of(library, report->build_id);
+
+    /* NVRTC opens its builtins by name, and not every build looks beside itself. */
+    char builtins[64];
+    snprintf(builtins, sizeof builtins, "libnvrtc-builtins.so.%d.%d", major, minor);
+    if (layout->builtins)
+        dlopen(layout->builtins, RTLD_NOW);
+    if (!library_load(builtins, NULL, 0, &identity)) {
+        snprintf(report->problem, sizeof report->problem,
+                 "%s is missing, and NVRTC compiles nothing without it: put it beside %s", builtins,
+                 layout->nvrtc);
+        return false;
+    }
+    report->compiler = hasher_result(&identity);
+
+    if (nvrtc.arch_count(&count) == NVRTC_SUCCESS && count <= MOST_ARCHS &&
+        nvrtc.archs((int *)report->archs) == NVRTC_SUCCESS)
+        report->arch_count = (unsigned)count;
+    nvrtc.has_no_cache = takes_option("--no-cache");
+    nvrtc.has_seed = takes_option("--frandom-seed=1");
+    /* A precompiled header holds addresses in this heap. Made before the forks, it lies at the same
+     * place in every worker. */
+    report->has_pch = nvrtc.set_pch_heap && nvrtc.set_pch_heap(PCH_HEAP_BYTES) == NVRTC_SUCCESS;
+    return true;
+}
+
+static void add_all(struct strings *to, struct arena *arena, const struct strings *from)
+{
+    for (size_t i = 0; i < from->count; i++)
+        strings_add(to, arena, from->items[i]);
+}
+
+static struct strings gather_options(const struct job *job, const struct strings *extra)
+{
+    struct strings options = {0};
+    /* NVIDIA's own cache costs more than it saves behind ours. */
+    if (nvrtc.has_no_cache)
+        strings_add(&options, job->arena, "--no-cache");
+    /* Without a seed, internal names vary with the pid. One of the user's comes later, and wins. */
+    if (nvrtc.has_seed)
+        strings_add(&options, job->arena, arena_printf(job->arena, "--frandom-seed=%u", job->seed));
+    add_all(&options, job->arena, &job->options);
+    add_all(&options, job->arena, extra);
+    return options;
+}
+
+static int create_program(const struct job *job, program *handle)
+{
+    struct strings texts = {0}, names = {0};
+    for (size_t i = 1; i < job->part_count; i++) {
+        strings_add(&texts, job->arena, job->parts[i].data.data);
+        strings_add(&names, job->arena, job->parts[i].name);
+    }
+    int status = nvrtc.create(handle, job->parts[0].data.data, job->parts[0].name, (int)texts.count,
+                              texts.items, names.items);
+    for (size_t i = 0; i < job->names.count && status == NVRTC_SUCCESS; i++)
+        status = nvrtc.add_name(*handle, job->names.items[i]);
+    return status;
+}
+
+static void collect(struct work *work, program handle)
+{
+    const struct job *job = work->job;
+    struct outcome *outcome = &work->outcome;
+    work->log.size = 0;
+    buffer_add_bytes(&work->log, fetch(handle, &nvrtc.log, job->arena));
+    for (size_t i = 0; i < OUTPUT_OTHER; i++)
+        if (job->flags & JOB_EXACT || i == job->output)
+            outcome->outputs[i] = fetch(handle, &nvrtc.outputs[i], job->arena);
+    outcome->lowered = (struct strings){0};
+    for (size_t i = 0; i < job->names.count; i++) {
+        const char *name = NULL;
+        nvrtc.lowered_name(handle, job->names.items[i], &name);
+        strings_add(&outcome->lowered, job->arena,
+                    arena_text(job->arena, bytes_of(name ? name : "")));
+    }
+}
+
+bool nvrtc_run(struct work *work, const struct strings *extra)
+{
+    struct strings options = gather_options(work->job, extra);
+    program handle = NULL;
+    int status = create_program(work->job, &handle);
+    if (status == NVRTC_SUCCESS)
+        status = nvrtc.compile(handle, (int)options.count, options.items);
+    if (status == NVRTC_SUCCESS && work->job->kind == JOB_PRECOMPILE)
+        status = nvrtc.pch_status(handle);
+    work->outcome.nvrtc_status = (unsigned)status;
+    collect(work, handle);
+    nvrtc.destroy(&handle);
+    return status == NVRTC_SUCCESS;
+}
+
+const char *nvrtc_status_name(unsigned status)
+{
+    return nvrtc.error_string((int)status);
+}

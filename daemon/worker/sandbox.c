@@ -1,0 +1,120 @@
+#include "daemon/worker/sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "proto/buffer.h"
+
+/* None of these takes a path or names another process. newfstatat is missing on purpose: libc uses
+ * it for fstat(), but it takes a path too. */
+static const char *const allowed[] = {"read",
+                                      "readv",
+                                      "pread64",
+                                      "write",
+                                      "writev",
+                                      "pwrite64",
+                                      "lseek",
+                                      "fstat",
+                                      "ftruncate",
+                                      "dup",
+                                      "close",
+                                      "recvmsg",
+                                      "sendto",
+                                      "memfd_create",
+                                      "brk",
+                                      "mmap",
+                                      "munmap",
+                                      "mremap",
+                                      "mprotect",
+                                      "futex",
+                                      "rseq",
+                                      "set_robust_list",
+                                      "sched_yield",
+                                      "sched_getaffinity",
+                                      "getpid",
+                                      "gettid",
+                                      "getuid",
+                                      "geteuid",
+                                      "getrusage",
+                                      "getrlimit",
+                                      "getrandom",
+                                      "clock_gettime",
+                                      "clock_nanosleep",
+                                      "nanosleep",
+                                      "gettimeofday",
+                                      "time",
+                                      "times",
+                                      "sysinfo",
+                                      "rt_sigprocmask",
+                                      "rt_sigreturn",
+                                      "sigaltstack",
+                                      "restart_syscall",
+                                      "exit",
+                                      "exit_group"};
+
+/* A second wall behind seccomp, on kernels that have it: a rule set that allows nothing. */
+static void deny_all_paths(void)
+{
+    struct landlock_ruleset_attr everything = {.handled_access_fs =
+                                                   (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
+    long ruleset = syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0);
+    if (ruleset >= 0) {
+        syscall(SYS_landlock_restrict_self, ruleset, 0);
+        close((int)ruleset);
+    }
+}
+
+static int add_rules(scmp_filter_ctx filter)
+{
+    const struct {
+        uint32_t action;
+        int call;
+        struct scmp_arg_cmp only_if;
+    } rules[] = {
+        /* Threads, for split compilation, but no processes. */
+        {SCMP_ACT_ALLOW, SCMP_SYS(clone), {0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}},
+        /* A filter cannot see clone3's flags. On ENOSYS libc falls back to clone. */
+        {SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), {0}},
+        /* abort() */
+        {SCMP_ACT_ALLOW, SCMP_SYS(tgkill), {0, SCMP_CMP_EQ, (scmp_datum_t)getpid(), 0}},
+        /* NVRTC raises its own stack limit. */
+        {SCMP_ACT_ALLOW, SCMP_SYS(prlimit64), {0, SCMP_CMP_EQ, 0, 0}},
+        /* fdopen(). F_SETOWN could signal others. */
+        {SCMP_ACT_ALLOW, SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_GETFL, 0}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_LE, MADV_FREE, 0}},
+        /* Succeeds and does nothing, so that a signal or a crash is a death, which is not cached,
+         * and never a failed compile, which is. */
+        {SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction), {0}},
+    };
+    int result = 0;
+    for (size_t i = 0; i < COUNT(allowed) && result == 0; i++) {
+        int call = seccomp_syscall_resolve_name(allowed[i]);
+        if (call >= 0)
+            result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 0);
+    }
+    for (size_t i = 0; i < COUNT(rules) && result == 0; i++)
+        result = seccomp_rule_add_array(filter, rules[i].action, rules[i].call,
+                                        rules[i].only_if.op ? 1 : 0, &rules[i].only_if);
+    return result;
+}
+
+const char *sandbox_enter(void)
+{
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+        return strerror(errno);
+    deny_all_paths();
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    int result = filter ? add_rules(filter) : -ENOMEM;
+    if (result == 0)
+        result = seccomp_load(filter);
+    seccomp_release(filter);
+    return result == 0 ? NULL : strerror(-result);
+}

@@ -1,0 +1,7 @@
+/* Sets a parent up with one toolkit, and proves that it works. */
+#pragma once
+
+#include "daemon/job/frames.h"
+
+/* Fills the report, with its problem if there is one. `changes` gets changes_descriptor(). */
+void tools_load(const char *root, struct report *report, int *changes);

@@ -1,0 +1,32 @@
+/* A worker's life: take a job, run it, send the outcome. */
+#pragma once
+
+#include "daemon/job/frames.h"
+#include "daemon/job/outcome.h"
+
+/* One job in progress. All of it lives in the job's arena. */
+struct work {
+    struct job *job;
+    struct outcome outcome;
+    struct buffer log;
+    int socket; /* to the daemon; -1 in the parent's self-test */
+    int pch;    /* or -1 */
+    bool last;  /* this process must not run another job */
+};
+
+_Noreturn void work_serve(int socket, bool sandboxed);
+
+struct work work_begin(struct job *job, int socket, int pch);
+/* These two return false. */
+bool work_fail(struct work *work, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
+bool work_hint(struct work *work, const char *hint);
+/* Room for an output, which the caller fills. */
+char *work_output(struct work *work, enum output output, size_t size);
+/* Adds a vendor's log, which may end in several NULs or none. */
+void work_log(struct work *work, struct bytes text);
+/* Adds what the vendor's code printed instead of logging it. */
+void work_log_printed(struct work *work);
+/* Asks the daemon about a path of the client's. */
+struct served_file work_ask(struct work *work, const char *path, struct bytes *content);
+
+uint64_t work_clock_us(void);

@@ -1,0 +1,18 @@
+#include "proto/protocol.h"
+
+#include <string.h>
+
+word_list code_words = {"ok",          "bad_request", "too_large",   "compile_failed",
+                        "link_failed", "timeout",     "worker_died", "busy",
+                        "unavailable", "denied",      NULL};
+word_list tier_words = {"memory", "disk", "remote", "joined", "miss", NULL};
+word_list input_type_words = {"cuda", "ptx", "cubin", "ltoir", "fatbin", "object", "library", NULL};
+word_list emit_words = {"cubin", "ptx", "ltoir", "relocatable", "fatbin", NULL};
+
+int word_find(word_list words, const char *word)
+{
+    for (int i = 0; words[i]; i++)
+        if (strcmp(words[i], word) == 0)
+            return i;
+    return -1;
+}

@@ -1,0 +1,88 @@
+/* The protocol's numbers and words. docs/protocol.md describes the messages. */
+#pragma once
+
+#include <stddef.h>
+
+#define PROTOCOL_VERSION 1
+#define SYSTEM_SOCKET_FOLDER "/run/cupj"
+#define SYSTEM_SOCKET SYSTEM_SOCKET_FOLDER "/cupj.sock"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+
+/* X(constant, name in errors and in the reply to ping, value) */
+#define LIMITS(X)                                                                                  \
+    X(LIMIT_LINE_BYTES, "line_bytes", 16 * MIB)                                                    \
+    X(LIMIT_REQUEST_BYTES, "request_bytes", 512 * MIB)                                             \
+    X(LIMIT_NESTING, "nesting", 16)                                                                \
+    X(LIMIT_JSON_VALUES, "json_values", 65536)                                                     \
+    X(LIMIT_INPUTS, "inputs", 1024)                                                                \
+    X(LIMIT_HEADERS, "headers", 8192)                                                              \
+    X(LIMIT_ARCHS, "archs", 32)                                                                    \
+    X(LIMIT_FILE_BYTES, "file_bytes", 64 * MIB)                                                    \
+    X(LIMIT_SERVED_BYTES, "served_bytes", 256 * MIB)                                               \
+    X(LIMIT_SERVED_PATHS, "served_paths", 65536)                                                   \
+    X(LIMIT_RESULT_BYTES, "result_bytes", 512 * MIB)                                               \
+    X(LIMIT_CONNECTIONS, "connections", 4096)                                                      \
+    X(LIMIT_BUFFERED_BYTES, "buffered_bytes", 1 * GIB)                                             \
+    X(LIMIT_QUEUE, "queue", 4096)
+
+#define X(constant, name, value) constant = (value),
+enum {
+    LIMITS(X)
+};
+#undef X
+
+/* The words for an enum's values, in its order, ended by NULL. */
+typedef const char *const word_list[];
+
+/* The index of `word`, or -1. */
+int word_find(word_list words, const char *word);
+
+enum code {
+    CODE_OK,
+    CODE_BAD_REQUEST,
+    CODE_TOO_LARGE,
+    CODE_COMPILE_FAILED,
+    CODE_LINK_FAILED,
+    CODE_TIMEOUT,
+    CODE_WORKER_DIED,
+    CODE_BUSY,
+    CODE_UNAVAILABLE,
+    CODE_DENIED,
+    CODE_COUNT
+};
+extern word_list code_words;
+
+/* Where a result came from, cheapest first. A request reports the dearest of its steps. */
+enum tier {
+    TIER_MEMORY,
+    TIER_DISK,
+    TIER_REMOTE,
+    TIER_JOINED,
+    TIER_MISS,
+    TIER_COUNT
+};
+extern word_list tier_words;
+
+enum input_type {
+    INPUT_CUDA,
+    INPUT_PTX,
+    INPUT_CUBIN,
+    INPUT_LTOIR,
+    INPUT_FATBIN,
+    INPUT_OBJECT,
+    INPUT_LIBRARY,
+    INPUT_TYPE_COUNT
+};
+extern word_list input_type_words;
+
+enum emit {
+    EMIT_CUBIN,
+    EMIT_PTX,
+    EMIT_LTOIR,
+    EMIT_RELOCATABLE,
+    EMIT_FATBIN
+};
+extern word_list emit_words;

@@ -1,0 +1,15 @@
+/* Text that came from a user or a compiler, and may be anything. */
+#pragma once
+
+#include "proto/buffer.h"
+
+#define UTF8_BOM "\xEF\xBB\xBF"
+
+/* The length of the UTF-8 character that `text` starts with, or 0 if it is not one. */
+size_t utf8_length(struct bytes text);
+bool utf8_valid(struct bytes text);
+struct bytes text_without_bom(struct bytes text);
+
+/* Appends `text` so that a terminal or a log shows it and does not obey it: control characters and
+ * stray bytes become \xNN. Characters in `kept`, such as a newline, pass. */
+void text_add_plain(struct buffer *out, struct bytes text, const char *kept);
