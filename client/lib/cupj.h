@@ -20,6 +20,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#ifdef __GNUC__
+#pragma GCC visibility push(default)
+#endif
 
 typedef struct cupj_client cupj_client;
 typedef struct cupj_request cupj_request;
@@ -55,7 +58,7 @@ const char *cupj_status_name(cupj_status status);
  * memory. */
 cupj_client *cupj_client_new(const char *socket);
 void cupj_client_free(cupj_client *client);
-/* A daemon that answers no ping for this long has hung. The default is 30000. */
+/* A daemon that answers no ping for this long has hung. The default is 30000; 0 is for ever. */
 void cupj_client_set_patience(cupj_client *client, int milliseconds);
 /* Writes the path of the socket that last answered, or else of the first that would be tried. Like
  * snprintf(), returns the length that the whole path has. */
@@ -66,6 +69,7 @@ size_t cupj_private_socket(char *path, size_t size);
 /* Requests. A call that fails is remembered, and the build reports it. */
 
 cupj_request *cupj_request_new(void);
+cupj_request *cupj_request_copy(const cupj_request *request);
 void cupj_request_free(cupj_request *request);
 
 /* `name` may be NULL. So may `type`, which is then told from the content: "cuda", "ptx", "cubin",
@@ -84,7 +88,8 @@ void cupj_add_name(cupj_request *request, const char *expression);
 /* "sm_90", or several with commas between. With none, the daemon builds for its node's GPUs. */
 void cupj_add_arch(cupj_request *request, const char *arch);
 /* Sets "emit", "linker", "toolkit", "device" or "cwd"; or, to "true" or "false", "verify", "exact"
- * or "files". "cwd" is the current folder at the time of the build, unless set; "files" is true. */
+ * or "files". "cwd" is the current folder at the time of the build, unless set; "files" is true.
+ * "native" is the architecture to use in place of the node's GPUs. The last value of each holds. */
 void cupj_set(cupj_request *request, const char *field, const char *value);
 /* A typed JIT option: ("max_registers", "32"), ("lto", "true"), ("kernels_used", "a,b"). */
 void cupj_set_jit(cupj_request *request, const char *option, const char *value);
@@ -152,6 +157,9 @@ const char *cupj_kernel_name(const cupj_result *result, size_t image, size_t ker
  * driver's figures, and there is "max_threads_per_block" too. -1 if the figure is not known. */
 long cupj_kernel_figure(const cupj_result *result, size_t image, size_t kernel, const char *figure);
 
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,8 @@
+#pragma once
+
+#include <stdint.h>
+
+/* Milliseconds on a clock that is never set. */
+int64_t clock_ms(void);
+/* A signal may cut it short. */
+void clock_sleep(int milliseconds);

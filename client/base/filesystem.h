@@ -1,0 +1,11 @@
+#pragma once
+
+#include <stdbool.h>
+
+/* Whether other machines may share the file system that holds `path`, which is relative to the
+ * descriptor `folder` or to AT_FDCWD. True if that cannot be told. */
+bool filesystem_is_remote(int folder, const char *path);
+/* Whether `path` is a folder of this user's, and not a link to one. */
+bool folder_is_ours(const char *path);
+/* Whether `path` is absolute, on this node, and open to new files of ours. It may be NULL. */
+bool folder_is_usable(const char *path);

@@ -1,0 +1,82 @@
+#include "client/lib/client.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_PATIENCE_MS 30000
+
+const char *cupj_version(void)
+{
+    return CUPJ_VERSION;
+}
+
+cupj_client *cupj_client_new(const char *socket)
+{
+    if (!socket || !socket[0])
+        socket = secure_getenv("CUPJ_SOCKET");
+    cupj_client *client = calloc(1, sizeof *client);
+    if (!client)
+        return NULL;
+    client->patience_ms = DEFAULT_PATIENCE_MS;
+    if (socket && socket[0] && !(client->named = strdup(socket))) {
+        free(client);
+        return NULL;
+    }
+    return client;
+}
+
+void cupj_client_free(cupj_client *client)
+{
+    if (!client)
+        return;
+    for (size_t i = 0; i < IDLE_CONNECTIONS; i++)
+        connection_free(client->idle[i]);
+    free(client->named);
+    free(client);
+}
+
+void cupj_client_set_patience(cupj_client *client, int milliseconds)
+{
+    if (client)
+        client->patience_ms = milliseconds > 0 ? milliseconds : INT_MAX;
+}
+
+size_t cupj_client_socket(const cupj_client *client, char *path, size_t size)
+{
+    if (client && client->on_private)
+        return cupj_private_socket(path, size);
+    const char *whole = !client ? "" : client->named ? client->named : SYSTEM_SOCKET;
+    return (size_t)snprintf(path, size, "%s", whole);
+}
+
+struct connection *client_take(cupj_client *client)
+{
+    for (size_t i = 0; i < IDLE_CONNECTIONS; i++) {
+        struct connection *connection =
+            client->idle[i] ? atomic_exchange(&client->idle[i], NULL) : NULL;
+        if (connection && connection_is_ours(connection))
+            return connection;
+        connection_free(connection);
+    }
+    return NULL;
+}
+
+struct connection *client_connect(cupj_client *client, struct error *error)
+{
+    struct connection *connection = connection_open(client->named, error);
+    if (connection)
+        client->on_private = connection->peer.is_private;
+    return connection;
+}
+
+void client_keep(cupj_client *client, struct connection *connection)
+{
+    for (size_t i = 0; i < IDLE_CONNECTIONS && connection_is_idle(connection); i++) {
+        struct connection *empty = NULL;
+        if (atomic_compare_exchange_strong(&client->idle[i], &empty, connection))
+            return;
+    }
+    connection_free(connection);
+}

@@ -1,0 +1,23 @@
+/* A client is a socket's name and a pool of idle connections. A call takes a connection for itself,
+ * so there is no lock for threads to wait on, or for fork() to leave held. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "client/lib/connection.h"
+
+#define IDLE_CONNECTIONS 64
+
+struct cupj_client {
+    char *named; /* NULL if the socket is to be sought */
+    atomic_int patience_ms;
+    atomic_bool on_private; /* the private socket was the last to answer */
+    _Atomic(struct connection *) idle[IDLE_CONNECTIONS];
+};
+
+/* An idle connection, which the daemon may have closed meanwhile; or NULL. */
+struct connection *client_take(cupj_client *client);
+/* A new connection. Fails as socket_connect() does. */
+struct connection *client_connect(cupj_client *client, struct error *error);
+/* Takes the connection, and keeps it for the next call if it is idle and there is room. */
+void client_keep(cupj_client *client, struct connection *connection);

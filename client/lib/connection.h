@@ -1,0 +1,47 @@
+/* One socket to the daemon, with its unsent output and unparsed input. It has one user at a time.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "client/lib/socket.h"
+#include "proto/message.h"
+
+struct connection {
+    struct peer peer;
+    pid_t pid;    /* of the process that connected */
+    dev_t device; /* with the inode, what the descriptor was then */
+    ino_t inode;
+    uint64_t last_id;
+
+    struct buffer output;
+    size_t sent;
+    bool deaf; /* the daemon takes no more, though it may have more to say */
+
+    struct buffer input;
+    size_t consumed;
+    size_t line_size;       /* how much of the next line is known to hold no newline */
+    struct message message; /* that line once it is whole, until its blobs have come too */
+    bool ended;
+};
+
+/* Fails as socket_connect() does. */
+struct connection *connection_open(const char *named, struct error *error);
+/* Whether this process made it, and has not closed its descriptor since. */
+bool connection_is_ours(const struct connection *connection);
+/* Hangs up, if the connection is ours. Takes NULL. */
+void connection_free(struct connection *connection);
+/* Whether it stands between messages both ways, so that another call can use it. */
+bool connection_is_idle(const struct connection *connection);
+
+size_t connection_unsent(const struct connection *connection);
+/* Takes `message`, and sends what can go without waiting. */
+bool connection_send(struct connection *connection, struct buffer message, struct error *error);
+/* Moves bytes both ways, waiting at most `milliseconds`, which is at most a tick. `alive` tells
+ * whether the daemon sent or took any. */
+bool connection_wait(struct connection *connection, int milliseconds, bool *alive,
+                     struct error *error);
+/* Takes the next whole message, or sets `message->json` to NULL. The caller frees the message; its
+ * blobs and `line` last until the next wait. */
+bool connection_receive(struct connection *connection, struct message *message, struct bytes *line,
+                        struct error *error);

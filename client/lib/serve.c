@@ -1,0 +1,183 @@
+#include "client/lib/serve.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client/base/filesystem.h"
+#include "proto/stamp.h"
+#include "proto/writer.h"
+
+#define SECOND_NS 1000000000
+/* File times come from a coarse clock. A file this young could change again and keep its stamp. */
+#define YOUNG_NS (SECOND_NS / 10)
+/* The same, where times are whole seconds or come from another machine's clock. */
+#define ROUGHLY_YOUNG_NS (2L * SECOND_NS)
+
+#define KNOWN_DEVICES 16
+
+struct server {
+    int folder;
+    int64_t now_ns;          /* from before any stat(), so that no file seems older than it is */
+    struct buffer *contents; /* NULL if only stamps are wanted */
+    struct {
+        dev_t device;
+        bool remote;
+    } known[KNOWN_DEVICES];
+    size_t known_count;
+};
+
+/* Wraps for a time centuries away, which then still tells one stamp from another. */
+static int64_t nanoseconds(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * SECOND_NS + (uint64_t)time.tv_nsec);
+}
+
+static bool is_remote(struct server *server, const char *path, dev_t device)
+{
+    for (size_t i = 0; i < server->known_count; i++)
+        if (server->known[i].device == device)
+            return server->known[i].remote;
+    bool remote = filesystem_is_remote(server->folder, path);
+    if (server->known_count < KNOWN_DEVICES) {
+        server->known[server->known_count].device = device;
+        server->known[server->known_count++].remote = remote;
+    }
+    return remote;
+}
+
+static struct stamp stamp_of(const struct server *server, const struct stat *status, bool remote)
+{
+    if (!S_ISREG(status->st_mode))
+        return (struct stamp){.kind = STAMP_ABSENT};
+    bool whole_seconds = status->st_ctim.tv_nsec == 0;
+    int64_t settled_ns = server->now_ns - (whole_seconds || remote ? ROUGHLY_YOUNG_NS : YOUNG_NS);
+    struct stamp stamp = {
+        .kind = status->st_size > LIMIT_FILE_BYTES ? STAMP_TOO_LARGE : STAMP_FILE,
+        .trust = whole_seconds ? TRUST_CONNECTION : TRUST_USER,
+        .device = status->st_dev,
+        .inode = status->st_ino,
+        .size = (uint64_t)status->st_size,
+        .mtime_ns = nanoseconds(status->st_mtim),
+        .ctime_ns = nanoseconds(status->st_ctim),
+    };
+    if (stamp.ctime_ns > settled_ns)
+        stamp.trust = TRUST_NONE;
+    return stamp;
+}
+
+static struct stamp stamp_of_failure(int cause)
+{
+    bool absent = cause == ENOENT || cause == ENOTDIR || cause == ELOOP || cause == ENAMETOOLONG;
+    return (struct stamp){.kind = absent ? STAMP_ABSENT : STAMP_UNREADABLE};
+}
+
+/* Appends the file to the contents, and corrects its stamp to what was read. */
+static void read_contents(struct server *server, int fd, bool remote, struct stamp *stamp)
+{
+    struct buffer *contents = server->contents;
+    size_t start = contents->size;
+    /* One file past the limit goes, so that the daemon can name the limit. */
+    if (start > LIMIT_SERVED_BYTES) {
+        *stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
+        return;
+    }
+    struct stat status;
+    if (!buffer_read(contents, fd, LIMIT_FILE_BYTES) || fstat(fd, &status) != 0) {
+        *stamp = (struct stamp){.kind = errno == EFBIG ? STAMP_TOO_LARGE : STAMP_UNREADABLE};
+        contents->size = start;
+        return;
+    }
+    struct stamp after = stamp_of(server, &status, remote);
+    stamp->size = contents->size - start;
+    if (memcmp(stamp, &after, sizeof after) != 0)
+        stamp->trust = TRUST_NONE;
+}
+
+static struct stamp serve_opened(struct server *server, const char *path, bool remote)
+{
+    /* It may have become a FIFO or a terminal since the stat(). */
+    int fd = openat(server->folder, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return stamp_of_failure(errno);
+    struct stat status;
+    struct stamp stamp =
+        fstat(fd, &status) == 0 ? stamp_of(server, &status, remote) : stamp_of_failure(errno);
+    if (stamp.kind == STAMP_FILE && server->contents)
+        read_contents(server, fd, remote, &stamp);
+    close(fd);
+    return stamp;
+}
+
+static struct stamp serve_path(struct server *server, const char *path)
+{
+    struct stat status;
+    /* A compiler passes over a folder that it cannot search, as it does over one that is missing.
+     */
+    if (fstatat(server->folder, path, &status, 0) != 0)
+        return stamp_of_failure(errno == EACCES || errno == EBADF ? ENOENT : errno);
+    if (!S_ISREG(status.st_mode))
+        return (struct stamp){.kind = STAMP_ABSENT};
+    /* A network file system answers stat() from its cache, and asks its server only on open(). */
+    bool remote = is_remote(server, path, status.st_dev);
+    if (remote || server->contents)
+        return serve_opened(server, path, remote);
+    return stamp_of(server, &status, remote);
+}
+
+/* The current folder is not opened by name: its parents may be closed to us. On failure, -1 makes
+ * every relative path absent. */
+static int open_folder(const char *cwd)
+{
+    char current[PATH_MAX];
+    if (!cwd || (getcwd(current, sizeof current) && strcmp(current, cwd) == 0))
+        return AT_FDCWD;
+    return open(cwd, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+static void serve_paths(struct bytes paths, const char *cwd, struct buffer *stamps,
+                        struct buffer *contents)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    struct server server = {
+        .folder = open_folder(cwd), .now_ns = nanoseconds(now), .contents = contents};
+    for (; paths.size; paths = bytes_after(paths, strlen(paths.data) + 1)) {
+        struct stamp stamp = serve_path(&server, paths.data);
+        buffer_add(stamps, &stamp, sizeof stamp);
+    }
+    if (server.folder >= 0)
+        close(server.folder);
+}
+
+bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer,
+               struct error *error)
+{
+    uint64_t number;
+    struct bytes paths;
+    if (!json_whole(json_member(ask->json, "ask"), &number) ||
+        !message_raw_blob(ask, json_member(ask->json, "paths"), &paths) ||
+        (paths.size && paths.data[paths.size - 1] != '\0'))
+        return error_nonsense(error, "a malformed ask");
+    bool wants_contents = strcmp(json_text(ask->json, "want"), "contents") == 0;
+    struct buffer stamps = {0}, contents = {0};
+    serve_paths(paths, cwd, &stamps, wants_contents ? &contents : NULL);
+
+    struct writer writer = {0};
+    writer_open(&writer, NULL, '{');
+    writer_text(&writer, "op", "answer");
+    writer_number(&writer, "ask", number);
+    writer_blob(&writer, "stamps", buffer_bytes(&stamps));
+    if (wants_contents)
+        writer_blob(&writer, "contents", buffer_bytes(&contents));
+    bool failed = stamps.failed || contents.failed;
+    buffer_free(&stamps);
+    buffer_free(&contents);
+    *answer = writer_finish(&writer);
+    answer->failed |= failed;
+    return true;
+}
