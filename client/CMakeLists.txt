@@ -1,0 +1,36 @@
+add_library(client-base OBJECT base/clock.c base/filesystem.c)
+
+add_library(cupj-objects OBJECT
+    lib/client.c lib/connection.c lib/encode.c lib/exchange.c lib/request.c lib/result.c
+    lib/serve.c lib/socket.c)
+target_link_libraries(cupj-objects PRIVATE proto)
+set(library_objects
+    $<TARGET_OBJECTS:cupj-objects> $<TARGET_OBJECTS:client-base> $<TARGET_OBJECTS:proto>)
+
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/lib/cupj.map)
+add_library(cupj SHARED ${library_objects})
+set_target_properties(cupj PROPERTIES SOVERSION 1 LINK_DEPENDS ${version_script})
+target_link_options(cupj PRIVATE LINKER:--version-script=${version_script})
+
+# An archive ignores visibility, so its objects are merged into one whose inner names are local.
+# Otherwise buffer_add() and its like would clash with a user's.
+add_custom_command(OUTPUT cupj.o
+    COMMAND ${CMAKE_LINKER} -r -o cupj.o ${library_objects}
+    COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=cupj_* cupj.o
+    DEPENDS cupj-objects client-base proto ${library_objects}
+    COMMAND_EXPAND_LISTS VERBATIM)
+add_library(cupj-static STATIC ${CMAKE_CURRENT_BINARY_DIR}/cupj.o)
+set_target_properties(cupj-static PROPERTIES
+    OUTPUT_NAME cupj LINKER_LANGUAGE C ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+
+foreach(library cupj cupj-static)
+    target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/lib>)
+    target_link_libraries(${library} PRIVATE PkgConfig::cjson ${CMAKE_DL_LIBS})
+endforeach()
+
+# On the archive, since a hit takes less time than loading one more shared library.
+add_executable(cupj-client
+    cli/arguments.c cli/build.c cli/control.c cli/devices.c cli/doctor.c cli/inspect.c
+    cli/launch.c cli/main.c cli/output.c cli/print.c cli/progress.c cli/session.c cli/stats.c
+    cli/visible.c)
+target_link_libraries(cupj-client PRIVATE cupj-static client-base proto)

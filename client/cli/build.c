@@ -1,0 +1,284 @@
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/command.h"
+#include "client/cli/output.h"
+#include "client/cli/visible.h"
+
+enum build_flag {
+    FLAG_OUTPUT,
+    FLAG_ARCH,
+    FLAG_EMIT,
+    FLAG_INCLUDE,
+    FLAG_DEFINE,
+    FLAG_UNDEFINE,
+    FLAG_PRE_INCLUDE,
+    FLAG_NAME,
+    FLAG_JIT,
+    FLAG_LINKER,
+    FLAG_VERIFY,
+    FLAG_TOOLKIT,
+    FLAG_DEVICE,
+    FLAG_TIMEOUT,
+    FLAG_JSON
+};
+
+static const struct flag flags[] = {
+    [FLAG_OUTPUT] = {"-o", "OUT", "default: named after the first input; - is standard output"},
+    [FLAG_ARCH] = {"--arch", "A[,B...]", "such as sm_90; default: this node's GPUs"},
+    [FLAG_EMIT] = {"--emit", "KIND", "cubin (default), ptx, ltoir, relocatable or fatbin"},
+    [FLAG_INCLUDE] = {"-I", "DIR", "search this folder for headers"},
+    [FLAG_DEFINE] = {"-D", "MACRO[=VALUE]", "define a macro"},
+    [FLAG_UNDEFINE] = {"-U", "MACRO", "undefine a macro"},
+    [FLAG_PRE_INCLUDE] = {"--pre-include", "FILE", "include this header before each source"},
+    [FLAG_NAME] = {"--name", "EXPR", "instantiate a kernel such as f<int>, and show its symbol"},
+    [FLAG_JIT] = {"--jit", "KEY=VALUE", "one of the options below; KEY alone is KEY=true"},
+    [FLAG_LINKER] = {"--linker", "LINKER", "nvjitlink (default) or driver"},
+    [FLAG_VERIFY] = {"--verify", NULL, "load the image on a GPU, and show the driver's figures"},
+    [FLAG_TOOLKIT] = {"--toolkit", "VERSION", "such as 12 or 13.0, or an NVRTC build id"},
+    [FLAG_DEVICE] = {"--device", "UUID", "the GPU for native, --verify and the driver's linker"},
+    [FLAG_TIMEOUT] = {"--timeout", "SECONDS", "give up after this long"},
+    [FLAG_JSON] = {"--json", NULL, "print the reply, and write a file only if -o is given"},
+    {0},
+};
+
+struct build {
+    const struct arguments *arguments;
+    cupj_request *request;
+    char *output; /* NULL if nothing is to be written */
+    int timeout_ms;
+};
+
+static const char *given(const struct build *build, enum build_flag flag)
+{
+    return arguments_value(build->arguments, &flags[flag]);
+}
+
+static bool is_given_as(const struct build *build, enum build_flag flag, const char *value)
+{
+    return given(build, flag) && strcmp(given(build, flag), value) == 0;
+}
+
+static void add_option(cupj_request *request, const char *prefix, const char *value)
+{
+    char *option = formatted("%s%s", prefix, value);
+    cupj_add_option(request, option);
+    free(option);
+}
+
+static void add_jit(cupj_request *request, const char *setting)
+{
+    const char *equals = strchrnul(setting, '=');
+    char *key = formatted("%.*s", (int)(equals - setting), setting);
+    cupj_set_jit(request, key, *equals ? equals + 1 : "true");
+    free(key);
+}
+
+static void apply_flag(cupj_request *request, const struct flag *flag, const char *value)
+{
+    if (flag == &flags[FLAG_ARCH])
+        cupj_add_arch(request, value);
+    else if (flag == &flags[FLAG_NAME])
+        cupj_add_name(request, value);
+    else if (flag == &flags[FLAG_JIT])
+        add_jit(request, value);
+    else if (flag == &flags[FLAG_PRE_INCLUDE])
+        add_option(request, "--pre-include=", value);
+    else if (flag == &flags[FLAG_INCLUDE] || flag == &flags[FLAG_DEFINE] ||
+             flag == &flags[FLAG_UNDEFINE])
+        add_option(request, flag->name, value);
+}
+
+static bool add_standard_input(cupj_request *request)
+{
+    struct buffer text = {0};
+    bool read = buffer_read(&text, STDIN_FILENO, LIMIT_REQUEST_BYTES) ||
+                complain("cannot read standard input: %m");
+    cupj_add_input(request, NULL, NULL, text.data, text.size);
+    buffer_free(&text);
+    return read;
+}
+
+/* Options go in before the inputs, so that they reach every source and nothing else. */
+static bool fill_request(const struct build *build)
+{
+    static const enum build_flag fields[] = {FLAG_EMIT, FLAG_LINKER, FLAG_VERIFY, FLAG_TOOLKIT,
+                                             FLAG_DEVICE};
+    const struct arguments *arguments = build->arguments;
+    for (size_t i = 0; i < COUNT(fields); i++)
+        if (given(build, fields[i]))
+            cupj_set(build->request, flags[fields[i]].name + strlen("--"), given(build, fields[i]));
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        apply_flag(build->request, arguments->flags[i].flag, arguments->flags[i].value);
+    for (char **option = arguments->rest; *option; option++)
+        cupj_add_option(build->request, *option);
+
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        if (strcmp(arguments->operands[i], "-") != 0)
+            cupj_add_file(build->request, arguments->operands[i]);
+        else if (!add_standard_input(build->request))
+            return false;
+    }
+    return true;
+}
+
+static bool wants_native(const struct build *build)
+{
+    const struct arguments *arguments = build->arguments;
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (arguments->flags[i].flag == &flags[FLAG_ARCH] &&
+            strstr(arguments->flags[i].value, "native"))
+            return true;
+    return !given(build, FLAG_ARCH);
+}
+
+static void choose_device(const struct build *build, struct session *session)
+{
+    bool uses_gpu = given(build, FLAG_VERIFY) || is_given_as(build, FLAG_LINKER, "driver");
+    char uuid[UUID_SIZE];
+    if (!given(build, FLAG_DEVICE) && (uses_gpu || wants_native(build)) &&
+        visible_device(session, !uses_gpu, uuid))
+        cupj_set(build->request, "device", uuid);
+}
+
+static bool choose_timeout(struct build *build)
+{
+    const char *text = given(build, FLAG_TIMEOUT);
+    if (!text)
+        return true;
+    char *end;
+    double milliseconds = strtod(text, &end) * 1000;
+    if (*end || !(milliseconds >= 1))
+        return complain("--timeout needs a number of seconds above zero, not %s", text);
+    build->timeout_ms = milliseconds < INT_MAX ? (int)milliseconds : INT_MAX;
+    return true;
+}
+
+static bool spares_inputs(const struct build *build, const char *path)
+{
+    for (size_t i = 0; i < build->arguments->operand_count; i++)
+        if (output_overwrites(path, build->arguments->operands[i]))
+            return complain("writing %s would overwrite an input; choose another name with -o",
+                            path);
+    return true;
+}
+
+static bool choose_output(struct build *build)
+{
+    if (is_given_as(build, FLAG_OUTPUT, "-")) {
+        if (given(build, FLAG_JSON))
+            return complain("--json and -o - both need standard output");
+        if (isatty(STDOUT_FILENO) && !is_given_as(build, FLAG_EMIT, "ptx"))
+            return complain("standard output is a terminal, and the image is not text");
+    }
+    if (given(build, FLAG_OUTPUT))
+        build->output = needed(strdup(given(build, FLAG_OUTPUT)));
+    else if (!given(build, FLAG_JSON))
+        build->output = output_default_path(build->arguments->operands[0], given(build, FLAG_EMIT));
+    return !build->output || spares_inputs(build, build->output);
+}
+
+/* The caller frees it. */
+static char *image_path(const struct build *build, const cupj_result *result, size_t image)
+{
+    if (cupj_image_count(result) == 1 || output_is_stream(build->output))
+        return needed(strdup(build->output));
+    return output_path_for_arch(build->output, cupj_image_arch(result, image));
+}
+
+static bool write_images(const struct build *build, const cupj_result *result)
+{
+    size_t count = cupj_image_count(result);
+    if (count > 1 && output_is_stream(build->output) && strcmp(build->output, "/dev/null") != 0)
+        return complain("%zu images cannot share one stream; name a file, or use --emit fatbin",
+                        count);
+    bool written = true;
+    for (size_t i = 0; i < count && written; i++) {
+        char *path = image_path(build, result, i);
+        struct bytes image = {cupj_image_data(result, i), cupj_image_size(result, i)};
+        if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
+            print(stdout, "%s", image.data);
+        else
+            written = spares_inputs(build, path) && output_write(path, image);
+        free(path);
+    }
+    return written;
+}
+
+static void print_summary(const struct build *build, const struct reply *reply)
+{
+    const cupj_result *result = reply->result;
+    const char *tier = cupj_result_cache(result), *reason = json_text(reply->json, "reason");
+    bool missed = strcmp(tier, "miss") == 0;
+    char *origin = reason[0] ? formatted("%s (%s)", tier, reason) : formatted("%s", tier);
+    for (size_t i = 0; i < cupj_image_count(result); i++) {
+        char *path = image_path(build, result, i);
+        print(stderr, "%s: %s %s, %s; %s, %s %s\n", path, cupj_image_arch(result, i),
+              cupj_image_type(result, i),
+              quantity_of_bytes((double)cupj_image_size(result, i)).text, origin,
+              missed ? "built in" : "saved", quantity_of_time(cupj_result_wall_ms(result)).text);
+        print_kernels(stderr, result, i);
+        free(path);
+    }
+    free(origin);
+
+    const cJSON *names = json_member(reply->json, "names"), *name;
+    cJSON_ArrayForEach (name, names)
+        if (name->string && cJSON_IsString(name))
+            print(stderr, "  %s = %s\n", name->string, name->valuestring);
+}
+
+static enum exit_status deliver(const struct build *build, const struct reply *reply)
+{
+    enum exit_status status = print_outcome(reply->result);
+    if (status == EXIT_DONE && cupj_image_size(reply->result, 0) == 0) {
+        complain("the daemon sent no image");
+        status = EXIT_SERVICE;
+    }
+    if (status == EXIT_DONE && build->output && !write_images(build, reply->result))
+        status = EXIT_USAGE;
+
+    if (given(build, FLAG_JSON))
+        print_json(reply->result);
+    else if (status == EXIT_DONE)
+        print_summary(build, reply);
+    if (json_member(reply->json, "warning"))
+        print(stderr, "warning: %s\n", json_text(reply->json, "warning"));
+    return status;
+}
+
+static enum exit_status run(struct session *session, const struct arguments *arguments)
+{
+    struct build build = {.arguments = arguments, .request = cupj_request_new(), .timeout_ms = -1};
+    enum exit_status status = EXIT_USAGE;
+    if (choose_timeout(&build) && choose_output(&build) && fill_request(&build)) {
+        choose_device(&build, session);
+        struct reply reply = session_build(session, build.request, build.timeout_ms, "building");
+        status = deliver(&build, &reply);
+        reply_free(&reply);
+    }
+    cupj_request_free(build.request);
+    free(build.output);
+    return status;
+}
+
+static void print_jit_options(void)
+{
+    print(stdout, "\nJIT options:\n");
+    for (size_t i = 0; cupj_jit_name(i); i++)
+        print_help_row(cupj_jit_name(i), NULL, cupj_jit_help(i));
+}
+
+const struct command build_command = {
+    .name = "build",
+    .summary = "compile and link sources, PTX and binaries; - is standard input",
+    .operands = "FILE...",
+    .least_operands = 1,
+    .most_operands = ANY_NUMBER,
+    .rest = "NVRTC-OPTION...",
+    .flags = flags,
+    .more_help = print_jit_options,
+    .run = run,
+};

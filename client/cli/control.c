@@ -1,0 +1,105 @@
+/* clear, start and stop. */
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/base/clock.h"
+#include "client/cli/command.h"
+#include "client/cli/progress.h"
+
+#define POLL_MS 5
+
+static void show_cleared(const struct reply *reply)
+{
+    print(stdout, "cleared your cache: %.0f entries were in memory\n",
+          json_number(reply->json, "entries"));
+}
+
+static enum exit_status run_clear(struct session *session, const struct arguments *arguments)
+{
+    (void)arguments;
+    struct reply reply = session_ask(session, "clear");
+    return reply_finish(&reply, false, show_cleared);
+}
+
+static enum exit_status run_start(struct session *session, const struct arguments *arguments)
+{
+    (void)arguments;
+    session->may_launch = true;
+    struct reply reply = session_ask(session, "ping");
+    if (reply_status(&reply) == CUPJ_NO_DAEMON) { /* the launch has said why */
+        reply_free(&reply);
+        return EXIT_SERVICE;
+    }
+    if (reply_status(&reply) == CUPJ_OK) {
+        char *socket = session_socket(session);
+        print(stdout, "%s\n", socket);
+        free(socket);
+    }
+    return reply_finish(&reply, false, NULL);
+}
+
+/* In a container whose first process reaps nothing, a daemon stays a zombie for good. */
+static bool has_exited(pid_t pid)
+{
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%d/stat", pid);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return kill(pid, 0) != 0 && errno == ESRCH;
+    const char *name_end = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
+    fclose(file);
+    return !name_end || text_starts_with(name_end, ") Z");
+}
+
+/* The process is watched and not the socket, since connecting could make systemd start another. */
+static void await_exit(pid_t pid)
+{
+    struct progress progress = progress_begin("waiting for the daemon to finish its builds");
+    while (!has_exited(pid)) {
+        clock_sleep(progress.shown ? 20 * POLL_MS : POLL_MS);
+        progress_show(&progress, 0, 1);
+    }
+    progress_end(&progress);
+}
+
+static enum exit_status run_stop(struct session *session, const struct arguments *arguments)
+{
+    (void)arguments;
+    session->may_launch = false;
+    struct reply reply = session_ask(session, "ping");
+    if (reply_status(&reply) == CUPJ_NO_DAEMON && !session->named) {
+        print(stderr, "no daemon is running\n");
+        reply_free(&reply);
+        return EXIT_DONE;
+    }
+    uint64_t pid = 0;
+    if (reply_status(&reply) == CUPJ_OK) {
+        json_whole(json_member(reply.json, "pid"), &pid);
+        reply_free(&reply);
+        reply = session_ask(session, "stop");
+    }
+    if (reply_status(&reply) == CUPJ_OK && pid > 0 && pid <= INT_MAX)
+        await_exit((pid_t)pid);
+    return reply_finish(&reply, false, NULL);
+}
+
+const struct command clear_command = {
+    .name = "clear",
+    .summary = "empty your part of the cache",
+    .run = run_clear,
+};
+
+const struct command start_command = {
+    .name = "start",
+    .summary = "start a private daemon if none answers, and print the socket",
+    .run = run_start,
+};
+
+const struct command stop_command = {
+    .name = "stop",
+    .summary = "stop the daemon, and wait until it has gone",
+    .run = run_stop,
+};

@@ -1,0 +1,229 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/base/clock.h"
+#include "client/cli/command.h"
+
+#define TEST_TIMEOUT_MS 120000
+
+enum verdict {
+    VERDICT_OK,
+    VERDICT_NOTE, /* something is missing, and what does not need it works */
+    VERDICT_FAULT
+};
+
+struct doctor {
+    struct session *session;
+    unsigned faults;
+};
+
+static PRINTF_LIKE(4, 5) void report(struct doctor *doctor, enum verdict verdict,
+                                     const char *subject, const char *format, ...)
+{
+    static const char *const words[] = {"ok", "note", "FAULT"};
+    struct buffer finding = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&finding, format, arguments);
+    va_end(arguments);
+    print(stdout, "%-6s%-11s%s\n", words[verdict], subject, buffer_text(&finding));
+    fflush(stdout);
+    buffer_free(&finding);
+    doctor->faults += verdict == VERDICT_FAULT;
+}
+
+static void prescribe(const char *fix)
+{
+    print(stdout, "%-17sfix: %s\n", "", fix);
+}
+
+static void report_failure(struct doctor *doctor, const char *subject, const struct reply *reply)
+{
+    const char *hint = cupj_result_hint(reply->result), *log = cupj_result_log(reply->result);
+    report(doctor, VERDICT_FAULT, subject, "%s", cupj_result_message(reply->result));
+    if (log[0])
+        print(stdout, "%s\n", log);
+    prescribe(hint[0] ? hint : "see the daemon's log, and restart it");
+}
+
+/* Returns the daemon's answer to a ping, once it has loaded its toolkits and the driver. */
+static struct reply check_socket(struct doctor *doctor)
+{
+    struct session *session = doctor->session;
+    session->may_launch = false;
+    struct reply ping = session_call(session, "ping", "wait", (struct bytes){0});
+    if (reply_status(&ping) == CUPJ_NO_DAEMON && !session->named) {
+        report(doctor, VERDICT_NOTE, "socket", "no daemon is running; starting a private one");
+        session_launch(session);
+        reply_free(&ping);
+        ping = session_call(session, "ping", "wait", (struct bytes){0});
+    }
+    if (reply_status(&ping) != CUPJ_OK) {
+        report_failure(doctor, "socket", &ping);
+        return ping;
+    }
+    char *socket = session_socket(session);
+    report(doctor, VERDICT_OK, "socket", "%s, served by pid %.0f of uid %.0f", socket,
+           json_number(ping.json, "pid"), json_number(ping.json, "uid"));
+    free(socket);
+    return ping;
+}
+
+static void check_versions(struct doctor *doctor, const cJSON *ping)
+{
+    const char *version = json_text(ping, "version");
+    double protocol = json_number(ping, "protocol");
+    enum verdict verdict = protocol != PROTOCOL_VERSION           ? VERDICT_FAULT
+                           : strcmp(version, cupj_version()) != 0 ? VERDICT_NOTE
+                                                                  : VERDICT_OK;
+    report(doctor, verdict, "version", "cupjd %s (protocol %.0f), cupj-client %s (protocol %d)",
+           version, protocol, cupj_version(), PROTOCOL_VERSION);
+    if (verdict != VERDICT_OK)
+        prescribe("install one release of both, and restart the daemon");
+}
+
+static void check_toolkit_parts(struct doctor *doctor, const cJSON *toolkit)
+{
+    static const struct {
+        const char *key, *subject;
+        enum verdict without;
+        const char *loss, *fix;
+    } parts[] = {
+        {"headers", "headers", VERDICT_FAULT, "<cuda_fp16.h> and its like cannot be included",
+         "install the toolkit's cuda-cudart-dev and cuda-cccl packages"},
+        {"linker", "nvJitLink", VERDICT_FAULT, "a link needs a GPU, and there is no LTO",
+         "install the toolkit's libnvjitlink package"},
+        {"cudadevrt", "cudadevrt", VERDICT_FAULT, "kernels cannot launch kernels",
+         "install the toolkit's cuda-cudart-dev package"},
+        {"fatbin", "nvFatbin", VERDICT_NOTE, "--emit fatbin is refused",
+         "install the toolkit's libnvfatbin package"},
+    };
+    for (size_t i = 0; i < COUNT(parts); i++) {
+        const cJSON *part = json_member(toolkit, parts[i].key);
+        const char *detail = cJSON_IsTrue(part) ? "present" : json_text(toolkit, parts[i].key);
+        if (detail[0]) {
+            report(doctor, VERDICT_OK, parts[i].subject, "%s", detail);
+        } else {
+            report(doctor, parts[i].without, parts[i].subject, "missing, so %s", parts[i].loss);
+            prescribe(parts[i].fix);
+        }
+    }
+}
+
+/* The source is new each time, so that the compiler runs and no cache answers for it. */
+static void check_compile(struct doctor *doctor, const cJSON *toolkit)
+{
+    const char *arch = cJSON_GetStringValue(cJSON_GetArrayItem(json_member(toolkit, "archs"), 0));
+    const char *build_id = json_text(toolkit, "build_id");
+    char *source = formatted("extern \"C\" __global__ void doctor(long long *out)\n"
+                             "{ out[0] = %d; out[1] = %lld; }\n",
+                             getpid(), (long long)clock_ms());
+    cupj_request *request = cupj_request_new();
+    cupj_add_source(request, "doctor.cu", source);
+    cupj_add_arch(request, arch ? arch : "sm_80");
+    cupj_set(request, "toolkit", build_id[0] ? build_id : json_text(toolkit, "version"));
+
+    struct reply reply = session_build(doctor->session, request, TEST_TIMEOUT_MS, "compiling");
+    if (reply_status(&reply) == CUPJ_OK)
+        report(doctor, VERDICT_OK, "compile", "a test kernel for %s took %s",
+               cupj_image_arch(reply.result, 0),
+               quantity_of_time(cupj_result_wall_ms(reply.result)).text);
+    else
+        report_failure(doctor, "compile", &reply);
+    reply_free(&reply);
+    cupj_request_free(request);
+    free(source);
+}
+
+static void check_toolkit(struct doctor *doctor, const cJSON *toolkit)
+{
+    const char *path = json_text(toolkit, "path"), *warning = json_text(toolkit, "warning");
+    bool is_default = cJSON_IsTrue(json_member(toolkit, "default"));
+    if (strcmp(json_text(toolkit, "state"), "ready") != 0) {
+        report(doctor, VERDICT_FAULT, "toolkit", "%s: %s", path, json_text(toolkit, "problem"));
+        prescribe("repair it, or give cupjd another with --toolkit DIR");
+        return;
+    }
+    report(doctor, VERDICT_OK, "toolkit", "NVRTC %s in %s%s", json_text(toolkit, "version"), path,
+           is_default ? " (default)" : "");
+    if (warning[0]) {
+        report(doctor, is_default ? VERDICT_FAULT : VERDICT_NOTE, "toolkit", "%s", warning);
+        prescribe("upgrade the driver, or give cupjd an older toolkit with --toolkit DIR");
+    }
+    check_toolkit_parts(doctor, toolkit);
+    check_compile(doctor, toolkit);
+}
+
+static void check_toolkits(struct doctor *doctor, const cJSON *toolkits)
+{
+    const cJSON *toolkit;
+    cJSON_ArrayForEach (toolkit, toolkits)
+        check_toolkit(doctor, toolkit);
+    if (cJSON_GetArraySize(toolkits) == 0) {
+        report(doctor, VERDICT_FAULT, "toolkit", "the daemon found no CUDA Toolkit");
+        prescribe("install one, or name it to cupjd with --toolkit DIR (also in $CUPJD_FLAGS)");
+    }
+}
+
+static void check_gpus(struct doctor *doctor, const cJSON *driver)
+{
+    struct reply reply = session_ask(doctor->session, "devices");
+    const cJSON *devices = json_member(reply.json, "devices"), *device;
+    const char *version = json_text(driver, "version");
+    if (version[0])
+        report(doctor, VERDICT_OK, "driver", "CUDA %s", version);
+    cJSON_ArrayForEach (device, devices)
+        report(doctor, VERDICT_OK, "GPU", "%s, %s", json_text(device, "name"),
+               json_text(device, "arch"));
+    if (cJSON_GetArraySize(devices) == 0) {
+        report(doctor, VERDICT_NOTE, version[0] ? "GPU" : "driver", "%s",
+               json_text(version[0] ? reply.json : driver, "problem"));
+        prescribe("give --arch; only native, --verify and --linker driver need a GPU");
+    }
+    reply_free(&reply);
+}
+
+static void check_caches(struct doctor *doctor)
+{
+    static const struct {
+        const char *key, *fix;
+    } caches[] = {
+        {"disk", "give cupjd a --cache-dir of its own, writable and with room"},
+        {"remote", "check cupjd's --remote and --remote-key, and that the server is up"},
+    };
+    struct reply reply = session_ask(doctor->session, "stats");
+    if (reply_status(&reply) != CUPJ_OK)
+        report_failure(doctor, "stats", &reply);
+    for (size_t i = 0; i < COUNT(caches); i++) {
+        const char *state = json_text(json_member(reply.json, caches[i].key), "state");
+        if (!state[0])
+            continue;
+        bool sound = strcmp(state, "ok") == 0 || strcmp(state, "off") == 0;
+        report(doctor, sound ? VERDICT_OK : VERDICT_FAULT, caches[i].key, "cache: %s", state);
+        if (!sound)
+            prescribe(caches[i].fix);
+    }
+    reply_free(&reply);
+}
+
+static enum exit_status run(struct session *session, const struct arguments *arguments)
+{
+    (void)arguments;
+    struct doctor doctor = {.session = session};
+    struct reply ping = check_socket(&doctor);
+    if (reply_status(&ping) == CUPJ_OK) {
+        check_versions(&doctor, ping.json);
+        check_toolkits(&doctor, json_member(ping.json, "toolkits"));
+        check_gpus(&doctor, json_member(ping.json, "driver"));
+        check_caches(&doctor);
+    }
+    reply_free(&ping);
+    return doctor.faults ? EXIT_SERVICE : EXIT_DONE;
+}
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .summary = "check the installation, and say how to fix each fault",
+    .run = run,
+};

@@ -1,0 +1,39 @@
+/* All that the program says goes through here, since much of it was written by a compiler or by
+ * another client, and a terminal must show it and not obey it. */
+#pragma once
+
+#include <stdio.h>
+
+#include "client/lib/cupj.h"
+#include "proto/buffer.h"
+
+enum exit_status {
+    EXIT_DONE,
+    EXIT_BAD_CODE,
+    EXIT_USAGE,
+    EXIT_SERVICE
+};
+
+/* A figure with its unit. It is returned by value, so that it can be an argument of print(). */
+struct quantity {
+    char text[32];
+};
+
+struct quantity quantity_of_bytes(double bytes);
+struct quantity quantity_of_time(double milliseconds);
+
+void print(FILE *stream, const char *format, ...) PRINTF_LIKE(2, 3);
+/* One line on stderr. Returns false, so that a caller can say `return complain(...)`. */
+bool complain(const char *format, ...) PRINTF_LIKE(1, 2);
+/* `value` may be NULL. */
+void print_help_row(const char *name, const char *value, const char *help);
+void print_kernels(FILE *stream, const cupj_result *result, size_t image);
+void print_json(const cupj_result *result);
+/* Prints the log, and for a failure its cause and hint. Returns what the program should exit with.
+ */
+enum exit_status print_outcome(const cupj_result *result);
+
+/* Returns the allocation, or exits if it failed. */
+void *needed(void *allocation);
+/* The caller frees the text. */
+char *formatted(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -1,0 +1,102 @@
+#include "client/cli/session.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/launch.h"
+#include "client/cli/progress.h"
+
+struct session session_open(const char *socket)
+{
+    if (!socket)
+        socket = getenv("CUPJ_SOCKET");
+    if (socket && !socket[0])
+        socket = NULL;
+    return (struct session){needed(cupj_client_new(socket)), socket, .may_launch = !socket};
+}
+
+void session_close(struct session *session)
+{
+    cupj_client_free(session->client);
+}
+
+bool session_launch(struct session *session)
+{
+    session->may_launch = false;
+    return launch_daemon(session->client, session->named);
+}
+
+char *session_socket(const struct session *session)
+{
+    char path[PATH_MAX];
+    cupj_client_socket(session->client, path, sizeof path);
+    return needed(strdup(path));
+}
+
+/* Whether a call is worth making again, as it found no daemon and now there is one. If so, its
+ * result is freed. */
+static bool recovered(struct session *session, cupj_result *result)
+{
+    if (cupj_result_status(result) != CUPJ_NO_DAEMON || !session->may_launch ||
+        !session_launch(session))
+        return false;
+    cupj_result_free(result);
+    return true;
+}
+
+static struct reply reply_of(cupj_result *result)
+{
+    return (struct reply){result, needed(cJSON_Parse(cupj_result_json(result)))};
+}
+
+struct reply session_call(struct session *session, const char *op, const char *field,
+                          struct bytes value)
+{
+    cupj_result *result;
+    do
+        cupj_call(session->client, op, field, value.data, value.size, -1, &result);
+    while (recovered(session, result));
+    return reply_of(result);
+}
+
+struct reply session_ask(struct session *session, const char *op)
+{
+    return session_call(session, op, NULL, (struct bytes){0});
+}
+
+struct reply session_build(struct session *session, const cupj_request *request, int timeout_ms,
+                           const char *label)
+{
+    cupj_result *result;
+    do {
+        struct progress progress = progress_begin(label);
+        cupj_build_many(session->client, &request, 1, timeout_ms, progress_show, &progress,
+                        &result);
+        progress_end(&progress);
+    } while (recovered(session, result));
+    return reply_of(result);
+}
+
+cupj_status reply_status(const struct reply *reply)
+{
+    return cupj_result_status(reply->result);
+}
+
+void reply_free(struct reply *reply)
+{
+    cupj_result_free(reply->result);
+    cJSON_Delete(reply->json);
+    *reply = (struct reply){0};
+}
+
+enum exit_status reply_finish(struct reply *reply, bool as_json, void (*show)(const struct reply *))
+{
+    enum exit_status status = print_outcome(reply->result);
+    if (as_json)
+        print_json(reply->result);
+    else if (status == EXIT_DONE && show)
+        show(reply);
+    reply_free(reply);
+    return status;
+}

@@ -1,0 +1,100 @@
+#include <string.h>
+
+#include "client/cli/command.h"
+
+enum {
+    FLAG_JSON,
+    FLAG_PROMETHEUS
+};
+
+static const struct flag flags[] = {
+    [FLAG_JSON] = {"--json", NULL, "print the reply"},
+    [FLAG_PROMETHEUS] = {"--prometheus", NULL, "print metrics for node_exporter's text collector"},
+    {0},
+};
+
+static void show_hit_rate(const cJSON *tiers)
+{
+    double total = 0;
+    for (int tier = 0; tier < TIER_COUNT; tier++)
+        total += json_number(tiers, tier_words[tier]);
+    double misses = json_number(tiers, tier_words[TIER_MISS]);
+    print(stdout, "hit rate      %.1f%%\n", total > 0 ? 100 * (total - misses) / total : 0);
+    for (int tier = 0; tier < TIER_COUNT; tier++) {
+        double count = json_number(tiers, tier_words[tier]);
+        if (count > 0)
+            print(stdout, "  %-11s %.0f (%.1f%%)\n", tier_words[tier], count, 100 * count / total);
+    }
+}
+
+static void show_store(const char *label, const cJSON *store)
+{
+    const char *state = json_text(store, "state");
+    if (state[0] && strcmp(state, "ok") != 0)
+        print(stdout, "%-13s %s\n", label, state);
+    else if (store)
+        print(stdout, "%-13s %s of %s, %.0f entries\n", label,
+              quantity_of_bytes(json_number(store, "bytes")).text,
+              quantity_of_bytes(json_number(store, "limit")).text, json_number(store, "entries"));
+}
+
+static void show_caches(const cJSON *stats)
+{
+    const cJSON *remote = json_member(stats, "remote"), *user = json_member(stats, "user");
+    show_store("memory", json_member(stats, "memory"));
+    print(stdout, "  yours       %s, %.0f entries\n",
+          quantity_of_bytes(json_number(user, "bytes")).text, json_number(user, "entries"));
+    show_store("disk", json_member(stats, "disk"));
+    show_store("pch", json_member(stats, "pch"));
+    if (remote)
+        print(stdout, "remote        %s\n", json_text(remote, "state"));
+}
+
+static void show_text(const struct reply *reply)
+{
+    const cJSON *stats = reply->json, *workers = json_member(stats, "workers");
+    print(stdout, "uptime        %s\n",
+          quantity_of_time(1000 * json_number(stats, "uptime_seconds")).text);
+    print(stdout, "connections   %.0f\n", json_number(stats, "connections"));
+    print(stdout, "builds        %.0f, %.0f failed; %.0f compiles, %.0f links\n",
+          json_number(stats, "requests"), json_number(stats, "failures"),
+          json_number(stats, "compiles"), json_number(stats, "links"));
+    show_hit_rate(json_member(stats, "cache"));
+    print(stdout, "time saved    %s\n", quantity_of_time(json_number(stats, "saved_ms")).text);
+    print(stdout, "queue         %.0f\n", json_number(stats, "queue"));
+    print(stdout, "workers       %.0f of %.0f busy, %.0f idle, %.0f parked, %.0f died\n",
+          json_number(workers, "busy"), json_number(workers, "slots"), json_number(workers, "idle"),
+          json_number(workers, "parked"), json_number(stats, "worker_deaths"));
+    show_caches(stats);
+    print(stdout, "GPU contexts  %.0f\n", json_number(stats, "gpu_contexts"));
+
+    const cJSON *jobs = json_member(stats, "jobs"), *job;
+    cJSON_ArrayForEach (job, jobs)
+        print(stdout, "running       %s, for %s\n", json_text(job, "name"),
+              quantity_of_time(1000 * json_number(job, "seconds")).text);
+}
+
+static void show_metrics(const struct reply *reply)
+{
+    print(stdout, "%s", json_text(reply->json, "text"));
+}
+
+static enum exit_status run(struct session *session, const struct arguments *arguments)
+{
+    bool as_json = arguments_value(arguments, &flags[FLAG_JSON]);
+    bool as_metrics = arguments_value(arguments, &flags[FLAG_PROMETHEUS]);
+    if (as_json && as_metrics) {
+        complain("give --json or --prometheus, not both");
+        return EXIT_USAGE;
+    }
+    struct reply reply =
+        session_call(session, "stats", as_metrics ? "format" : NULL, bytes_of("prometheus"));
+    return reply_finish(&reply, as_json, as_metrics ? show_metrics : show_text);
+}
+
+const struct command stats_command = {
+    .name = "stats",
+    .summary = "show the hit rate, the time saved, the queue and the caches",
+    .flags = flags,
+    .run = run,
+};
