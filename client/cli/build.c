@@ -237,13 +237,14 @@ static enum exit_status deliver(const struct build *build, const struct reply *r
         complain("the daemon sent no image");
         status = EXIT_SERVICE;
     }
-    if (status == EXIT_DONE && build->output && !write_images(build, reply->result))
-        status = EXIT_USAGE;
-
+    if (status == EXIT_DONE && build->output) {
+        if (!write_images(build, reply->result))
+            status = EXIT_USAGE;
+        else if (!given(build, FLAG_JSON))
+            print_summary(build, reply);
+    }
     if (given(build, FLAG_JSON))
         print_json(reply->result);
-    else if (status == EXIT_DONE)
-        print_summary(build, reply);
     if (json_member(reply->json, "warning"))
         print(stderr, "warning: %s\n", json_text(reply->json, "warning"));
     return status;

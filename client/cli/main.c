@@ -83,8 +83,6 @@ static bool parse(char **words, struct arguments *arguments, const struct comman
 
 static bool check_usage(const struct command *command, const struct arguments *arguments)
 {
-    if (!command)
-        return complain("no command is given");
     if (arguments->operand_count < command->least_operands)
         return complain("%s needs %s", command->name, command->operands);
     if (arguments->operand_count > command->most_operands)
@@ -109,7 +107,9 @@ static enum exit_status dispatch(char **words, struct arguments *arguments)
             print_overview();
         return EXIT_DONE;
     }
-    if (!parsed || !check_usage(command, arguments)) {
+    if (parsed && !command)
+        complain("no command is given");
+    if (!parsed || !command || !check_usage(command, arguments)) {
         print(stderr, "hint: see `cupj-client %s%s--help`\n", command ? command->name : "",
               command ? " " : "");
         return EXIT_USAGE;
