@@ -1,0 +1,49 @@
+# CTest runs the cmocka programs in unit/, and pytest on e2e/ and gpu/.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set(CUPJ_PYTEST "python3;-m;pytest" CACHE STRING "The command that runs pytest")
+
+pkg_check_modules(cmocka IMPORTED_TARGET cmocka)
+if(cmocka_FOUND)
+    foreach(topic arch buffer guard message)
+        add_executable(test_${topic} unit/test_${topic}.c)
+        target_link_libraries(test_${topic} PRIVATE daemon-common PkgConfig::cmocka)
+        add_test(NAME unit/${topic} COMMAND test_${topic})
+    endforeach()
+
+    find_package(Threads REQUIRED)
+    add_executable(test_library programs/test_library.c)
+    target_link_libraries(test_library PRIVATE cupj PkgConfig::cmocka Threads::Threads)
+else()
+    message(STATUS "No cmocka: the tests written in C are left out")
+endif()
+
+add_library(fake-driver SHARED programs/fake_driver.c)
+target_compile_options(fake-driver PRIVATE -Wno-missing-prototypes)
+set_target_properties(fake-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+    C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fake-driver)
+
+set(toolkits ${CUPJ_TOOLKIT} $ENV{CUDA_HOME} /usr/local/cuda)
+find_path(CUDA_INCLUDE cuda.h HINTS ${toolkits} PATH_SUFFIXES include)
+find_library(CUDA_STUB cuda HINTS ${toolkits} PATH_SUFFIXES lib64/stubs lib/stubs)
+if(CUDA_INCLUDE AND CUDA_STUB)
+    add_executable(launch programs/launch.c)
+    target_include_directories(launch SYSTEM PRIVATE ${CUDA_INCLUDE})
+    target_link_libraries(launch PRIVATE cupj-static ${CUDA_STUB})
+    # At run time it must find the driver, and not the stub.
+    set_target_properties(launch PROPERTIES SKIP_BUILD_RPATH ON)
+endif()
+
+foreach(suite e2e gpu)
+    add_test(NAME ${suite} COMMAND ${CUPJ_PYTEST} ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
+    set_tests_properties(${suite} PROPERTIES LABELS ${suite}
+        ENVIRONMENT "CUPJ_BUILD=${PROJECT_BINARY_DIR};CUPJ_TOOLKIT=${CUPJ_TOOLKIT}")
+endforeach()
+# pytest's summary when every test skipped.
+set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "\n=* ?[0-9]+ skipped in ")
+
+foreach(folder bench fuzz)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()

@@ -1,0 +1,124 @@
+"""What the daemon decides about GPUs, with none, and with those of programs/fake_driver.c."""
+
+import pytest
+
+from harness.daemon import Daemon
+from harness.paths import TEST_PROGRAMS
+from harness.processes import wait_until
+from harness.sources import CALLEE, CALLER, SIMPLE, new_kernel
+
+
+class Node(Daemon):
+    """A daemon on a node with made-up GPUs."""
+
+    def __init__(self, *flags, archs="90", driver=99000, exclusive=False):
+        super().__init__(*flags, gpus=True)
+        self._journal = self.folder / "contexts"
+        self._journal.touch()
+        self.environment |= {
+            "LD_LIBRARY_PATH": str(TEST_PROGRAMS / "fake-driver"),
+            "FAKE_ARCHS": archs,
+            "FAKE_VERSION": str(driver),
+            "FAKE_EXCLUSIVE": str(int(exclusive)),
+            "FAKE_JOURNAL": str(self._journal),
+        }
+
+    def devices(self):
+        return self.call("devices")["devices"]
+
+    def contexts_made(self):
+        """The GPU's number, for each context that was ever made."""
+        return sorted(int(line) for line in self._journal.read_text().split())
+
+
+@pytest.fixture(scope="module")
+def mixed_node():
+    with Node(archs="80 90 90") as node:
+        yield node
+
+
+def archs_of(reply):
+    return [image["arch"] for image in reply["images"]]
+
+
+def test_with_no_gpu_devices_says_why(daemon):
+    reply = daemon.call("devices")
+    assert reply["devices"] == []
+    assert reply["problem"]
+
+
+@pytest.mark.parametrize("fields", [{"verify": True}, {"linker": "driver"}], ids=str)
+def test_with_no_gpu_what_needs_one_is_unavailable(daemon, fields):
+    assert "GPU" in daemon.fail("unavailable", CALLER, CALLEE, **fields).explanation
+
+
+def test_devices_describes_each_gpu_and_takes_no_context(mixed_node):
+    devices = mixed_node.devices()
+    assert [device["arch"] for device in devices] == ["sm_80", "sm_90", "sm_90"]
+    assert len({device["uuid"] for device in devices}) == 3
+    assert {(device["name"], device["context"]) for device in devices} == {("Fake GPU", "none")}
+    assert mixed_node.contexts_made() == []
+
+
+def test_native_is_each_kind_of_gpu_and_takes_no_context(mixed_node):
+    assert archs_of(mixed_node.build(SIMPLE, arch=None)) == ["sm_80", "sm_90"]
+    assert mixed_node.contexts_made() == []
+
+
+def test_native_follows_the_uuid_in_device(mixed_node):
+    for device in mixed_node.devices():
+        reply = mixed_node.build(SIMPLE, arch="native", device=device["uuid"])
+        assert archs_of(reply) == [device["arch"]]
+
+
+def test_an_unknown_device_is_named(mixed_node):
+    stranger = "GPU-ffffffff-ffff-ffff-ffff-ffffffffffff"
+    reply = mixed_node.attempt(SIMPLE, arch="native", device=stranger)
+    assert reply.code in ("bad_request", "unavailable")
+    assert stranger in reply.explanation
+
+
+def test_verifying_for_another_architecture_names_both():
+    with Node(archs="90") as node:
+        explanation = node.fail("link_failed", SIMPLE, arch="sm_80", verify=True).explanation
+    assert "sm_80" in explanation
+    assert "sm_90" in explanation
+
+
+def test_one_context_is_made_at_first_need_and_serves_every_client():
+    with Node(archs="80 90") as node:
+        for _ in range(3):
+            reply = node.build(new_kernel(), arch="sm_90", verify=True)
+            assert reply.kernels["kernel"]["driver"]["max_threads_per_block"] == 1024
+        assert node.contexts_made() == [1]
+        assert [device["context"] for device in node.devices()] == ["none", "held"]
+        assert node.stats()["gpu_contexts"] == 1
+
+
+def test_gpu_hold_makes_every_context_at_start():
+    with Node("--gpu", "hold", archs="80 90") as node:
+        wait_until(lambda: len(node.contexts_made()) == 2, "both contexts are made")
+        node.build(SIMPLE, verify=True)
+        assert node.contexts_made() == [0, 1]
+
+
+def test_gpu_off_makes_no_context_and_still_knows_native():
+    with Node("--gpu", "off") as node:
+        assert archs_of(node.build(SIMPLE, arch="native")) == ["sm_90"]
+        assert "--gpu" in node.fail("unavailable", SIMPLE, verify=True).explanation
+        assert node.devices()[0]["context"] == "off"
+        assert node.contexts_made() == []
+
+
+def test_a_gpu_in_exclusive_mode_never_gets_a_context():
+    with Node("--gpu", "hold", exclusive=True) as node:
+        assert node.devices()[0]["exclusive"]
+        assert "exclusive" in node.fail("unavailable", SIMPLE, verify=True).explanation
+        assert archs_of(node.build(SIMPLE, arch="native")) == ["sm_90"]
+        assert node.contexts_made() == []
+
+
+def test_a_driver_older_than_the_toolkit_gives_a_warning():
+    with Node(driver=11080) as node:
+        assert "11.8" in node.build(SIMPLE)["warning"]
+        assert "11.8" in node.call("ping")["toolkits"][0]["warning"]

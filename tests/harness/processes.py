@@ -1,0 +1,73 @@
+"""Running programs, and watching them through /proc."""
+
+import os
+import re
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+# Only a hang reaches this: no test depends on how long anything takes.
+PATIENCE_SECONDS = 120
+
+
+def wait_until(condition, what):
+    """For events that no descriptor signals. Returns the condition's first true value."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.005)
+    return value
+
+
+def run(*command, **options):
+    """Runs a program to its end, and captures its output as text."""
+    options = {"text": True, "timeout": PATIENCE_SECONDS, **options}
+    return subprocess.run([str(word) for word in command], capture_output=True, **options)
+
+
+def output_of(*command, **options):
+    """The output of a program that must succeed."""
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def clean_environment(**variables):
+    """Ours, without what would lead a program to the developer's own daemon."""
+    foreign = ("CUPJ_SOCKET", "CUPJD_", "SLURM_", "NOTIFY_SOCKET", "LISTEN_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    merged = {**kept, **variables}
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def assert_no_sanitizer_report(output):
+    assert not re.search(r"Sanitizer|: runtime error: ", output), output
+
+
+def _state_and_parent(pid):
+    with suppress(OSError):
+        state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+        return state, int(parent)
+    return b"X", 0
+
+
+def is_running(pid):
+    return _state_and_parent(pid)[0] not in b"ZX"
+
+
+def descendants(pid):
+    everyone = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    parents = {other: _state_and_parent(other)[1] for other in everyone}
+    family = [pid]
+    for member in family:
+        family += [child for child, parent in parents.items() if parent == member]
+    return family[1:]
+
+
+def open_files(pid):
+    files = []
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        with suppress(OSError):
+            files.append(os.readlink(descriptor))
+    return files

@@ -1,0 +1,160 @@
+/* A libcuda.so.1 with made-up GPUs, to test what the daemon decides about them. It links nothing.
+ *
+ *     FAKE_ARCHS      one number for each GPU: "80 90"
+ *     FAKE_VERSION    the driver's, such as 13000
+ *     FAKE_EXCLUSIVE  1 puts every GPU in exclusive-process mode
+ *     FAKE_JOURNAL    a file that gets the GPU's number whenever a context is made */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+/* From cuda.h. */
+enum {
+    SUCCESS = 0,
+    ERROR_NOT_SUPPORTED = 801,
+    DEVICE_COMPUTE_MODE = 20,
+    DEVICE_MAJOR = 75,
+    DEVICE_MINOR = 76,
+    MODE_EXCLUSIVE_PROCESS = 3
+};
+
+/* The value of every attribute that no test sets. */
+enum {
+    ANY_FIGURE = 1024
+};
+
+static char handle;
+
+/* The number at `index` in a variable, or 0. */
+static int setting(const char *variable, int index)
+{
+    char *text = getenv(variable);
+    long number = 0;
+    for (int i = 0; text && i <= index; i++)
+        number = strtol(text, &text, 10);
+    return (int)number;
+}
+
+int cuInit(unsigned flags)
+{
+    return SUCCESS;
+}
+
+int cuDriverGetVersion(int *version)
+{
+    *version = setting("FAKE_VERSION", 0);
+    return SUCCESS;
+}
+
+int cuGetErrorName(int error, const char **name)
+{
+    *name = "CUDA_ERROR_NOT_SUPPORTED";
+    return SUCCESS;
+}
+
+int cuDeviceGetCount(int *count)
+{
+    for (*count = 0; setting("FAKE_ARCHS", *count);)
+        ++*count;
+    return SUCCESS;
+}
+
+int cuDeviceGet(int *device, int ordinal)
+{
+    *device = ordinal;
+    return SUCCESS;
+}
+
+int cuDeviceGetName(char *name, int size, int device)
+{
+    snprintf(name, (size_t)size, "Fake GPU");
+    return SUCCESS;
+}
+
+int cuDeviceGetUuid_v2(unsigned char uuid[16], int device)
+{
+    memset(uuid, 0xA0 + device, 16);
+    return SUCCESS;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int device)
+{
+    *bytes = (size_t)80 << 30;
+    return SUCCESS;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device)
+{
+    if (attribute == DEVICE_MAJOR)
+        *value = setting("FAKE_ARCHS", device) / 10;
+    else if (attribute == DEVICE_MINOR)
+        *value = setting("FAKE_ARCHS", device) % 10;
+    else if (attribute == DEVICE_COMPUTE_MODE)
+        *value = setting("FAKE_EXCLUSIVE", 0) ? MODE_EXCLUSIVE_PROCESS : 0;
+    else
+        *value = ANY_FIGURE;
+    return SUCCESS;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device)
+{
+    const char *path = getenv("FAKE_JOURNAL");
+    FILE *journal = path ? fopen(path, "ae") : NULL;
+    if (!journal)
+        return ERROR_NOT_SUPPORTED;
+    fprintf(journal, "%d\n", device);
+    fclose(journal);
+    *context = &handle;
+    return SUCCESS;
+}
+
+int cuCtxSetCurrent(void *context)
+{
+    return SUCCESS;
+}
+
+int cuModuleLoadDataEx(void **module, const void *image, unsigned count, int *keys, void **values)
+{
+    *module = &handle;
+    return SUCCESS;
+}
+
+int cuModuleUnload(void *module)
+{
+    return SUCCESS;
+}
+
+int cuModuleGetFunction(void **function, void *module, const char *name)
+{
+    *function = &handle;
+    return SUCCESS;
+}
+
+int cuFuncGetAttribute(int *value, int attribute, void *function)
+{
+    *value = ANY_FIGURE;
+    return SUCCESS;
+}
+
+int cuLinkCreate_v2(unsigned count, int *keys, void **values, void **state)
+{
+    return ERROR_NOT_SUPPORTED;
+}
+
+int cuLinkAddData_v2(void *state, int type, void *data, size_t size, const char *name,
+                     unsigned count, int *keys, void **values)
+{
+    return ERROR_NOT_SUPPORTED;
+}
+
+int cuLinkComplete(void *state, void **image, size_t *size)
+{
+    return ERROR_NOT_SUPPORTED;
+}
+
+int cuLinkDestroy(void *state)
+{
+    return ERROR_NOT_SUPPORTED;
+}
