@@ -19,3 +19,20 @@ target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
 # NVRTC must find the libc calls that worker/files.c defines.
 set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj)
+
+# All but main(), so that tests and fuzzers can link it.
+add_library(daemon-core STATIC
+    base/channel.c base/config.c base/log.c base/loop.c base/machine.c
+    build/build.c build/diagnose.c build/inputs.c build/options.c build/plan.c build/targets.c
+    build/translate.c
+    cache/entry.c cache/manifest.c cache/shelf.c cache/stamps.c
+    pool/gpus.c pool/parent.c pool/pool.c pool/queue.c pool/toolkits.c pool/worker.c
+    server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c
+    server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/tally.c
+    step/aliases.c step/caller.c step/check.c step/flight.c step/record.c step/service.c
+    step/step.c)
+target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv)
+
+add_executable(cupjd main.c)
+target_link_libraries(cupjd PRIVATE daemon-core)
+add_dependencies(cupjd cupj-worker)

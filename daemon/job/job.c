@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/job/frames.h"
+
 struct job *job_new(struct arena *arena, enum job_kind kind, size_t part_count)
 {
     struct job *job = arena_zeroed(arena, 1, sizeof *job);
@@ -18,6 +20,11 @@ struct bytes job_folder(const struct job *job)
     const char *name = job->part_count ? job->parts[0].name : "";
     const char *slash = strrchr(name, '/');
     return (struct bytes){name, slash ? (size_t)(slash - name) + 1 : 0};
+}
+
+struct bytes job_unkeyed_folder(const struct job *job)
+{
+    return job->flags & JOB_ANY_FOLDER ? job_folder(job) : bytes_of("");
 }
 
 void strings_hash(const struct strings *strings, struct hasher *hasher)
@@ -39,7 +46,7 @@ void job_hash(struct job *job, struct hasher *hasher)
     hasher_number(hasher, job->part_count);
     for (size_t i = 0; i < job->part_count; i++) {
         const struct part *part = &job->parts[i];
-        size_t skipped = i == 0 && job->flags & JOB_ANY_FOLDER ? job_folder(job).size : 0;
+        size_t skipped = i == 0 ? job_unkeyed_folder(job).size : 0;
         hasher_number(hasher, part->type);
         hasher_text(hasher, part->name + skipped);
         hasher_digest(hasher, &part->digest);
@@ -71,7 +78,7 @@ struct strings strings_decode(struct reader *reader, struct arena *arena)
     return strings;
 }
 
-void job_encode(const struct job *job, struct buffer *out)
+static void encode(const struct job *job, struct buffer *out)
 {
     buffer_add_u32(out, (uint32_t)job->part_count);
     buffer_add_u32(out, job->kind);
@@ -90,6 +97,15 @@ void job_encode(const struct job *job, struct buffer *out)
         buffer_add_sized(out, bytes_of(job->parts[i].name));
         buffer_add_sized(out, job->parts[i].data);
     }
+}
+
+struct buffer job_frame(const struct job *job)
+{
+    struct buffer frame = {0};
+    frame_begin(&frame, FRAME_JOB);
+    encode(job, &frame);
+    frame_end(&frame);
+    return memory_take(&frame);
 }
 
 struct job *job_decode(struct bytes bytes, struct arena *arena)

@@ -67,8 +67,11 @@ void job_hash(struct job *job, struct hasher *hasher);
 size_t job_size(const struct job *job);
 /* The folder of the source's name, with its slash; empty for a bare name. */
 struct bytes job_folder(const struct job *job);
+/* The same if the key leaves it out, and otherwise empty. */
+struct bytes job_unkeyed_folder(const struct job *job);
 
-void job_encode(const struct job *job, struct buffer *out);
+/* The job as a frame for a worker. The caller owns it. */
+struct buffer job_frame(const struct job *job);
 /* The job points into `bytes`. NULL if they are malformed. */
 struct job *job_decode(struct bytes bytes, struct arena *arena);
 

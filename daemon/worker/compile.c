@@ -93,9 +93,12 @@ static void explain_failure(struct work *work, const struct findings *findings)
         work_hint(work, "save as UTF-8");
     } else if (status == NVRTC_ERROR_INVALID_OPTION) {
         work->outcome.code = CODE_BAD_REQUEST;
-    } else if (status == NVRTC_ERROR_COMPILATION &&
+    } else if ((status == NVRTC_ERROR_COMPILATION ||
+                status == NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID) &&
                !bytes_contain(buffer_bytes(&work->log), "error: out of memory")) {
-        work->outcome.code = CODE_COMPILE_FAILED;
+        /* A whole program is linked by its assembler. */
+        bool undefined = bytes_contain(buffer_bytes(&work->log), "Unresolved extern");
+        work->outcome.code = undefined ? CODE_LINK_FAILED : CODE_COMPILE_FAILED;
     } else {
         work_fail(work, CODE_WORKER_DIED, "NVRTC gave up with %s", nvrtc_status_name(status));
         work->last = true;

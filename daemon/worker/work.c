@@ -201,5 +201,7 @@ void work_serve(int socket, bool sandboxed)
     const char *obstacle = sandboxed ? sandbox_enter() : NULL;
     while (serve_one(socket, obstacle))
         continue;
+    /* The daemon hangs up once it has the last outcome. An exit before that could overtake it. */
+    receive_exactly(socket, &(char){0}, 1);
     _Exit(0);
 }

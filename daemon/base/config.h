@@ -1,0 +1,26 @@
+/* The daemon's flags, which are its only configuration. */
+#pragma once
+
+#include "daemon/base/memory.h"
+
+enum gpu_mode {
+    GPU_AUTO,
+    GPU_HOLD,
+    GPU_OFF
+};
+
+struct config {
+    const char *socket;
+    const char *cache_dir; /* or NULL */
+    struct strings toolkits;
+    unsigned workers;
+    uint64_t job_timeout_ms, idle_exit_ms;
+    size_t job_memory, memory_size, cache_size, pch_size;
+    enum gpu_mode gpu;
+    bool share_users;
+    bool private;
+    const char *remote, *remote_key, *remote_password, *remote_ca; /* or NULL */
+};
+
+/* Exits, after saying why, on --help, --version or a bad flag. */
+void config_parse(struct config *config, char **arguments, struct arena *arena);

@@ -1,0 +1,8 @@
+/* Reads a source's NVRTC options for what the daemon has to know, and has to refuse. */
+#pragma once
+
+#include "daemon/build/request.h"
+
+/* The order is kept. With `exact`, every option that is not refused is passed on as it is. */
+bool options_read(const struct strings *options, bool exact, struct arena *arena,
+                  struct source_options *out, struct error *error);

@@ -1,0 +1,66 @@
+/* A step's result: a manifest and an outcome. A key has several entries where clients' files
+ * differ. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/base/list.h"
+#include "daemon/base/table.h"
+#include "daemon/cache/manifest.h"
+#include "daemon/image/image.h"
+#include "daemon/job/outcome.h"
+
+enum {
+    MOST_VARIANTS = 8
+};
+
+/* The scope of every entry under --share-users. */
+#define SCOPE_SHARED ((uid_t)-1)
+
+struct entry {
+    struct arena *arena;
+    struct digest key;
+    uid_t scope;
+    struct bytes body; /* the two encodings, as every tier stores them */
+    struct manifest manifest;
+    struct outcome outcome;
+    struct digest variant; /* of the manifest */
+
+    /* The first output, which is the only one unless the job was exact. */
+    struct bytes image;
+    struct digest image_digest;
+    struct kernels kernels;
+    bool relocatable;
+
+    /* The memory tier's. */
+    struct node node;
+    struct link use;
+    uint64_t serial;
+    uint64_t touched; /* when the disk last heard that it is in use */
+};
+
+struct entries {
+    struct entry *items[MOST_VARIANTS];
+    size_t count;
+};
+
+/* Takes `body`, which may be anything. NULL if it is malformed. May run off the loop. */
+struct entry *entry_new(const struct digest *key, uid_t scope, struct buffer body);
+struct entry *entry_hold(struct entry *entry);
+void entry_release(struct entry *entry);
+size_t entry_footprint(const struct entry *entry);
+
+void entries_release(struct entries *entries);
+
+/* A look-up in a slower tier. Whoever no longer wants the result clears `done`. */
+struct fetch {
+    struct digest key;
+    uid_t scope;
+    struct entries found;
+    size_t offered;                    /* how many the tier had, good or not */
+    void (*done)(struct fetch *fetch); /* may take from `found` */
+    void *context;
+};
+
+/* Calls done(), and frees the fetch. */
+void fetch_finish(struct fetch *fetch);

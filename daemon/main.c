@@ -1,0 +1,78 @@
+/* cupjd: the CUDA JIT service. docs/architecture.md is the map. */
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "daemon/base/log.h"
+#include "daemon/server/server.h"
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGCHLD};
+
+struct daemon {
+    struct config config;
+    struct service service;
+    struct server server;
+    uv_signal_t signals[COUNT(handled_signals)];
+};
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct daemon *daemon = handle->data;
+    if (number != SIGCHLD)
+        server_drain(&daemon->server);
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+}
+
+static void on_stopped(void *context)
+{
+    struct daemon *daemon = context;
+    for (size_t i = 0; i < COUNT(daemon->signals); i++)
+        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+    service_close(&daemon->service);
+}
+
+static void serve(struct daemon *daemon, struct listener listener)
+{
+    for (size_t i = 0; i < COUNT(daemon->signals); i++) {
+        uv_signal_init(uv_default_loop(), &daemon->signals[i]);
+        daemon->signals[i].data = daemon;
+        uv_signal_start(&daemon->signals[i], on_signal, handled_signals[i]);
+    }
+    server_start(&daemon->server, &daemon->service, listener, on_stopped, daemon);
+    log_line("version " CUPJ_VERSION " listening on %s, with %u workers", daemon->config.socket,
+             daemon->config.workers);
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    struct daemon daemon;
+    struct arena *arena = arena_new();
+    struct error error = {0};
+    struct listener listener;
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit is a full disk, not a death */
+    config_parse(&daemon.config, argv + 1, arena);
+
+    if (listener_open(&listener, daemon.config.socket, &error)) {
+        if (service_open(&daemon.service, &daemon.config, &error)) {
+            serve(&daemon, listener);
+        } else {
+            listener_release(&listener);
+            service_close(&daemon.service);
+        }
+    }
+    if (error.code != CODE_OK)
+        log_line("%s", error.message);
+    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+
+    /* Each parent ends now that its socket is closed. */
+    while (wait(NULL) > 0)
+        continue;
+    arena_release(arena);
+    if (uv_loop_close(uv_default_loop()) != 0) {
+        log_line("a handle was left open");
+        return 1;
+    }
+    return error.code == CODE_OK ? 0 : error.code == CODE_BAD_REQUEST ? 2 : 1;
+}

@@ -1,0 +1,134 @@
+#include "daemon/pool/worker.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "daemon/base/descriptor.h"
+
+void worker_end(struct worker *worker)
+{
+    if (worker->state == WORKER_ENDING)
+        return;
+    worker->state = WORKER_ENDING;
+    channel_close(&worker->channel);
+    parent_kill(worker->parent, &worker->child);
+}
+
+static void explain(struct error *cause, const struct control *exit)
+{
+    if (!exit)
+        error_set(cause, CODE_WORKER_DIED, "the worker's parent process died");
+    else if (exit->out_of_memory) {
+        error_set(cause, CODE_WORKER_DIED, "the job ran out of memory: over the limit job_memory");
+        error_hint(cause, "raise cupjd's --job-memory, or split the source");
+    } else if (exit->status == -1)
+        error_set(cause, CODE_BUSY,
+                  "no worker could be forked: the node is short of memory or processes");
+    else if (!WIFSIGNALED(exit->status))
+        error_set(cause, CODE_WORKER_DIED, "the worker exited with status %d",
+                  WEXITSTATUS(exit->status));
+    else {
+        int signal = WTERMSIG(exit->status);
+        error_set(cause, CODE_WORKER_DIED, "the worker died of signal %d (%s)", signal,
+                  strsignal(signal));
+        if (signal == SIGKILL)
+            error_hint(cause,
+                       "if nobody killed it, the node or the daemon's cgroup ran out of memory");
+    }
+}
+
+static void on_exit_of(struct child *child, const struct control *exit)
+{
+    struct worker *worker = OWNER(child, struct worker, child);
+    worker->state = WORKER_ENDING;
+    channel_close(&worker->channel);
+    if (worker->cause.code == CODE_OK)
+        explain(&worker->cause, exit);
+    worker->events->ended(worker);
+    parent_release(worker->parent);
+    free(worker);
+}
+
+static bool is_expected(const struct worker *worker, struct frame frame)
+{
+    if (worker->state != WORKER_BUSY)
+        return false;
+    if (!worker->started)
+        return frame.type == FRAME_STARTED && frame.size == 0;
+    if (frame.type == FRAME_ASK)
+        return frame.size > 0 && frame.size <= LIMIT_LINE_BYTES;
+    return frame.type == FRAME_DONE || frame.type == FRAME_LAST;
+}
+
+static void handle(struct worker *worker, struct frame frame)
+{
+    struct delivery delivery;
+    channel_consume(&worker->channel, sizeof frame);
+    delivery.owner = channel_take(&worker->channel, frame.size, &delivery.outcome);
+    if (frame.type == FRAME_STARTED) {
+        worker->started = true;
+    } else if (frame.type == FRAME_ASK) {
+        worker->state = WORKER_ASKING;
+        char *path = memory_text(delivery.outcome);
+        buffer_free(&delivery.owner);
+        worker->events->asked(worker, path);
+        free(path);
+    } else {
+        worker->state = WORKER_IDLE;
+        worker->used = true;
+        if (frame.type == FRAME_LAST)
+            worker_end(worker);
+        worker->events->finished(worker, delivery);
+    }
+}
+
+static void on_channel(void *context)
+{
+    struct worker *worker = context;
+    for (struct frame frame; channel_input(&worker->channel).size >= sizeof frame;) {
+        struct bytes input = channel_input(&worker->channel);
+        memcpy(&frame, input.data, sizeof frame);
+        if (!is_expected(worker, frame))
+            error_set(&worker->cause, CODE_WORKER_DIED, "the worker sent nonsense");
+        else if (frame.size > LIMIT_RESULT_BYTES)
+            error_limit(&worker->cause, CODE_TOO_LARGE, "the result", LIMIT_RESULT_BYTES);
+        if (worker->cause.code != CODE_OK || input.size - sizeof frame < frame.size)
+            break;
+        handle(worker, frame);
+    }
+    if (worker->channel.ended || worker->channel.broken || worker->cause.code != CODE_OK)
+        worker_end(worker);
+}
+
+struct worker *worker_new(struct parent *parent, const struct worker_events *events)
+{
+    struct worker *worker = NEW(struct worker);
+    worker->child.exited = on_exit_of;
+    int socket = parent_fork(parent, &worker->child);
+    if (socket < 0) {
+        free(worker);
+        return NULL;
+    }
+    worker->parent = parent_hold(parent);
+    worker->events = events;
+    channel_open(&worker->channel, socket, on_channel, worker);
+    return worker;
+}
+
+void worker_start(struct worker *worker, struct buffer frame, int fd)
+{
+    worker->state = WORKER_BUSY;
+    worker->started = false;
+    if (fd >= 0 && descriptor_send(worker->channel.fd, frame.data, sizeof(struct frame), fd))
+        buffer_drop_front(&frame, sizeof(struct frame));
+    channel_send(&worker->channel, frame);
+}
+
+void worker_answer(struct worker *worker, struct buffer frame)
+{
+    if (worker->state == WORKER_ASKING)
+        worker->state = WORKER_BUSY;
+    channel_send(&worker->channel, frame);
+}

@@ -1,0 +1,59 @@
+/* The daemon's end of one worker process. It distrusts all that the worker sends. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/base/channel.h"
+#include "daemon/pool/parent.h"
+#include "proto/error.h"
+
+enum worker_state {
+    WORKER_IDLE,
+    WORKER_BUSY,
+    WORKER_ASKING, /* it waits for worker_answer() */
+    WORKER_ENDING
+};
+
+struct worker;
+
+/* An outcome's encoding, and the buffer that it lies in. */
+struct delivery {
+    struct buffer owner;
+    struct bytes outcome;
+};
+
+struct worker_events {
+    void (*asked)(struct worker *worker, const char *path);
+    /* Takes the delivery. */
+    void (*finished)(struct worker *worker, struct delivery delivery);
+    /* The worker is freed after this returns. `cause` says why it ended. */
+    void (*ended)(struct worker *worker);
+};
+
+struct worker {
+    enum worker_state state;
+    struct parent *parent;
+    bool used;    /* it has finished a job */
+    bool started; /* it has received its current one */
+    struct error cause;
+
+    /* The pool's. */
+    struct link link;
+    struct pool *pool;
+    struct task *task;
+    uid_t uid;
+    char device[48];
+    struct timer *deadline, *patience;
+
+    struct child child;
+    struct channel channel;
+    const struct worker_events *events;
+};
+
+/* NULL, with errno set, on failure. */
+struct worker *worker_new(struct parent *parent, const struct worker_events *events);
+/* These two take the frame. `fd`, or -1, stays the caller's. */
+void worker_start(struct worker *worker, struct buffer frame, int fd);
+void worker_answer(struct worker *worker, struct buffer frame);
+/* ended() follows, from the loop. */
+void worker_end(struct worker *worker);

@@ -1,0 +1,280 @@
+#include "daemon/server/decode.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/build/inputs.h"
+#include "daemon/server/fields.h"
+#include "proto/guard.h"
+
+static word_list op_words = {"build",   "answer", "ping", "stats", "devices",
+                             "inspect", "clear",  "stop", "adopt", NULL};
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct part *)a)->name, ((const struct part *)b)->name);
+}
+
+/* Sorted, since the order of an object's members means nothing, and so must not reach the key. */
+static bool field_headers(struct decoder *decoder, const struct field *field, cJSON *item,
+                          void *out)
+{
+    struct input *input = out;
+    if (!cJSON_IsObject(item))
+        return field_refuse(decoder, field, "an object of names and contents");
+    input->headers =
+        arena_zeroed(decoder->arena, (size_t)cJSON_GetArraySize(item), sizeof *input->headers);
+    for (cJSON *member = item->child; member; member = member->next) {
+        struct part *header = &input->headers[input->header_count++];
+        header->name = member->string;
+        if (!*header->name || strstr(header->name, GUARD_NUL))
+            return error_set(decoder->error, CODE_BAD_REQUEST,
+                             "a header's name is empty, or has a NUL in it");
+        if (!field_blob(decoder, &(struct field){.name = header->name}, member, &header->data))
+            return false;
+    }
+    qsort(input->headers, input->header_count, sizeof *input->headers, by_name);
+    for (size_t i = 1; i < input->header_count; i++)
+        if (by_name(&input->headers[i - 1], &input->headers[i]) == 0)
+            return error_set(decoder->error, CODE_BAD_REQUEST, "the header %s is given twice",
+                             input->headers[i].name);
+    return true;
+}
+
+static bool field_input_type(struct decoder *decoder, const struct field *field, cJSON *item,
+                             void *out)
+{
+    struct input *input = out;
+    input->typed = true;
+    return field_word(decoder, field, item, &input->part.type);
+}
+
+static const struct field input_fields[] = {
+    {"type", field_input_type, 0, input_type_words},
+    {"name", field_text, offsetof(struct input, part.name), NULL},
+    {"data", field_blob, offsetof(struct input, part.data), NULL},
+    {"options", field_strings, offsetof(struct input, options), NULL},
+    {"headers", field_headers, 0, NULL},
+    {"names", field_strings, offsetof(struct input, names), NULL},
+    {0},
+};
+
+static bool field_inputs(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
+{
+    struct request *request = out;
+    if (!cJSON_IsArray(item))
+        return field_refuse(decoder, field, "a list");
+    size_t count = (size_t)cJSON_GetArraySize(item);
+    if (count > LIMIT_INPUTS)
+        return error_limit(decoder->error, CODE_TOO_LARGE, "the count of inputs", LIMIT_INPUTS);
+    request->inputs = arena_zeroed(decoder->arena, count, sizeof *request->inputs);
+    for (cJSON *element = item->child; element; element = element->next) {
+        struct input *input = &request->inputs[request->input_count++];
+        if (!fields_decode(decoder, input_fields, element, "an input", input))
+            return false;
+        if (!input->part.data.data)
+            return error_set(decoder->error, CODE_BAD_REQUEST, "input %zu has no data",
+                             request->input_count);
+        if (input->part.name && !*input->part.name)
+            input->part.name = NULL;
+    }
+    return true;
+}
+
+static bool add_arch(struct decoder *decoder, const struct field *field, const cJSON *item,
+                     struct strings *archs)
+{
+    uint64_t number;
+    if (cJSON_IsString(item))
+        strings_add(archs, decoder->arena, item->valuestring);
+    else if (json_whole(item, &number))
+        strings_add(archs, decoder->arena, arena_printf(decoder->arena, "%lu", number));
+    else
+        return field_refuse(decoder, field, "a string such as \"sm_90\", or a list of them");
+    return archs->count <= LIMIT_ARCHS ||
+           error_limit(decoder->error, CODE_TOO_LARGE, "the count of architectures", LIMIT_ARCHS);
+}
+
+static bool field_archs(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
+{
+    if (!cJSON_IsArray(item) || !item->child)
+        return add_arch(decoder, field, item, out);
+    for (const cJSON *element = item->child; element; element = element->next)
+        if (!add_arch(decoder, field, element, out))
+            return false;
+    return true;
+}
+
+static bool field_linker(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
+{
+    bool known = field_word(decoder, field, item, out);
+    *(enum linker *)out += LINKER_NVJITLINK;
+    return known;
+}
+
+static bool field_toolkit(struct decoder *decoder, const struct field *field, cJSON *item,
+                          void *out)
+{
+    if (!cJSON_IsNumber(item))
+        return field_text(decoder, field, item, out);
+    *(const char **)out = arena_printf(decoder->arena, "%g", item->valuedouble);
+    return true;
+}
+
+static bool decode_jit_value(struct decoder *decoder, const struct jit_option *option, cJSON *item,
+                             struct jit_value *value)
+{
+    const struct field field = {.name = option->name, .words = jit_cache_modes};
+    uint64_t number;
+    switch (option->type) {
+    case JIT_NUMBER:
+        if (!json_whole(item, &number) || number < option->least || number > option->most)
+            return field_refuse(decoder, &field,
+                                arena_printf(decoder->arena, "a whole number from %u to %u",
+                                             option->least, option->most));
+        value->number = (unsigned)number;
+        return true;
+    case JIT_CHOICE:
+        return field_word(decoder, &field, item, &value->number);
+    case JIT_LIST:
+        return field_strings(decoder, &field, item, &value->list) &&
+               ((value->list.count && !strings_have(&value->list, "")) ||
+                field_refuse(decoder, &field, "a list of one or more names"));
+    default:
+        value->number = (unsigned)cJSON_IsTrue(item);
+        return cJSON_IsBool(item) || field_refuse(decoder, &field, "true or false");
+    }
+}
+
+static bool field_jit(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
+{
+    struct jit_value *jit = out;
+    if (!cJSON_IsObject(item))
+        return field_refuse(decoder, field, "an object");
+    for (cJSON *member = item->child; member; member = member->next) {
+        int key = jit_find(member->string);
+        if (key < 0) {
+            error_set(decoder->error, CODE_BAD_REQUEST, "unknown JIT option '%s'", member->string);
+            return error_hint(decoder->error, "cupj-client build --help lists them");
+        }
+        if (jit[key].given)
+            return error_set(decoder->error, CODE_BAD_REQUEST, "the JIT option %s is given twice",
+                             member->string);
+        jit[key].given = true;
+        if (!decode_jit_value(decoder, &jit_options[key], member, &jit[key]))
+            return false;
+    }
+    return true;
+}
+
+static bool field_format(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
+{
+    const char *format = "";
+    if (!field_text(decoder, field, item, &format))
+        return false;
+    *(bool *)out = strcmp(format, "prometheus") == 0;
+    return *(bool *)out || strcmp(format, "json") == 0 ||
+           field_refuse(decoder, field, "json or prometheus");
+}
+
+#define AT(member) offsetof(struct command, member)
+/* clang-format off */
+#define FIELDS(...) (const struct field[]){{.name = "id"}, {.name = "op"}, __VA_ARGS__}
+
+static const struct field *const op_fields[OP_COUNT] = {
+    [OP_BUILD] = FIELDS({"inputs", field_inputs, AT(build), NULL},
+                        {"arch", field_archs, AT(build.archs), NULL},
+                        {"raw", field_bool, AT(build.raw), NULL},
+                        {"files", field_bool, AT(build.files), NULL},
+                        {"cwd", field_text, AT(build.cwd), NULL},
+                        {"emit", field_word, AT(build.emit), emit_words},
+                        {"jit", field_jit, AT(build.jit), NULL},
+                        {"linker", field_linker, AT(build.linker), (word_list){"nvjitlink", "driver", NULL}},
+                        {"verify", field_bool, AT(build.verify), NULL},
+                        {"device", field_text, AT(build.device), NULL},
+                        {"toolkit", field_toolkit, AT(build.toolkit), NULL},
+                        {"exact", field_bool, AT(build.exact), NULL}, {0}),
+    [OP_ANSWER] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
+                         {"stamps", field_blob, AT(stamps), NULL},
+                         {"contents", field_blob, AT(contents), NULL}, {0}),
+    [OP_PING] = FIELDS({"wait", field_bool, AT(wait), NULL}, {0}),
+    [OP_STATS] = FIELDS({"format", field_format, AT(prometheus), NULL}, {0}),
+    [OP_DEVICES] = FIELDS({0}),
+    [OP_INSPECT] = FIELDS({"data", field_blob, AT(image.part.data), NULL}, {0}),
+    [OP_CLEAR] = FIELDS({0}),
+    [OP_STOP] = FIELDS({0}),
+    [OP_ADOPT] = FIELDS({"library", field_text, AT(library), NULL}, {0}),
+};
+/* clang-format on */
+
+static bool decode_answer(struct command *command, struct arena *arena, struct error *error)
+{
+    struct answer *answer = &command->answer;
+    answer->count = command->stamps.size / sizeof(struct stamp);
+    if (!answer->count || command->stamps.size % sizeof(struct stamp) ||
+        answer->count > 2 * LIMIT_SERVED_PATHS)
+        return error_set(error, CODE_BAD_REQUEST, "stamps must be 48 bytes for each path");
+    const struct stamp *stamps = (const void *)arena_text(arena, command->stamps); /* aligned */
+    answer->stamps = stamps;
+    for (size_t i = 0; i < answer->count; i++)
+        if (stamps[i].kind >= STAMP_KIND_COUNT || stamps[i].trust > TRUST_USER)
+            return error_set(error, CODE_BAD_REQUEST, "stamp %zu has an unknown kind or trust",
+                             i + 1);
+    if (!command->contents.data)
+        return true;
+
+    struct reader reader = {command->contents, false};
+    struct bytes *contents = arena_zeroed(arena, answer->count, sizeof *contents);
+    struct digest *digests = arena_zeroed(arena, answer->count, sizeof *digests);
+    for (size_t i = 0; i < answer->count; i++)
+        if (stamps[i].kind == STAMP_FILE)
+            digests[i] = digest_of(contents[i] = reader_bytes(&reader, stamps[i].size));
+    answer->contents = contents;
+    answer->digests = digests;
+    return reader_done(&reader) ||
+           error_set(error, CODE_BAD_REQUEST,
+                     "contents does not have the sizes that the stamps give");
+}
+
+static bool decode_image(struct input *image, struct arena *arena, struct error *error)
+{
+    if (!image->part.data.size)
+        return error_set(error, CODE_BAD_REQUEST, "the image is empty, or data is missing");
+    image->part.name = "the image";
+    image->part.type = image_type(image->part.data);
+    if (image->part.type == INPUT_CUDA)
+        return error_set(error, CODE_BAD_REQUEST,
+                         "this is not a cubin, PTX, LTO-IR, fatbin, object or archive");
+    return inputs_list(image, arena, error);
+}
+
+int decode_op(const struct message *message)
+{
+    return word_find(op_words, json_text(message->json, "op"));
+}
+
+bool decode_command(struct message *message, struct arena *arena, struct command *command,
+                    struct error *error)
+{
+    struct decoder decoder = {message, arena, error};
+    const struct field op = {.name = "op", .words = op_words};
+    if (!field_word(&decoder, &op, json_member(message->json, "op"), &command->op) ||
+        !fields_decode(&decoder, op_fields[command->op], message->json, "the request", command))
+        return false;
+    switch (command->op) {
+    case OP_BUILD:
+        command->build.arena = arena;
+        if (command->build.cwd && command->build.cwd[0] != '/')
+            return error_set(error, CODE_BAD_REQUEST, "cwd must be an absolute path");
+        return inputs_check(&command->build, error);
+    case OP_ANSWER:
+        return decode_answer(command, arena, error);
+    case OP_INSPECT:
+        return decode_image(&command->image, arena, error);
+    case OP_ADOPT:
+        return (command->library && command->library[0] == '/') ||
+               error_set(error, CODE_BAD_REQUEST, "library must be an absolute path");
+    default:
+        return true;
+    }
+}

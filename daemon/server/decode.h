@@ -1,0 +1,37 @@
+/* Turns a message into a typed command. Nothing past this point sees JSON. */
+#pragma once
+
+#include "daemon/build/request.h"
+#include "daemon/step/caller.h"
+#include "proto/message.h"
+
+enum op {
+    OP_BUILD,
+    OP_ANSWER,
+    OP_PING,
+    OP_STATS,
+    OP_DEVICES,
+    OP_INSPECT,
+    OP_CLEAR,
+    OP_STOP,
+    OP_ADOPT,
+    OP_COUNT
+};
+
+struct command {
+    enum op op;
+    struct request build;
+    struct answer answer;
+    struct bytes stamps, contents; /* answer, as it came */
+    bool wait;                     /* ping */
+    bool prometheus;               /* stats */
+    struct input image;            /* inspect */
+    const char *library;           /* adopt */
+};
+
+/* The op alone, which is known before the blobs are. -1 if there is none. */
+int decode_op(const struct message *message);
+/* `command` is zeroed, and will point into the message, its blobs and the arena. Also does the
+ * hashing, and may run off the loop. */
+bool decode_command(struct message *message, struct arena *arena, struct command *command,
+                    struct error *error);

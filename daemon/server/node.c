@@ -1,0 +1,132 @@
+#include "daemon/server/node.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/server/reply.h"
+
+static void write_limits(struct writer *writer, const struct config *config,
+                         size_t connection_limit)
+{
+    writer_open(writer, "limits", '{');
+#define X(constant, name, value)                                                                   \
+    writer_number(writer, name, strcmp(name, "connections") ? (constant) : connection_limit);
+    LIMITS(X)
+#undef X
+    writer_fraction(writer, "job_timeout", config->job_timeout_ms);
+    writer_number(writer, "job_memory", config->job_memory);
+    writer_close(writer, '}');
+}
+
+static void write_report(struct writer *writer, const struct toolkits *toolkits,
+                         const struct report *report)
+{
+    char warning[256];
+    writer_text(writer, "version", report->release);
+    writer_text(writer, "build_id", report->build_id);
+    writer_text(writer, "library", report->library);
+    writer_open(writer, "archs", '[');
+    for (size_t i = 0; i < report->arch_count; i++)
+        writer_text(writer, NULL, arch_name((struct arch){.number = report->archs[i]}).text);
+    writer_close(writer, ']');
+    writer_bool(writer, "headers", report->has_headers);
+    writer_bool(writer, "fatbin", report->has_fatbin);
+    writer_bool(writer, "pch", report->has_pch);
+    if (report->linker_version)
+        reply_version(writer, "linker", "", report->linker_version);
+    if (report->runtime[0])
+        writer_text(writer, "cudadevrt", report->runtime);
+    if (toolkits_driver_too_old(toolkits, report, false, warning))
+        writer_text(writer, "warning", warning);
+}
+
+static void write_toolkits(struct writer *writer, struct toolkits *toolkits)
+{
+    static const char *const states[] = {"loading", "ready", "broken"};
+    struct error none;
+    const struct toolkit *usual = toolkits_choose(toolkits, NULL, &none);
+    writer_open(writer, "toolkits", '[');
+    LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
+        const struct parent *parent = toolkit->parent;
+        writer_open(writer, NULL, '{');
+        writer_text(writer, "path", toolkit->root);
+        writer_text(writer, "state", states[parent->state]);
+        writer_bool(writer, "default", toolkit == usual);
+        if (parent->state == PARENT_BROKEN)
+            writer_text(writer, "problem", parent->report.problem);
+        else if (parent->state == PARENT_READY)
+            write_report(writer, toolkits, &parent->report);
+        writer_close(writer, '}');
+    }
+    writer_close(writer, ']');
+}
+
+void node_write_service(struct writer *writer, struct service *service, size_t connection_limit)
+{
+    writer_number(writer, "protocol", PROTOCOL_VERSION);
+    writer_text(writer, "version", CUPJ_VERSION);
+    writer_number(writer, "pid", (uint64_t)getpid());
+    writer_number(writer, "uid", geteuid());
+    write_limits(writer, service->config, connection_limit);
+    write_toolkits(writer, &service->toolkits);
+
+    const struct parent *driver = service->toolkits.driver.parent;
+    writer_open(writer, "driver", '{');
+    if (driver->state == PARENT_READY)
+        reply_version(writer, "version", "", driver->report.version);
+    else
+        writer_text(writer, "problem",
+                    driver->state == PARENT_LOADING ? "still loading" : driver->report.problem);
+    writer_close(writer, '}');
+}
+
+void node_write_devices(struct writer *writer, const struct service *service)
+{
+    const struct gpus *gpus = &service->gpus;
+    writer_open(writer, "devices", '[');
+    for (size_t i = 0; i < gpus->count; i++) {
+        const struct device *device = &gpus->devices[i];
+        bool held = pool_holds_context(&service->pool, device->uuid);
+        writer_open(writer, NULL, '{');
+        writer_text(writer, "name", device->name);
+        writer_text(writer, "uuid", device->uuid);
+        writer_text(writer, "arch", arch_name((struct arch){.number = device->arch}).text);
+        writer_number(writer, "memory_bytes", device->memory_bytes);
+        writer_number(writer, "multiprocessors", device->multiprocessors);
+        writer_number(writer, "max_threads_per_block", device->max_threads_per_block);
+        writer_number(writer, "max_shared_bytes_per_block", device->max_shared_bytes_per_block);
+        writer_number(writer, "max_registers_per_block", device->max_registers_per_block);
+        writer_bool(writer, "exclusive", device->exclusive);
+        writer_text(writer, "context",
+                    service->config->gpu == GPU_OFF ? "off"
+                    : held                          ? "held"
+                                                    : "none");
+        writer_close(writer, '}');
+    }
+    writer_close(writer, ']');
+    if (!gpus->count)
+        writer_text(writer, "problem", gpus->problem);
+}
+
+/* NSpid lists a process's pid in each namespace from that of /proc down to its own. Unlike the link
+ * ns/pid, anyone may read it. 0 if it cannot be read. */
+static size_t namespace_depth(pid_t pid)
+{
+    char line[256];
+    size_t depth = 0;
+    snprintf(line, sizeof line, "/proc/%d/status", pid);
+    FILE *status = fopen(line, "re");
+    while (status && fgets(line, sizeof line, status))
+        for (const char *at = line; text_starts_with(line, "NSpid:") && (at = strchr(at, '\t'));
+             at++)
+            depth++;
+    if (status)
+        fclose(status);
+    return depth;
+}
+
+bool node_shares_pid_namespace(pid_t pid)
+{
+    return pid > 0 && namespace_depth(pid) == namespace_depth(getpid());
+}

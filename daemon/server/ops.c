@@ -1,0 +1,173 @@
+#include "daemon/server/ops.h"
+
+#include <unistd.h>
+
+#include "daemon/server/node.h"
+#include "daemon/server/reply.h"
+#include "daemon/server/stats.h"
+
+static struct server *server_of(const struct exchange *exchange)
+{
+    return exchange->connection->server;
+}
+
+static struct service *service_of(const struct exchange *exchange)
+{
+    return server_of(exchange)->service;
+}
+
+static void deny(struct exchange *exchange, const char *why)
+{
+    error_set(&exchange->error, CODE_DENIED, "%s", why);
+    exchange_fail(exchange);
+}
+
+/* In a container, uid 0 or the owner's may be anyone's. */
+static bool is_owner(const struct caller *caller)
+{
+    return (caller->uid == geteuid() || caller->uid == 0) && node_shares_pid_namespace(caller->pid);
+}
+
+static void write_build(void *context)
+{
+    struct exchange *exchange = context;
+    exchange->reply = reply_build(&exchange->build);
+}
+
+static void on_built(struct build *build)
+{
+    struct exchange *exchange = OWNER(build, struct exchange, build);
+    tally_build(&server_of(exchange)->tally, build, (uv_hrtime() - exchange->began_ns) / 1000);
+    exchange_reply_with(exchange, reply_build_size(build), write_build);
+}
+
+static void op_build(struct exchange *exchange)
+{
+    if (server_is_draining(server_of(exchange))) {
+        error_set(&exchange->error, CODE_UNAVAILABLE, "the daemon is stopping");
+        exchange_fail(exchange);
+        return;
+    }
+    struct build *build = &exchange->build;
+    build->service = service_of(exchange);
+    build->request = &exchange->command.build;
+    build->origin =
+        (struct origin){&exchange->connection->caller, exchange->id, build->request->files};
+    build->done = on_built;
+    exchange->state = EXCHANGE_BUILDING;
+    build_start(build);
+}
+
+static void op_answer(struct exchange *exchange)
+{
+    struct caller *caller = &exchange->connection->caller;
+    if (caller_answer(caller, &exchange->command.answer)) {
+        exchange_reply(exchange, (struct buffer){0});
+        return;
+    }
+    caller_mute(caller);
+    error_set(&exchange->error, CODE_BAD_REQUEST,
+              "the answer needs a stamp for each path, and contents if they were wanted");
+    exchange_fail(exchange);
+}
+
+static void op_ping(struct exchange *exchange)
+{
+    if (exchange->command.wait && toolkits_refresh(&service_of(exchange)->toolkits)) {
+        exchange_wait(exchange);
+        return;
+    }
+    struct writer writer = reply_begin(exchange->id, NULL);
+    node_write_service(&writer, service_of(exchange), server_of(exchange)->connection_limit);
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void op_devices(struct exchange *exchange)
+{
+    if (!gpus_known(&service_of(exchange)->gpus)) {
+        exchange_wait(exchange);
+        return;
+    }
+    struct writer writer = reply_begin(exchange->id, NULL);
+    node_write_devices(&writer, service_of(exchange));
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void op_stats(struct exchange *exchange)
+{
+    struct writer writer = reply_begin(exchange->id, NULL);
+    stats_write(&writer, server_of(exchange), exchange->connection->caller.uid,
+                exchange->command.prometheus);
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void write_inspect(void *context)
+{
+    struct exchange *exchange = context;
+    exchange->reply = reply_inspect(exchange->id, &exchange->command.image, exchange->arena);
+}
+
+static void op_inspect(struct exchange *exchange)
+{
+    exchange_reply_with(exchange, exchange->command.image.part.data.size, write_inspect);
+}
+
+static void op_clear(struct exchange *exchange)
+{
+    const struct caller *caller = &exchange->connection->caller;
+    uid_t scope = service_scope(service_of(exchange), caller->uid);
+    if (scope == SCOPE_SHARED && !is_owner(caller)) {
+        deny(exchange, "under --share-users the cache is everyone's, and only the daemon's owner "
+                       "or root may clear it");
+        return;
+    }
+    struct writer writer = reply_begin(exchange->id, NULL);
+    writer_number(&writer, "entries", service_clear(service_of(exchange), scope));
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void op_stop(struct exchange *exchange)
+{
+    if (!is_owner(&exchange->connection->caller)) {
+        deny(exchange,
+             "only the daemon's owner or root may stop it, and not from another PID namespace");
+        return;
+    }
+    if (!server_is_draining(server_of(exchange)))
+        server_drain(server_of(exchange));
+    struct writer writer = reply_begin(exchange->id, NULL);
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+/* A library is code, and it runs outside the sandbox while it loads. */
+static void op_adopt(struct exchange *exchange)
+{
+    struct service *service = service_of(exchange);
+    const struct caller *caller = &exchange->connection->caller;
+    if (!service->config->private || caller->uid != geteuid() || !is_owner(caller)) {
+        deny(exchange, "only a private daemon adopts a library, and only its own user's; a system "
+                       "daemon loads what --toolkit names");
+        return;
+    }
+    const struct toolkit *toolkit =
+        toolkits_adopt(&service->toolkits, exchange->command.library, &exchange->error);
+    if (toolkit && toolkit->parent->state == PARENT_LOADING) {
+        exchange_wait(exchange);
+        return;
+    }
+    if (toolkit && toolkit->parent->state == PARENT_BROKEN)
+        error_set(&exchange->error, CODE_UNAVAILABLE, "%s", toolkit->parent->report.problem);
+    struct writer writer = reply_begin(exchange->id, &exchange->error);
+    if (toolkit && exchange->error.code == CODE_OK)
+        writer_text(&writer, "build_id", toolkit->parent->report.build_id);
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+void ops_run(struct exchange *exchange)
+{
+    static void (*const ops[OP_COUNT])(struct exchange *) = {
+        [OP_BUILD] = op_build, [OP_ANSWER] = op_answer,   [OP_PING] = op_ping,
+        [OP_STATS] = op_stats, [OP_DEVICES] = op_devices, [OP_INSPECT] = op_inspect,
+        [OP_CLEAR] = op_clear, [OP_STOP] = op_stop,       [OP_ADOPT] = op_adopt};
+    ops[exchange->command.op](exchange);
+}

@@ -1,0 +1,220 @@
+#include "daemon/server/reply.h"
+
+#include <openssl/evp.h>
+#include <string.h>
+
+struct writer reply_begin(const char *id, const struct error *error)
+{
+    struct writer writer = {0};
+    bool failed = error && error->code != CODE_OK;
+    writer_open(&writer, NULL, '{');
+    writer_json(&writer, "id", bytes_of(id));
+    writer_bool(&writer, "ok", !failed);
+    if (failed) {
+        writer_open(&writer, "error", '{');
+        writer_text(&writer, "code", code_words[error->code]);
+        writer_text(&writer, "message", error->message);
+        if (error->hint[0])
+            writer_text(&writer, "hint", error->hint);
+        writer_close(&writer, '}');
+    }
+    return writer;
+}
+
+void reply_version(struct writer *writer, const char *key, const char *prefix, unsigned version)
+{
+    char text[64];
+    snprintf(text, sizeof text, "%s%u.%u", prefix, version / 100, version % 100);
+    writer_text(writer, key, text);
+}
+
+static void write_data(struct writer *writer, const char *key, struct bytes data, bool raw)
+{
+    if (raw) {
+        writer_blob(writer, key, data);
+        return;
+    }
+    writer_json(writer, key, bytes_of("{\"base64\":\""));
+    char *room = buffer_reserve(&writer->line, (data.size + 2) / 3 * 4);
+    if (room)
+        writer->line.size +=
+            (size_t)EVP_EncodeBlock((uint8_t *)room, (const uint8_t *)data.data, (int)data.size);
+    buffer_add_text(&writer->line, "\"}");
+}
+
+static void write_figures(struct writer *writer, const struct kernel *kernel)
+{
+    writer_number(writer, "registers", kernel->registers);
+    writer_number(writer, "shared_bytes", kernel->shared_bytes);
+    writer_number(writer, "local_bytes", kernel->local_bytes);
+    writer_number(writer, "constant_bytes", kernel->constant_bytes);
+}
+
+static void write_kernels(struct writer *writer, struct kernels kernels,
+                          const struct step *verification)
+{
+    struct reader verified = {
+        verification ? verification->entry->outcome.outputs[OUTPUT_OTHER] : bytes_of(""), false};
+    writer_open(writer, "kernels", '[');
+    for (const struct kernel *kernel = kernels.items; kernels.count--; kernel++) {
+        writer_open(writer, NULL, '{');
+        writer_text(writer, "name", kernel->name);
+        if (kernel->measured)
+            write_figures(writer, kernel);
+        if (verification) {
+            struct loaded_kernel loaded;
+            reader_copy(&verified, &loaded, sizeof loaded);
+            writer_open(writer, "driver", '{');
+            write_figures(writer,
+                          &(struct kernel){NULL, true, loaded.registers, loaded.shared_bytes,
+                                           loaded.local_bytes, loaded.constant_bytes});
+            writer_number(writer, "max_threads_per_block", loaded.max_threads_per_block);
+            writer_close(writer, '}');
+        }
+        writer_close(writer, '}');
+    }
+    writer_close(writer, ']');
+}
+
+static void write_images(struct writer *writer, const struct build *build)
+{
+    writer_open(writer, "images", '[');
+    for (const struct image *image = build->images; image < build->images + build->image_count;
+         image++) {
+        writer_open(writer, NULL, '{');
+        writer_text(writer, "arch", image->arch);
+        writer_text(writer, "type", emit_words[build->request->emit]);
+        write_data(writer, "data", image->part.data, build->request->raw);
+        write_kernels(writer, image->kernels, image->verification);
+        writer_close(writer, '}');
+    }
+    writer_close(writer, ']');
+}
+
+static void write_exact(struct writer *writer, const struct outcome *outcome, bool raw)
+{
+    static const char *const types[OUTPUT_OTHER] = {"cubin", "ptx", "ltoir", "optixir"};
+    writer_number(writer, "nvrtc_status", outcome->nvrtc_status);
+    write_data(writer, "raw_log", outcome->log, raw);
+    writer_open(writer, "images", '[');
+    for (size_t i = 0; i < OUTPUT_OTHER; i++) {
+        if (outcome->outputs[i].size) {
+            writer_open(writer, NULL, '{');
+            writer_text(writer, "type", types[i]);
+            write_data(writer, "data", outcome->outputs[i], raw);
+            writer_close(writer, '}');
+        }
+    }
+    writer_close(writer, ']');
+}
+
+/* Each target lowers the same names, so the first one's compiles do. */
+static void write_names(struct writer *writer, const struct build *build)
+{
+    const struct request *request = build->request;
+    struct step *const *step = build->steps;
+    writer_open(writer, "names", '{');
+    for (size_t i = 0; i < request->input_count; i++) {
+        if (request->inputs[i].part.type != INPUT_CUDA)
+            continue;
+        const struct strings *names = &request->inputs[i].names,
+                             *lowered = &(*step++)->entry->outcome.lowered;
+        for (size_t n = 0; n < names->count && n < lowered->count; n++)
+            if (lowered->items[n][0])
+                writer_text(writer, names->items[n], lowered->items[n]);
+    }
+    writer_close(writer, '}');
+}
+
+static void write_log_and_tools(struct writer *writer, const struct build *build)
+{
+    struct buffer log = {0};
+    unsigned kinds = 0;
+    for (size_t i = 0; i < build->step_count; i++) {
+        const struct entry *entry = build->steps[i]->entry;
+        if (entry)
+            buffer_add_text(&log, entry->outcome.log.data);
+        kinds |= 1U << build->steps[i]->job->kind;
+    }
+    writer_string(writer, "log", buffer_bytes(&log));
+    buffer_free(&log);
+
+    if (kinds & 1U << JOB_COMPILE) {
+        char compiler[sizeof "NVRTC " + sizeof build->toolkit->report.release];
+        stpcpy(stpcpy(compiler, "NVRTC "), build->toolkit->report.release);
+        writer_text(writer, "compiler", compiler);
+    }
+    if (kinds & 1U << JOB_LINK)
+        reply_version(writer, "linker", "nvJitLink ", build->toolkit->report.linker_version);
+    else if (kinds & 1U << JOB_DRIVER_LINK)
+        reply_version(writer, "linker", "driver ", build->driver->report.version);
+}
+
+static void write_summary(struct writer *writer, const struct build *build)
+{
+    struct summary summary = build_summary(build);
+    writer_text(writer, "cache", tier_words[summary.tier]);
+    if (summary.tier == TIER_MISS) {
+        struct buffer reason = {0};
+        build_reason(&summary, &reason);
+        writer_string(writer, "reason", buffer_bytes(&reason));
+        buffer_free(&reason);
+    }
+    writer_fraction(writer, "wall_ms", summary.wall_us);
+}
+
+struct buffer reply_build(const struct build *build)
+{
+    struct writer writer = reply_begin(build->origin.id, &build->error);
+    bool ok = build->error.code == CODE_OK;
+    if (ok || build->step_count)
+        write_summary(&writer, build);
+    write_log_and_tools(&writer, build);
+    if (build->warning)
+        writer_text(&writer, "warning", build->warning);
+
+    const struct entry *exact =
+        build->request->exact && build->step_count ? build->steps[0]->entry : NULL;
+    if (exact && exact->outcome.code != CODE_WORKER_DIED &&
+        exact->outcome.code != CODE_UNAVAILABLE) {
+        write_names(&writer, build);
+        write_exact(&writer, &exact->outcome, build->request->raw);
+    } else if (ok) {
+        write_names(&writer, build);
+        write_images(&writer, build);
+    }
+    return writer_finish(&writer);
+}
+
+size_t reply_build_size(const struct build *build)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < build->step_count; i++) {
+        const struct entry *entry = build->steps[i]->entry;
+        size += !entry ? 0 : build->request->exact ? entry->body.size : entry->outcome.log.size;
+    }
+    for (size_t i = 0; i < build->image_count && !build->request->exact; i++)
+        size += build->images[i].part.data.size;
+    return size;
+}
+
+struct buffer reply_inspect(const char *id, const struct input *image, struct arena *arena)
+{
+    struct writer writer = reply_begin(id, NULL);
+    writer_text(&writer, "type", input_type_words[image->part.type]);
+    writer_open(&writer, "images", '[');
+    for (const struct code_unit *unit = image->units; unit; unit = unit->next) {
+        writer_open(&writer, NULL, '{');
+        writer_text(&writer, "arch", arch_name(unit->arch).text);
+        writer_text(&writer, "type", input_type_words[unit->type]);
+        if (unit->version)
+            reply_version(&writer, "version", "", unit->version);
+        if (unit->data.size || unit->whole_program)
+            writer_bool(&writer, "relocatable", !unit->whole_program);
+        writer_bool(&writer, "compressed", unit->data.size == 0);
+        write_kernels(&writer, image_kernels(unit->data, unit->type, arena), NULL);
+        writer_close(&writer, '}');
+    }
+    writer_close(&writer, ']');
+    return writer_finish(&writer);
+}

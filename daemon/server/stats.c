@@ -1,0 +1,141 @@
+#include "daemon/server/stats.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+struct figure {
+    const char *group, *key; /* in JSON; no group is the top level */
+    const char *metric;      /* after cupj_; a counter if it ends in _total */
+    uint64_t value;
+    const char *help;
+};
+
+static void write_json(struct writer *writer, const struct figure *figures, size_t count,
+                       const struct service *service)
+{
+    (void)service;
+    for (size_t i = 0; i < count; i++) {
+        const char *group = figures[i].group;
+        if (group && (i == 0 || figures[i - 1].group != group))
+            writer_open(writer, group, '{');
+        writer_number(writer, figures[i].key, figures[i].value);
+        if (group && (i + 1 == count || figures[i + 1].group != group))
+            writer_close(writer, '}');
+    }
+}
+
+static void write_own(struct writer *writer, const struct service *service, uid_t uid)
+{
+    size_t entries, bytes;
+    shelf_usage(&service->shelf, service_scope(service, uid), &entries, &bytes);
+    writer_open(writer, "user", '{');
+    writer_number(writer, "uid", uid);
+    writer_number(writer, "entries", entries);
+    writer_number(writer, "bytes", bytes);
+    writer_close(writer, '}');
+
+    writer_open(writer, "jobs", '[');
+    LIST_EACH (worker, struct worker, link, &service->pool.workers) {
+        if (!worker->task || worker->task->uid != uid)
+            continue;
+        writer_open(writer, NULL, '{');
+        writer_text(writer, "name", worker->task->name);
+        writer_fraction(writer, "seconds", loop_now() - worker->task->started_at);
+        writer_close(writer, '}');
+    }
+    writer_close(writer, ']');
+}
+
+static void write_tally(struct writer *writer, const struct server *server)
+{
+    writer_number(writer, "failures", server->tally.requests - server->tally.by_code[CODE_OK]);
+    writer_fraction(writer, "saved_ms", server->service->saved_us);
+    writer_open(writer, "cache", '{');
+    for (size_t tier = 0; tier < TIER_COUNT; tier++)
+        writer_number(writer, tier_words[tier], server->tally.by_tier[tier].count);
+    writer_close(writer, '}');
+}
+
+static void describe(struct buffer *out, const char *metric, const char *type, const char *help)
+{
+    buffer_printf(out, "# HELP cupj_%s %s\n# TYPE cupj_%s %s\n", metric, help, metric, type);
+}
+
+static void add_histogram(struct buffer *out, const struct histogram *histogram, const char *tier)
+{
+    uint64_t below = 0;
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+        buffer_printf(out, "cupj_build_seconds_bucket{cache=\"%s\",le=\"%g\"} %" PRIu64 "\n", tier,
+                      (double)latency_bounds_us[i] / 1e6, below += histogram->buckets[i]);
+    buffer_printf(out, "cupj_build_seconds_bucket{cache=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", tier,
+                  histogram->count);
+    buffer_printf(out, "cupj_build_seconds_sum{cache=\"%s\"} %.6f\n", tier,
+                  (double)histogram->sum_us / 1e6);
+    buffer_printf(out, "cupj_build_seconds_count{cache=\"%s\"} %" PRIu64 "\n", tier,
+                  histogram->count);
+}
+
+/* No label holds anything that a client wrote. */
+static void write_prometheus(struct writer *writer, const struct figure *figures, size_t count,
+                             const struct server *server)
+{
+    struct buffer out = {0};
+    for (const struct figure *figure = figures; figure < figures + count; figure++) {
+        describe(&out, figure->metric, strstr(figure->metric, "_total") ? "counter" : "gauge",
+                 figure->help);
+        buffer_printf(&out, "cupj_%s %" PRIu64 "\n", figure->metric, figure->value);
+    }
+    describe(&out, "saved_seconds_total", "counter",
+             "Compile and link time of the steps that did not have to run.");
+    buffer_printf(&out, "cupj_saved_seconds_total %.6f\n", (double)server->service->saved_us / 1e6);
+    describe(&out, "failures_total", "counter", "Builds that failed, by error code.");
+    for (size_t code = CODE_OK + 1; code < CODE_COUNT; code++)
+        buffer_printf(&out, "cupj_failures_total{code=\"%s\"} %" PRIu64 "\n", code_words[code],
+                      server->tally.by_code[code]);
+    describe(&out, "build_seconds", "histogram",
+             "Time from a build's arrival to its result, by cache tier.");
+    for (size_t tier = 0; tier < TIER_COUNT; tier++)
+        add_histogram(&out, &server->tally.by_tier[tier], tier_words[tier]);
+    writer_string(writer, "text", buffer_bytes(&out));
+    buffer_free(&out);
+}
+
+void stats_write(struct writer *writer, const struct server *server, uid_t uid, bool prometheus)
+{
+    const struct service *service = server->service;
+    const struct pool *pool = &service->pool;
+    const size_t *tickets = pool->queue.tickets;
+    size_t idle = 0, contexts = 0;
+    LIST_EACH (worker, struct worker, link, &pool->workers)
+        idle += worker->state == WORKER_IDLE && !worker->device[0];
+    for (size_t i = 0; i < service->gpus.count; i++)
+        contexts += pool_holds_context(pool, service->gpus.devices[i].uuid);
+
+    static const char workers[] = "workers", memory[] = "memory";
+    /* clang-format off */
+    const struct figure figures[] = {
+        {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->tally.started_at) / 1000, "Time since the daemon started."},
+        {NULL, "connections", "connections", server->connection_count, "Open connections."},
+        {NULL, "requests", "requests_total", server->tally.requests, "Builds asked for."},
+        {NULL, "compiles", "compiles_total", service->compiles, "NVRTC runs started for requests."},
+        {NULL, "links", "links_total", service->links, "Links started."},
+        {NULL, "worker_deaths", "worker_deaths_total", pool->deaths, "Workers lost during a job."},
+        {NULL, "queue", "queued_jobs", tickets[TICKET_WAITING] + pool->gpu_queue.tickets[TICKET_WAITING], "Jobs that wait for a worker."},
+        {NULL, "gpu_contexts", "gpu_contexts", contexts, "CUDA contexts held."},
+        {workers, "slots", "worker_slots", service->config->workers, "Jobs that may run at once."},
+        {workers, "busy", "workers_busy", tickets[TICKET_RUNNING], "Workers that run a job."},
+        {workers, "idle", "workers_idle", idle, "Workers that wait for a job."},
+        {workers, "parked", "workers_parked", tickets[TICKET_PARKED], "Workers that wait for a client's files."},
+        {memory, "entries", "memory_entries", service->shelf.by_key.count, "Results in memory."},
+        {memory, "bytes", "memory_bytes", service->shelf.bytes, "Size of the cache in memory."},
+        {memory, "limit", "memory_limit_bytes", service->shelf.limit, "Its bound."},
+    };
+    /* clang-format on */
+    if (prometheus) {
+        write_prometheus(writer, figures, COUNT(figures), server);
+        return;
+    }
+    write_json(writer, figures, COUNT(figures), service);
+    write_tally(writer, server);
+    write_own(writer, service, uid);
+}

@@ -1,0 +1,34 @@
+/* A flight is one run of a job, and its passengers are the steps that wait for it.
+ *
+ * One of them, the feeder, answers the worker's questions about files. If it leaves or stalls,
+ * another takes over. The record stays true to what the worker was told, so each passenger can
+ * still check the result against its own files. The last one to leave cancels the job. */
+#pragma once
+
+#include "daemon/step/caller.h"
+#include "daemon/step/service.h"
+
+/* With neither an entry nor an error, the passenger should look again. */
+struct landing {
+    struct entry *entry;
+    bool own; /* this passenger alone fed it, and need not check it */
+    const struct error *error;
+};
+
+struct passenger {
+    const struct origin *origin;
+    void (*landed)(struct passenger *passenger, const struct landing *landing);
+    struct flight *flight;
+    struct link link;
+};
+
+/* For a client that offered files and then could not be asked. */
+extern const struct error flight_unanswered;
+
+/* False if no flight for `key` is under way. */
+bool flight_join(struct service *service, const struct digest *key, struct passenger *passenger);
+/* Others can join only if `shared`. It may land before this returns. */
+void flight_found(struct service *service, const struct digest *key, struct job *job,
+                  struct parent *parent, bool shared, struct passenger *founder);
+/* Safe on a passenger who is not aboard. */
+void flight_leave(struct passenger *passenger);

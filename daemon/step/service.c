@@ -1,0 +1,46 @@
+#include "daemon/step/service.h"
+
+bool service_open(struct service *service, const struct config *config, struct error *error)
+{
+    *service = (struct service){.config = config, .stamps = stamps_new()};
+    shelf_init(&service->shelf, config->memory_size);
+    pool_init(&service->pool, config);
+    bool opened = toolkits_open(&service->toolkits, config, error);
+    gpus_open(&service->gpus, &service->pool, &service->toolkits);
+    return opened;
+}
+
+void service_close(struct service *service)
+{
+    gpus_close(&service->gpus);
+    pool_close(&service->pool);
+    toolkits_close(&service->toolkits);
+    shelf_close(&service->shelf);
+    stamps_free(service->stamps);
+    table_free(&service->flights);
+}
+
+uid_t service_scope(const struct service *service, uid_t uid)
+{
+    return service->config->share_users ? SCOPE_SHARED : uid;
+}
+
+void service_store(struct service *service, struct entry *entry)
+{
+    enum code code = entry->outcome.code;
+    bool repeatable = code == CODE_OK || code == CODE_COMPILE_FAILED || code == CODE_LINK_FAILED ||
+                      code == CODE_BAD_REQUEST;
+    if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE)
+        return;
+    shelf_put(&service->shelf, entry);
+}
+
+void service_touch(struct service *service, struct entry *entry)
+{
+    shelf_touch(&service->shelf, entry);
+}
+
+size_t service_clear(struct service *service, uid_t scope)
+{
+    return shelf_clear(&service->shelf, scope);
+}

@@ -1,0 +1,31 @@
+/* What all steps share: the caches, the workers, the steps in flight, and the counts. */
+#pragma once
+
+#include "daemon/cache/shelf.h"
+#include "daemon/cache/stamps.h"
+#include "daemon/pool/gpus.h"
+
+struct service {
+    const struct config *config;
+    struct toolkits toolkits;
+    struct pool pool;
+    struct gpus gpus;
+    struct shelf shelf;
+    struct stamps *stamps;
+    struct table flights;
+    uint64_t compiles, links, saved_us;
+};
+
+/* Whether or not this fails, service_close() must follow. */
+bool service_open(struct service *service, const struct config *config, struct error *error);
+/* There must be no step left. The loop then runs on until the workers have ended. */
+void service_close(struct service *service);
+
+/* Whose cache a user's results go to. */
+uid_t service_scope(const struct service *service, uid_t uid);
+/* Keeps a new result in each tier that takes its kind. */
+void service_store(struct service *service, struct entry *entry);
+/* Notes that a result was used. */
+void service_touch(struct service *service, struct entry *entry);
+/* Forgets a scope's results on this node, and returns how many were in memory. */
+size_t service_clear(struct service *service, uid_t scope);

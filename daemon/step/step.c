@@ -1,0 +1,134 @@
+#include "daemon/step/step.h"
+
+#include <string.h>
+
+/* Part of every key. Change it when the same job would give another result, as after a fix in the
+ * worker: no tier then finds what older versions stored. */
+#define KEY_VERSION "cupj key 1"
+
+/* After this many flights whose results did not hold for it, a step flies alone. Otherwise many
+ * clients, each with files of its own, would compile one after another. */
+enum {
+    MOST_SHARED_FLIGHTS = 2
+};
+
+static void advance(struct step *step);
+
+static void compute_key(struct step *step)
+{
+    const struct report *toolkit = step->toolkit;
+    unsigned flags = step->job->flags;
+    struct hasher hasher;
+    hasher_init(&hasher);
+    job_hash(step->job, &hasher);
+    hasher_text(&hasher, KEY_VERSION);
+    hasher_number(&hasher, service_scope(step->service, step->origin->caller->uid));
+    hasher_digest(&hasher, &step->parent->report.compiler);
+    if (step->job->kind != JOB_COMPILE)
+        hasher_digest(&hasher, &toolkit->linker);
+    else if (!(flags & JOB_EXACT))
+        hasher_digest(&hasher, &toolkit->headers);
+    if (flags & JOB_TIMED && !(flags & JOB_EXACT))
+        hasher_digest(&hasher, &toolkit->header_times);
+    step->key = hasher_result(&hasher);
+}
+
+void step_cancel(struct step *step)
+{
+    check_clear(&step->check);
+    flight_leave(&step->passenger);
+    entries_release(&step->candidates);
+}
+
+static void release_entry(void *entry)
+{
+    entry_release(entry);
+}
+
+static void succeed(struct step *step, struct entry *entry)
+{
+    arena_own(step->job->arena, release_entry, step->entry = entry_hold(entry));
+    if (step->tier != TIER_MISS) {
+        step->service->saved_us += entry->outcome.wall_us;
+        service_touch(step->service, entry);
+    }
+    step_cancel(step);
+    step->done(step);
+}
+
+static void fail(struct step *step, const struct error *error)
+{
+    step->error = memcpy(arena_zeroed(step->job->arena, 1, sizeof *error), error, sizeof *error);
+    step->tier = TIER_MISS;
+    step_cancel(step);
+    step->done(step);
+}
+
+static void on_checked(struct check *check, enum verdict verdict)
+{
+    struct step *step = OWNER(check, struct step, check);
+    if (verdict == VERDICT_HOLDS) {
+        succeed(step, step->candidates.items[step->tried - 1]);
+    } else if (verdict == VERDICT_UNANSWERED) {
+        fail(step, &flight_unanswered);
+    } else {
+        if (check->changed && !step->changed)
+            step->changed = arena_text(step->job->arena, bytes_of(check->changed));
+        advance(step);
+    }
+}
+
+/* Takes `entries`. */
+static void consider(struct step *step, struct entries entries, enum tier tier)
+{
+    entries_release(&step->candidates);
+    step->candidates = entries;
+    step->tried = 0;
+    step->tier = tier;
+}
+
+static void on_landed(struct passenger *passenger, const struct landing *landing)
+{
+    struct step *step = OWNER(passenger, struct step, passenger);
+    step->flights++;
+    if (landing->error) {
+        fail(step, landing->error);
+    } else if (landing->own) {
+        step->tier = TIER_MISS;
+        succeed(step, landing->entry);
+    } else {
+        /* A result that read the clock was made before this step was asked for. */
+        if (landing->entry && !(landing->entry->outcome.flags & OUTCOME_VOLATILE))
+            consider(step, (struct entries){{entry_hold(landing->entry)}, 1}, TIER_JOINED);
+        advance(step);
+    }
+}
+
+static void advance(struct step *step)
+{
+    struct service *service = step->service;
+    bool cached = step->job->kind != JOB_VERIFY;
+    if (step->tried == step->candidates.count && cached) {
+        consider(step, shelf_get(&service->shelf, &step->key, step->seen), TIER_MEMORY);
+        step->seen = service->shelf.serial;
+    }
+    if (step->tried < step->candidates.count) {
+        step->check.manifest = &step->candidates.items[step->tried++]->manifest;
+        check_start(&step->check);
+        return;
+    }
+    bool shared = cached && step->flights < MOST_SHARED_FLIGHTS;
+    if (!shared || !flight_join(service, &step->key, &step->passenger))
+        flight_found(service, &step->key, step->job, step->parent, shared, &step->passenger);
+}
+
+void step_start(struct step *step)
+{
+    step->check = (struct check){.origin = step->origin,
+                                 .known = step->service->stamps,
+                                 .folder = job_unkeyed_folder(step->job),
+                                 .done = on_checked};
+    step->passenger = (struct passenger){.origin = step->origin, .landed = on_landed};
+    compute_key(step);
+    advance(step);
+}

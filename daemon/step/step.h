@@ -1,0 +1,37 @@
+/* A step is one job on behalf of one request: the unit of caching, joining and scheduling.
+ *
+ * It tries each cached entry of its key against its client's files, nearest tier first. If none
+ * holds, it boards the flight for that key, or founds one. */
+#pragma once
+
+#include "daemon/step/check.h"
+#include "daemon/step/flight.h"
+
+struct step {
+    /* The caller sets these. done() may be called before step_start() returns. */
+    struct service *service;
+    const struct origin *origin;
+    struct parent *parent;
+    const struct report *toolkit;
+    struct job *job;
+    void (*done)(struct step *step);
+    void *context;
+
+    /* The result: an entry, which may tell of a failure, or else an error. Both go with the job. */
+    struct entry *entry;
+    const struct error *error;
+    enum tier tier;
+    const char *changed; /* for a miss, a file that ruled an entry out; or NULL */
+
+    struct digest key;
+    struct entries candidates; /* tried in order */
+    size_t tried;
+    uint64_t seen; /* the shelf's serial at the last look */
+    struct check check;
+    struct passenger passenger;
+    unsigned flights;
+};
+
+void step_start(struct step *step);
+/* No callback follows. Safe on a step that is done, or was never started. */
+void step_cancel(struct step *step);
