@@ -21,9 +21,10 @@ def test_ptx_newer_than_the_linker_names_both_versions(daemon, nvrtc):
 @pytest.mark.parametrize("kind", ["ltoir", "relocatable"])
 def test_code_from_a_newer_toolkit_names_both_versions(daemon_with_two_toolkits, nvrtc, kind):
     newer = getattr(nvrtc, kind)(CALLEE)
+    [inspected] = daemon_with_two_toolkits.call("inspect", data=newer)["images"]
     reply = daemon_with_two_toolkits.fail("link_failed", CALLER, newer, toolkit="12")
     assert "12.9" in reply.explanation
-    assert re.search(r"13\.\d", reply.explanation)
+    assert inspected["version"] in reply.explanation
 
 
 def test_a_cubin_for_another_architecture_names_both(daemon, nvrtc):

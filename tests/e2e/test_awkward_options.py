@@ -65,9 +65,9 @@ def test_wgmma_for_sm_90_hints_at_sm_90a(daemon):
 
 def test_a_wrong_name_expression_is_named(daemon):
     template = "template <class T> __global__ void f() {}"
-    reply = daemon.fail("compile_failed", source(template, names=["f<int>", "g<float>"]))
+    reply = daemon.fail("compile_failed", source(template, names=["f<char>", "g<float>"]))
     assert "g<float>" in reply.explanation
-    assert "f<int>" not in reply.explanation
+    assert "f<char>" not in reply.explanation
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,7 @@ def test_an_empty_input_is_refused_by_name(daemon, type):
         ("cuda_fp16.h", "*x = __float2half(*x);"),
         ("cooperative_groups.h", "cooperative_groups::this_thread_block().sync();"),
     ],
+    ids=["fp16", "cooperative groups"],
 )
 def test_a_toolkit_header_needs_no_include_path(daemon, header, use):
     assert "kernel" in daemon.build(kernel(use, before=f"#include <{header}>")).kernels
@@ -99,6 +100,7 @@ STANDARD_HEADERS = {
     "math.h": "*x = sinf(M_PI) + INFINITY;",
     "cmath": "*x = std::sqrt(*x);",
     "cfloat": "*x = FLT_MAX;",
+    "float.h": "*x = FLT_EPSILON + DBL_MIN;",
     "limits": "*x = std::numeric_limits<float>::max();",
     "type_traits": "*x = std::is_same<int, int>::value;",
     "assert.h": "assert(x);",

@@ -7,7 +7,7 @@ import pytest
 
 from harness import toolkits
 from harness.cli import Cli
-from harness.paths import CUPJD, toolkit_library
+from harness.paths import CUPJD
 from harness.processes import is_running, run, wait_until
 from harness.sources import SIMPLE, new_kernel
 
@@ -67,9 +67,10 @@ def test_a_bad_flag_is_named(flag, tmp_path):
 
 
 def test_missing_builtins_are_found_at_start_and_by_doctor(start_daemon, tmp_path):
-    toolkit = toolkits.without("libnvrtc", tmp_path / "toolkit")
-    shutil.copy(toolkit_library("libnvrtc.so.*"), toolkit / "lib")  # a link would lead to them
-    daemon = start_daemon(toolkits=[toolkit], environment={"LD_LIBRARY_PATH": None})
+    # CUDA 12's, as the loader's cache may lead to those of the installed toolkit.
+    (tmp_path / "lib").mkdir()
+    shutil.copy(next(toolkits.cuda12().rglob("libnvrtc.so.12")), tmp_path / "lib")
+    daemon = start_daemon(toolkits=[tmp_path], environment={"LD_LIBRARY_PATH": None})
     assert "libnvrtc-builtins" in daemon.log
 
     assert "libnvrtc-builtins" in daemon.fail("unavailable", SIMPLE).explanation

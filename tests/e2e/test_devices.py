@@ -13,22 +13,18 @@ class Node(Daemon):
 
     def __init__(self, *flags, archs="90", driver=99000, exclusive=False):
         super().__init__(*flags, gpus=True)
-        self._journal = self.folder / "contexts"
-        self._journal.touch()
-        self.environment |= {
-            "LD_LIBRARY_PATH": str(TEST_PROGRAMS / "fake-driver"),
-            "FAKE_ARCHS": archs,
-            "FAKE_VERSION": str(driver),
-            "FAKE_EXCLUSIVE": str(int(exclusive)),
-            "FAKE_JOURNAL": str(self._journal),
-        }
+        files = {"archs": archs, "version": driver, "exclusive": int(exclusive), "contexts": ""}
+        for name, content in files.items():
+            (self.folder / name).write_text(str(content))
+        (self.folder / "libcuda.so.1").symlink_to(TEST_PROGRAMS / "fake-driver/libcuda.so.1")
+        self.environment["LD_LIBRARY_PATH"] = str(self.folder)
 
     def devices(self):
         return self.call("devices")["devices"]
 
     def contexts_made(self):
         """The GPU's number, for each context that was ever made."""
-        return sorted(int(line) for line in self._journal.read_text().split())
+        return sorted(int(line) for line in (self.folder / "contexts").read_text().split())
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,12 @@
 /* A libcuda.so.1 with made-up GPUs, to test what the daemon decides about them. It links nothing.
  *
- *     FAKE_ARCHS      one number for each GPU: "80 90"
- *     FAKE_VERSION    the driver's, such as 13000
- *     FAKE_EXCLUSIVE  1 puts every GPU in exclusive-process mode
- *     FAKE_JOURNAL    a file that gets the GPU's number whenever a context is made */
+ * Workers get little of the daemon's environment, so it works with files in $LD_LIBRARY_PATH:
+ *
+ *     archs      one number for each GPU: "80 90"
+ *     version    the driver's, such as 13000
+ *     exclusive  1 puts every GPU in exclusive-process mode
+ *     contexts   gets the GPU's number whenever a context is made */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,10 +30,23 @@ enum {
 
 static char handle;
 
-/* The number at `index` in a variable, or 0. */
-static int setting(const char *variable, int index)
+static FILE *open_file(const char *name, const char *mode)
 {
-    char *text = getenv(variable);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", getenv("LD_LIBRARY_PATH"), name);
+    FILE *file = fopen(path, mode);
+    if (!file)
+        abort();
+    return file;
+}
+
+/* The number at `index` in a file, or 0. */
+static int setting(const char *name, int index)
+{
+    char line[64];
+    FILE *file = open_file(name, "re");
+    char *text = fgets(line, sizeof line, file);
+    fclose(file);
     long number = 0;
     for (int i = 0; text && i <= index; i++)
         number = strtol(text, &text, 10);
@@ -44,7 +60,7 @@ int cuInit(unsigned flags)
 
 int cuDriverGetVersion(int *version)
 {
-    *version = setting("FAKE_VERSION", 0);
+    *version = setting("version", 0);
     return SUCCESS;
 }
 
@@ -56,7 +72,7 @@ int cuGetErrorName(int error, const char **name)
 
 int cuDeviceGetCount(int *count)
 {
-    for (*count = 0; setting("FAKE_ARCHS", *count);)
+    for (*count = 0; setting("archs", *count);)
         ++*count;
     return SUCCESS;
 }
@@ -88,11 +104,11 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device)
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     if (attribute == DEVICE_MAJOR)
-        *value = setting("FAKE_ARCHS", device) / 10;
+        *value = setting("archs", device) / 10;
     else if (attribute == DEVICE_MINOR)
-        *value = setting("FAKE_ARCHS", device) % 10;
+        *value = setting("archs", device) % 10;
     else if (attribute == DEVICE_COMPUTE_MODE)
-        *value = setting("FAKE_EXCLUSIVE", 0) ? MODE_EXCLUSIVE_PROCESS : 0;
+        *value = setting("exclusive", 0) ? MODE_EXCLUSIVE_PROCESS : 0;
     else
         *value = ANY_FIGURE;
     return SUCCESS;
@@ -100,10 +116,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 
 int cuDevicePrimaryCtxRetain(void **context, int device)
 {
-    const char *path = getenv("FAKE_JOURNAL");
-    FILE *journal = path ? fopen(path, "ae") : NULL;
-    if (!journal)
-        return ERROR_NOT_SUPPORTED;
+    FILE *journal = open_file("contexts", "ae");
     fprintf(journal, "%d\n", device);
     fclose(journal);
     *context = &handle;
