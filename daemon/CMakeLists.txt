@@ -1,5 +1,6 @@
 pkg_check_modules(uv REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 
 # What the daemon and its workers share.
@@ -25,13 +26,13 @@ add_library(daemon-core STATIC
     base/channel.c base/config.c base/log.c base/loop.c base/machine.c
     build/build.c build/diagnose.c build/inputs.c build/options.c build/plan.c build/targets.c
     build/translate.c
-    cache/entry.c cache/manifest.c cache/shelf.c cache/stamps.c
+    cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/shelf.c cache/stamps.c
     pool/gpus.c pool/parent.c pool/pool.c pool/queue.c pool/toolkits.c pool/worker.c
     server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c
     server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/tally.c
     step/aliases.c step/caller.c step/check.c step/flight.c step/record.c step/service.c
     step/step.c)
-target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv)
+target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite)
 
 add_executable(cupjd main.c)
 target_link_libraries(cupjd PRIVATE daemon-core)

@@ -8,17 +8,19 @@ struct figure {
     const char *metric;      /* after cupj_; a counter if it ends in _total */
     uint64_t value;
     const char *help;
+    const char *state; /* JSON has this in place of the value, if it is not NULL */
 };
 
-static void write_json(struct writer *writer, const struct figure *figures, size_t count,
-                       const struct service *service)
+static void write_json(struct writer *writer, const struct figure *figures, size_t count)
 {
-    (void)service;
     for (size_t i = 0; i < count; i++) {
         const char *group = figures[i].group;
         if (group && (i == 0 || figures[i - 1].group != group))
             writer_open(writer, group, '{');
-        writer_number(writer, figures[i].key, figures[i].value);
+        if (figures[i].state)
+            writer_text(writer, figures[i].key, figures[i].state);
+        else
+            writer_number(writer, figures[i].key, figures[i].value);
         if (group && (i + 1 == count || figures[i + 1].group != group))
             writer_close(writer, '}');
     }
@@ -111,31 +113,59 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
     for (size_t i = 0; i < service->gpus.count; i++)
         contexts += pool_holds_context(pool, service->gpus.devices[i].uuid);
 
-    static const char workers[] = "workers", memory[] = "memory";
+    struct database_status stored =
+        service->disk ? *disk_status(service->disk) : (struct database_status){.problem = "off"};
+
+    static const char workers[] = "workers", memory[] = "memory", disk[] = "disk";
     /* clang-format off */
     const struct figure figures[] = {
-        {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->tally.started_at) / 1000, "Time since the daemon started."},
-        {NULL, "connections", "connections", server->connection_count, "Open connections."},
-        {NULL, "requests", "requests_total", server->tally.requests, "Builds asked for."},
-        {NULL, "compiles", "compiles_total", service->compiles, "NVRTC runs started for requests."},
-        {NULL, "links", "links_total", service->links, "Links started."},
-        {NULL, "worker_deaths", "worker_deaths_total", pool->deaths, "Workers lost during a job."},
-        {NULL, "queue", "queued_jobs", tickets[TICKET_WAITING] + pool->gpu_queue.tickets[TICKET_WAITING], "Jobs that wait for a worker."},
-        {NULL, "gpu_contexts", "gpu_contexts", contexts, "CUDA contexts held."},
-        {workers, "slots", "worker_slots", service->config->workers, "Jobs that may run at once."},
-        {workers, "busy", "workers_busy", tickets[TICKET_RUNNING], "Workers that run a job."},
-        {workers, "idle", "workers_idle", idle, "Workers that wait for a job."},
-        {workers, "parked", "workers_parked", tickets[TICKET_PARKED], "Workers that wait for a client's files."},
-        {memory, "entries", "memory_entries", service->shelf.by_key.count, "Results in memory."},
-        {memory, "bytes", "memory_bytes", service->shelf.bytes, "Size of the cache in memory."},
-        {memory, "limit", "memory_limit_bytes", service->shelf.limit, "Its bound."},
+        {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->tally.started_at) / 1000,
+         "Time since the daemon started.", NULL},
+        {NULL, "connections", "connections", server->connection_count,
+         "Open connections.", NULL},
+        {NULL, "requests", "requests_total", server->tally.requests,
+         "Builds asked for.", NULL},
+        {NULL, "compiles", "compiles_total", service->compiles,
+         "NVRTC runs started for requests.", NULL},
+        {NULL, "links", "links_total", service->links,
+         "Links started.", NULL},
+        {NULL, "worker_deaths", "worker_deaths_total", pool->deaths,
+         "Workers lost during a job.", NULL},
+        {NULL, "queue", "queued_jobs", tickets[TICKET_WAITING] + pool->gpu_queue.tickets[TICKET_WAITING],
+         "Jobs that wait for a worker.", NULL},
+        {NULL, "gpu_contexts", "gpu_contexts", contexts,
+         "CUDA contexts held.", NULL},
+        {workers, "slots", "worker_slots", service->config->workers,
+         "Jobs that may run at once.", NULL},
+        {workers, "busy", "workers_busy", tickets[TICKET_RUNNING],
+         "Workers that run a job.", NULL},
+        {workers, "idle", "workers_idle", idle,
+         "Workers that wait for a job.", NULL},
+        {workers, "parked", "workers_parked", tickets[TICKET_PARKED],
+         "Workers that wait for a client's files.", NULL},
+        {memory, "entries", "memory_entries", service->shelf.by_key.count,
+         "Results in memory.", NULL},
+        {memory, "bytes", "memory_bytes", service->shelf.bytes,
+         "Size of the cache in memory.", NULL},
+        {memory, "limit", "memory_limit_bytes", service->shelf.limit,
+         "Its bound.", NULL},
+        {disk, "state", "disk_ok", !stored.problem[0],
+         "Whether the cache on disk takes new results.", stored.problem[0] ? stored.problem : "ok"},
+        {disk, "entries", "disk_entries", stored.entries,
+         "Results on disk.", NULL},
+        {disk, "bytes", "disk_bytes", stored.bytes,
+         "Size of the cache on disk.", NULL},
+        {disk, "limit", "disk_limit_bytes", service->config->cache_size,
+         "Its bound.", NULL},
+        {disk, "damaged", "disk_damaged_total", stored.damaged,
+         "Damaged entries and databases that were dropped.", NULL},
     };
     /* clang-format on */
     if (prometheus) {
         write_prometheus(writer, figures, COUNT(figures), server);
         return;
     }
-    write_json(writer, figures, COUNT(figures), service);
+    write_json(writer, figures, COUNT(figures));
     write_tally(writer, server);
     write_own(writer, service, uid);
 }

@@ -176,7 +176,7 @@ static void on_entry_made(void *context)
     struct flight *flight = context;
     flight->working = false;
     if (flight->entry && flight->job->kind != JOB_VERIFY)
-        service_store(flight->service, flight->entry);
+        service_store(flight->service, flight->entry, TIER_MISS);
     land(flight, flight->entry ? NULL : &nonsense);
 }
 

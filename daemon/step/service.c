@@ -4,6 +4,8 @@ bool service_open(struct service *service, const struct config *config, struct e
 {
     *service = (struct service){.config = config, .stamps = stamps_new()};
     shelf_init(&service->shelf, config->memory_size);
+    if (config->cache_dir)
+        service->disk = disk_open(config->cache_dir, config->cache_size);
     pool_init(&service->pool, config);
     bool opened = toolkits_open(&service->toolkits, config, error);
     gpus_open(&service->gpus, &service->pool, &service->toolkits);
@@ -15,6 +17,7 @@ void service_close(struct service *service)
     gpus_close(&service->gpus);
     pool_close(&service->pool);
     toolkits_close(&service->toolkits);
+    disk_close(service->disk);
     shelf_close(&service->shelf);
     stamps_free(service->stamps);
     table_free(&service->flights);
@@ -25,7 +28,15 @@ uid_t service_scope(const struct service *service, uid_t uid)
     return service->config->share_users ? SCOPE_SHARED : uid;
 }
 
-void service_store(struct service *service, struct entry *entry)
+bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
+{
+    if (tier != TIER_DISK || !service->disk)
+        return false;
+    disk_get(service->disk, fetch);
+    return true;
+}
+
+void service_store(struct service *service, struct entry *entry, enum tier tier)
 {
     enum code code = entry->outcome.code;
     bool repeatable = code == CODE_OK || code == CODE_COMPILE_FAILED || code == CODE_LINK_FAILED ||
@@ -33,14 +44,20 @@ void service_store(struct service *service, struct entry *entry)
     if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE)
         return;
     shelf_put(&service->shelf, entry);
+    if (code == CODE_OK && service->disk && tier > TIER_DISK)
+        disk_put(service->disk, entry);
 }
 
 void service_touch(struct service *service, struct entry *entry)
 {
     shelf_touch(&service->shelf, entry);
+    if (service->disk && entry->outcome.code == CODE_OK)
+        disk_touch(service->disk, entry);
 }
 
 size_t service_clear(struct service *service, uid_t scope)
 {
+    if (service->disk)
+        disk_clear(service->disk, scope);
     return shelf_clear(&service->shelf, scope);
 }

@@ -1,6 +1,7 @@
 /* What all steps share: the caches, the workers, the steps in flight, and the counts. */
 #pragma once
 
+#include "daemon/cache/disk.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/stamps.h"
 #include "daemon/pool/gpus.h"
@@ -11,6 +12,7 @@ struct service {
     struct pool pool;
     struct gpus gpus;
     struct shelf shelf;
+    struct disk *disk; /* or NULL */
     struct stamps *stamps;
     struct table flights;
     uint64_t compiles, links, saved_us;
@@ -23,8 +25,11 @@ void service_close(struct service *service);
 
 /* Whose cache a user's results go to. */
 uid_t service_scope(const struct service *service, uid_t uid);
-/* Keeps a new result in each tier that takes its kind. */
-void service_store(struct service *service, struct entry *entry);
+/* Starts a look-up in `tier`, and takes the fetch. False, with nothing done, if there is no such
+ * tier. */
+bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch);
+/* Keeps a result that came from `tier` in each nearer one that takes its kind. */
+void service_store(struct service *service, struct entry *entry, enum tier tier);
 /* Notes that a result was used. */
 void service_touch(struct service *service, struct entry *entry);
 /* Forgets a scope's results on this node, and returns how many were in memory. */

@@ -1,5 +1,6 @@
 #include "daemon/step/step.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Part of every key. Change it when the same job would give another result, as after a fix in the
@@ -35,6 +36,9 @@ static void compute_key(struct step *step)
 
 void step_cancel(struct step *step)
 {
+    if (step->fetch)
+        step->fetch->done = NULL;
+    step->fetch = NULL;
     check_clear(&step->check);
     flight_leave(&step->passenger);
     entries_release(&step->candidates);
@@ -48,6 +52,8 @@ static void release_entry(void *entry)
 static void succeed(struct step *step, struct entry *entry)
 {
     arena_own(step->job->arena, release_entry, step->entry = entry_hold(entry));
+    if (step->tier == TIER_DISK || step->tier == TIER_REMOTE)
+        service_store(step->service, entry, step->tier);
     if (step->tier != TIER_MISS) {
         step->service->saved_us += entry->outcome.wall_us;
         service_touch(step->service, entry);
@@ -104,6 +110,33 @@ static void on_landed(struct passenger *passenger, const struct landing *landing
     }
 }
 
+static void on_fetched(struct fetch *fetch)
+{
+    struct step *step = fetch->context;
+    step->fetch = NULL;
+    consider(step, fetch->found, step->searched);
+    fetch->found.count = 0;
+    advance(step);
+}
+
+/* False if no tier is left to look in. */
+static bool search_farther(struct step *step)
+{
+    struct fetch *fetch = NEW(struct fetch);
+    *fetch = (struct fetch){.key = step->key,
+                            .scope = service_scope(step->service, step->origin->caller->uid),
+                            .done = on_fetched,
+                            .context = step};
+    while (step->searched < TIER_REMOTE) {
+        if (service_fetch(step->service, ++step->searched, fetch)) {
+            step->fetch = fetch;
+            return true;
+        }
+    }
+    free(fetch);
+    return false;
+}
+
 static void advance(struct step *step)
 {
     struct service *service = step->service;
@@ -118,7 +151,9 @@ static void advance(struct step *step)
         return;
     }
     bool shared = cached && step->flights < MOST_SHARED_FLIGHTS;
-    if (!shared || !flight_join(service, &step->key, &step->passenger))
+    if (shared && flight_join(service, &step->key, &step->passenger))
+        return;
+    if (!cached || !search_farther(step))
         flight_found(service, &step->key, step->job, step->parent, shared, &step->passenger);
 }
 

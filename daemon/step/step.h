@@ -26,7 +26,9 @@ struct step {
     struct digest key;
     struct entries candidates; /* tried in order */
     size_t tried;
-    uint64_t seen; /* the shelf's serial at the last look */
+    uint64_t seen;       /* the shelf's serial at the last look */
+    enum tier searched;  /* the farthest tier that it has looked in */
+    struct fetch *fetch; /* or NULL */
     struct check check;
     struct passenger passenger;
     unsigned flights;
