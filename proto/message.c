@@ -57,7 +57,7 @@ bool message_parse(struct message *message, struct bytes line, struct error *err
     size_t at = (size_t)(end - line.data);
     while (json && at < line.size && line.data[at] && strchr(" \t\r", line.data[at]))
         at++;
-    if (!cJSON_IsObject(json) || at < line.size) {
+    if (!json || !cJSON_IsObject(json) || at < line.size) {
         if (json && at == line.size)
             error_set(error, CODE_BAD_REQUEST, "the message is JSON, but not an object");
         else

@@ -1,5 +1,6 @@
 #include "daemon/build/targets.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -194,7 +195,8 @@ const struct device *targets_device(const struct plan *plan, const struct target
             (!best || (best->exclusive && !device->exclusive)))
             best = device;
     if (!best) {
-        const struct device *device = only ? only : gpus->devices;
+        const struct device *device = only ? only : &gpus->devices[0];
+        assert(device);
         error_set(error, CODE_LINK_FAILED,
                   "the image is for %s, and cannot be loaded on %s, which is sm_%u",
                   arch_name(targets->arch).text, device->name, device->arch);

@@ -100,7 +100,7 @@ bool field_blob(struct decoder *decoder, const struct field *field, cJSON *item,
                         : NULL;
     if (cJSON_IsString(item))
         *(struct bytes *)out = guard_restore(item->valuestring);
-    else if (cJSON_IsString(base64))
+    else if (base64 && cJSON_IsString(base64))
         return decode_base64(base64->valuestring, out) ||
                field_refuse(decoder, field, "valid base64, with its padding");
     else if (!message_raw_blob(decoder->message, item, out))

@@ -12,9 +12,9 @@
 
 /* These are cuda/std's header of the same name, with its names brought into std. */
 static const char *const over_cuda_std[] = {
-    "array",    "atomic",  "bit",     "cassert",     "cfloat",   "chrono", "climits", "complex",
-    "concepts", "cstddef", "cstdint", "functional",  "iterator", "limits", "numeric", "optional",
-    "ratio",    "span",    "tuple",   "type_traits", "utility",  "variant"};
+    "array",    "atomic",  "bit",     "cassert",    "chrono",      "climits", "complex",
+    "concepts", "cstddef", "cstdint", "functional", "iterator",    "limits",  "numeric",
+    "optional", "ratio",   "span",    "tuple",      "type_traits", "utility", "variant"};
 
 /* What NVRTC has built in needs only a header to be found. */
 static const struct {
@@ -24,7 +24,7 @@ static const struct {
     {"stdbool.h", ""},
     {"initializer_list", ""},
     {"new", ""},
-    {"float.h", "#include <cuda/std/cfloat>\n"},
+    {"cfloat", "#include <float.h>\n"},
     {"limits.h", "#include <cuda/std/climits>\n"},
     {"stdint.h", "#include <cuda/std/cstdint>\n"},
     {"inttypes.h", "#include <cuda/std/cstdint>\n"},
@@ -38,6 +38,28 @@ static const struct {
     {"cstring", "#include <string.h>\n" IN_STD("using ::memcpy; using ::memset; using ::size_t;")},
     {"cmath", OVER_CUDA_STD("cmath") "#include <math.h>\n"},
     /* clang-format off */
+    {"float.h", /* cuda/std/cfloat is empty under NVRTC */
+        DEFINE("FLT_RADIX", "2")
+        DEFINE("FLT_MANT_DIG", "24")
+        DEFINE("FLT_DIG", "6")
+        DEFINE("FLT_MIN_EXP", "(-125)")
+        DEFINE("FLT_MAX_EXP", "128")
+        DEFINE("FLT_MIN_10_EXP", "(-37)")
+        DEFINE("FLT_MAX_10_EXP", "38")
+        DEFINE("FLT_EPSILON", "1.1920928955078125e-7F")
+        DEFINE("FLT_MIN", "1.17549435082228750797e-38F")
+        DEFINE("FLT_TRUE_MIN", "1.40129846432481707092e-45F")
+        DEFINE("FLT_MAX", "3.40282346638528859812e+38F")
+        DEFINE("DBL_MANT_DIG", "53")
+        DEFINE("DBL_DIG", "15")
+        DEFINE("DBL_MIN_EXP", "(-1021)")
+        DEFINE("DBL_MAX_EXP", "1024")
+        DEFINE("DBL_MIN_10_EXP", "(-307)")
+        DEFINE("DBL_MAX_10_EXP", "308")
+        DEFINE("DBL_EPSILON", "2.22044604925031308085e-16")
+        DEFINE("DBL_MIN", "2.22507385850720138309e-308")
+        DEFINE("DBL_TRUE_MIN", "4.94065645841246544177e-324")
+        DEFINE("DBL_MAX", "1.79769313486231570815e+308")},
     {"math.h", "#include <cuda/std/limits>\n"
         DEFINE("INFINITY", "(::cuda::std::numeric_limits<float>::infinity())")
         DEFINE("NAN", "(::cuda::std::numeric_limits<float>::quiet_NaN())")
