@@ -1,0 +1,32 @@
+/* A cupjd of the benchmark's own, in the scratch folder. One runs at a time. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "client/lib/cupj.h"
+#include "proto/message.h"
+
+struct daemon {
+    pid_t pid;
+    char *socket;
+    cupj_client *client;
+    cJSON *ping;
+    const cJSON *toolkit; /* the default one, in `ping` */
+    char *headers;        /* that toolkit's include folder */
+};
+
+/* Returns once the toolkit is ready. `flag` may be NULL. */
+struct daemon daemon_start(const char *flag);
+void daemon_stop(struct daemon *daemon);
+
+/* A figure of `stats`, such as ("cache", "memory"); or -1 if there is none. */
+double daemon_stat(const struct daemon *daemon, const char *group, const char *name);
+/* Waits for that figure to reach `least`. False if `seconds` pass first. */
+bool daemon_await(const struct daemon *daemon, const char *group, const char *name, double least,
+                  double seconds);
+/* A size in bytes from the process's status, such as "VmRSS". */
+double daemon_memory(const struct daemon *daemon, const char *key);
+/* Builds `request` through `client`, and fails unless it came from `tier`. Sets `reply_size`,
+ * unless NULL, to the size of the reply on the wire. */
+void daemon_expect(cupj_client *client, const cupj_request *request, const char *tier,
+                   size_t *reply_size);
