@@ -34,3 +34,19 @@ add_executable(cupj-client
     cli/launch.c cli/main.c cli/output.c cli/print.c cli/progress.c cli/session.c cli/stats.c
     cli/visible.c)
 target_link_libraries(cupj-client PRIVATE cupj-static client-base proto)
+
+add_subdirectory(examples)
+
+set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
+install(TARGETS cupj EXPORT cupj LIBRARY DESTINATION lib INCLUDES DESTINATION include)
+install(TARGETS cupj-static cupj-client ARCHIVE DESTINATION lib RUNTIME DESTINATION bin)
+install(FILES lib/cupj.h lib/cupj_cuda.h DESTINATION include)
+install(EXPORT cupj NAMESPACE cupj:: FILE cupj-config.cmake DESTINATION lib/cmake/cupj)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(cupj-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cupj-config-version.cmake DESTINATION lib/cmake/cupj)
+configure_file(lib/cupj.pc.in cupj.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cupj.pc DESTINATION lib/pkgconfig)
+foreach(program cupj-client cupjd)
+    install(FILES cli/completion.bash RENAME ${program} DESTINATION share/bash-completion/completions)
+endforeach()

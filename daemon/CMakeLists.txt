@@ -1,8 +1,3 @@
-pkg_check_modules(uv REQUIRED IMPORTED_TARGET libuv)
-pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
-pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3)
-pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
-
 # What the daemon and its workers share.
 add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/descriptor.c base/digest.c base/memory.c base/table.c
@@ -29,11 +24,16 @@ add_library(daemon-core STATIC
     cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/shelf.c cache/stamps.c
     pool/gpus.c pool/parent.c pool/pool.c pool/queue.c pool/toolkits.c pool/worker.c
     server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c
-    server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/tally.c
+    server/manager.c server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/tally.c
     step/aliases.c step/caller.c step/check.c step/flight.c step/record.c step/service.c
     step/step.c)
-target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite)
+target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
+    PkgConfig::systemd)
 
 add_executable(cupjd main.c)
 target_link_libraries(cupjd PRIVATE daemon-core)
 add_dependencies(cupjd cupj-worker)
+
+set_target_properties(cupj-worker PROPERTIES INSTALL_RPATH $ORIGIN/bundled)
+install(TARGETS cupjd RUNTIME DESTINATION bin)
+install(TARGETS cupj-worker RUNTIME DESTINATION lib/cupj)

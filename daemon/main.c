@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "daemon/base/log.h"
+#include "daemon/server/manager.h"
 #include "daemon/server/server.h"
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGCHLD};
@@ -11,6 +12,7 @@ struct daemon {
     struct config config;
     struct service service;
     struct server server;
+    struct manager manager;
     uv_signal_t signals[COUNT(handled_signals)];
 };
 
@@ -28,6 +30,7 @@ static void on_stopped(void *context)
     struct daemon *daemon = context;
     for (size_t i = 0; i < COUNT(daemon->signals); i++)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+    manager_close(&daemon->manager);
     service_close(&daemon->service);
 }
 
@@ -39,8 +42,10 @@ static void serve(struct daemon *daemon, struct listener listener)
         uv_signal_start(&daemon->signals[i], on_signal, handled_signals[i]);
     }
     server_start(&daemon->server, &daemon->service, listener, on_stopped, daemon);
-    log_line("version " CUPJ_VERSION " listening on %s, with %u workers", daemon->config.socket,
+    log_line("version " CUPJ_VERSION " listening on %s, with %u workers",
+             listener.path ? listener.path : "the service manager's socket",
              daemon->config.workers);
+    manager_open(&daemon->manager);
 }
 
 int main(int argc, char **argv)

@@ -12,6 +12,7 @@
 
 #include "daemon/base/descriptor.h"
 #include "daemon/base/memory.h"
+#include "daemon/server/manager.h"
 
 static bool refuse_second(const char *path, struct error *error)
 {
@@ -71,7 +72,9 @@ static bool listen_at(struct listener *listener, const struct sockaddr_un *addre
 
 bool listener_open(struct listener *listener, const char *path, struct error *error)
 {
-    *listener = (struct listener){.fd = -1, .lock = -1};
+    *listener = (struct listener){.fd = manager_socket(), .lock = -1};
+    if (listener->fd >= 0)
+        return true;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (strlen(path) >= sizeof address.sun_path)
         return error_set(error, CODE_BAD_REQUEST,

@@ -13,7 +13,8 @@ from harness.wire import Connection, Reply
 class Cli:
     """Runs in `folder`. Private daemons that it started end with its `with` block."""
 
-    def __init__(self, folder, socket=None):
+    def __init__(self, folder, socket=None, program=CUPJ_CLIENT):
+        self.program = program
         self.folder = folder
         self.sandbox = short_folder()
         self.variables = {
@@ -61,7 +62,12 @@ class Cli:
         """Runs a command that must exit with `status`; None allows any."""
         environment = processes.clean_environment(**self.variables)
         done = processes.run(
-            CUPJ_CLIENT, *arguments, cwd=self.folder, env=environment, input=stdin, errors="replace"
+            self.program,
+            *arguments,
+            cwd=self.folder,
+            env=environment,
+            input=stdin,
+            errors="replace",
         )
         processes.assert_no_sanitizer_report(done.stderr)
         assert status in (None, done.returncode), done.stdout + done.stderr

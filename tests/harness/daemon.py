@@ -21,16 +21,18 @@ class Daemon:
     """Runs for a `with` block, and must then exit with status 0 and no sanitizer report.
 
     It sees no GPU unless `gpus` is true, so that a test means the same on every machine.
+    `program` is the command that runs cupjd, which may begin with a wrapper such as `prlimit`.
     """
 
-    def __init__(self, *flags, toolkits=(TOOLKIT,), gpus=False, environment=None):
+    def __init__(self, *flags, toolkits=(TOOLKIT,), gpus=False, environment=None, program=(CUPJD,)):
         self.folder = short_folder()
         self.socket = self.folder / "socket"
-        self.command = [CUPJD, "--socket", self.socket, *map(str, flags)]
+        self.command = [*program, "--socket", self.socket, *map(str, flags)]
         for toolkit in toolkits:
             self.command += ["--toolkit", toolkit]
         hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
         self.environment = processes.clean_environment(**hidden, **(environment or {}))
+        self.stdin = None
         self.process = None
 
     def __enter__(self):
@@ -52,7 +54,12 @@ class Daemon:
     def start(self):
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(
-                self.command, env=self.environment, cwd=self.folder, stdout=log, stderr=log
+                self.command,
+                env=self.environment,
+                cwd=self.folder,
+                stdin=self.stdin,
+                stdout=log,
+                stderr=log,
             )
         processes.wait_until(self._is_ready, "the daemon answers")
 

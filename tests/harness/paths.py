@@ -1,6 +1,7 @@
 """Where things are. $CUPJ_BUILD is a build tree or a prefix, and $CUPJ_TOOLKIT a CUDA Toolkit."""
 
 import os
+import shutil
 from pathlib import Path
 
 
@@ -16,6 +17,12 @@ TOOLKIT = _first_set("CUPJ_TOOLKIT", "CUDA_HOME", "CUDA_PATH", default="/usr/loc
 CUPJD = BUILD / "bin/cupjd"
 CUPJ_CLIENT = BUILD / "bin/cupj-client"
 TEST_PROGRAMS = BUILD / "tests"
+SANITIZED = CUPJD.exists() and b"__asan_init" in CUPJD.read_bytes()
+
+
+def tool(name):
+    """A program that `./dev test` has unpacked, or else the system's."""
+    return shutil.which(name, path=DEPS / "bin") or name
 
 
 def toolkit_library(pattern):

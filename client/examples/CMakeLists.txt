@@ -1,0 +1,13 @@
+find_path(NVRTC_INCLUDE nvrtc.h HINTS ${CUPJ_TOOLKIT} $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES include)
+find_library(NVRTC_LIBRARY NAMES nvrtc libnvrtc.so.13 libnvrtc.so.12
+    HINTS ${CUPJ_TOOLKIT} $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES lib64 lib)
+if(NVRTC_INCLUDE AND NVRTC_LIBRARY)
+    add_executable(example-fallback fallback.c)
+    target_include_directories(example-fallback SYSTEM PRIVATE ${NVRTC_INCLUDE})
+    target_link_libraries(example-fallback PRIVATE cupj ${NVRTC_LIBRARY})
+    # NVRTC opens its builtins by name, and only the older kind of run path reaches that far.
+    target_link_options(example-fallback PRIVATE LINKER:--disable-new-dtags)
+    set_target_properties(example-fallback PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endif()
+install(FILES fallback.c socket_client.py SocketClient.java DESTINATION share/doc/cupj/examples)

@@ -1,0 +1,50 @@
+"""Several toolkits in one daemon, in the layouts that users have."""
+
+import pytest
+
+from harness import toolkits
+from harness.paths import TOOLKIT
+
+KERNEL = "#include <cuda_fp16.h>\n__global__ void k(__half *p) { *p += *p; }"
+
+
+def test_sm_70_builds_with_cuda_12_and_is_refused_clearly_by_13(daemon_with_two_toolkits):
+    daemon = daemon_with_two_toolkits
+    assert daemon.build(KERNEL, arch="sm_70", toolkit="12")["compiler"].startswith("NVRTC 12.")
+    refusal = daemon.fail("bad_request", KERNEL, arch="sm_70", toolkit="13.0").explanation
+    assert "sm_70" in refusal and "sm_75" in refusal and "13.0" in refusal
+
+
+def test_each_toolkit_has_its_own_results_and_answers_to_its_build_id(daemon_with_two_toolkits):
+    daemon = daemon_with_two_toolkits
+    images = set()
+    for toolkit in daemon.call("ping", wait=True)["toolkits"]:
+        reply = daemon.build(KERNEL, toolkit=toolkit["build_id"])
+        assert reply["compiler"] == f"NVRTC {toolkit['version']}"
+        images.add(reply.image)
+    assert len(images) == 2
+
+
+def test_a_toolkit_that_is_not_there_is_answered_with_those_that_are(daemon_with_two_toolkits):
+    refusal = daemon_with_two_toolkits.fail("unavailable", KERNEL, toolkit="1").explanation
+    assert "12.9" in refusal and "13.0" in refusal
+
+
+@pytest.mark.parametrize("layout", ["conda", "venv"])
+def test_an_environment_serves_as_a_toolkit(start_daemon, tmp_path, layout):
+    root = tmp_path / "an [env]"
+    if layout == "conda":
+        (root / "targets").mkdir(parents=True)
+        (root / "targets/x86_64-linux").mkdir()
+        (root / "targets/x86_64-linux/include").symlink_to(TOOLKIT / "include")
+        (root / "targets/x86_64-linux/lib").symlink_to(min(TOOLKIT.glob("lib*")))
+    else:
+        (root / "lib/python3.12").mkdir(parents=True)
+        (root / "lib/python3.12/site-packages").symlink_to(toolkits.cuda12())
+    reply = start_daemon(toolkits=[root]).build(KERNEL, "__device__ int other;")
+    assert reply["linker"].startswith("nvJitLink") and reply.kernels
+
+
+def test_without_the_flag_the_daemon_finds_the_usual_toolkit(start_daemon):
+    daemon = start_daemon(toolkits=[], environment={"CUDA_HOME": toolkits.cuda12()})
+    assert daemon.build(KERNEL)["compiler"].startswith("NVRTC 12.")
