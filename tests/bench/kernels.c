@@ -38,14 +38,14 @@ const struct kernel kernel_cub = {
     .repeats = 1,
 };
 
+/* Not thrust/complex.h: it wants the host's <cmath>, which NVRTC alone does not have. */
 const struct kernel kernel_thrust = {
     .name = "thrust.cu",
-    .includes = "#include <thrust/complex.h>\n"
+    .includes = "#include <thrust/iterator/zip_iterator.h>\n"
                 "#include <thrust/tuple.h>\n",
-    .code = "__global__ void square(thrust::complex<float> *z) {\n"
-            "    auto pair = thrust::make_tuple(z[threadIdx.x], float(variant));\n"
-            "    auto w = thrust::get<0>(pair);\n"
-            "    z[threadIdx.x] = w * w + thrust::get<1>(pair);\n"
+    .code = "__global__ void multiply(float *x, float *y) {\n"
+            "    auto pair = thrust::make_zip_iterator(thrust::make_tuple(x, y))[threadIdx.x];\n"
+            "    x[threadIdx.x] = thrust::get<0>(pair) * thrust::get<1>(pair) + variant;\n"
             "}\n",
     .repeats = 1,
 };
