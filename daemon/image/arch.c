@@ -21,7 +21,7 @@ bool arch_parse(const char *text, struct arch *arch)
         parsed.virtual = skip_prefix(&text, "compute");
     size_t digits = strspn(text, "0123456789");
     bool dotted = text[digits] == '.' && isdigit((unsigned char)text[digits + 1]);
-    if (digits == 0 || digits + dotted < 2 || digits + dotted > 4)
+    if (digits == 0 || *text == '0' || digits + dotted < 2 || digits + dotted > 4)
         return false;
     for (const char *end = text + digits + (dotted ? 2 : 0); text < end; text++)
         if (*text != '.')

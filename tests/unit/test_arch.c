@@ -29,8 +29,9 @@ TEST(every_spelling_has_one_name)
 
 TEST(nonsense_is_refused_and_leaves_the_output_alone)
 {
-    const char *nonsense[] = {"",     "sm_", "9",      "9.",      "sm_90x",
-                              "9.00", "-90", "hopper", "sm_90aa", "sm_4294967386"};
+    const char *nonsense[] = {"",     "sm_",   "9",      "9.",      "sm_90x",
+                              "9.00", "-90",   "hopper", "sm_90aa", "sm_4294967386",
+                              "0.0a", "sm_09", "090"};
     for (size_t i = 0; i < COUNT(nonsense); i++) {
         struct arch arch = {.number = 1};
         assert_false(arch_parse(nonsense[i], &arch));
