@@ -26,7 +26,7 @@ if(CUPJ_SANITIZE)
     add_link_options(-fsanitize=address,undefined)
 endif()
 if(CUPJ_FUZZ)
-    add_compile_options(-fsanitize=fuzzer-no-link -O1)
+    add_compile_options(-fsanitize=fuzzer-no-link -Wno-unknown-warning-option)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
