@@ -42,7 +42,7 @@ endforeach()
 # pytest's summary when every test skipped.
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "\n=* ?[0-9]+ skipped in ")
 
-foreach(folder bench fuzz)
+foreach(folder bench fuzz soak)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
         add_subdirectory(${folder})
     endif()
