@@ -1,5 +1,6 @@
 #include "daemon/server/connection.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -127,6 +128,13 @@ static void shut(struct connection *connection)
     }
 }
 
+/* The loop reports a close as a half-close first, and only on its next turn as a hang-up. */
+static bool has_hung_up(const struct channel *channel)
+{
+    struct pollfd peer = {.fd = channel->fd};
+    return channel->ended && poll(&peer, 1, 0) == 1 && peer.revents & POLLHUP;
+}
+
 static void serve(struct connection *connection)
 {
     struct channel *channel = &connection->channel;
@@ -136,6 +144,10 @@ static void serve(struct connection *connection)
     channel_pause(channel, parsing || (channel->queued >= BACKLOG_BYTES && !connection->deaf));
     bool silent = connection->deaf ||
                   (channel->ended && !connection->arriving && !channel_input(channel).size);
+    if (silent && !list_empty(&connection->exchanges) && has_hung_up(channel)) {
+        shut(connection);
+        return;
+    }
     if (silent && !connection->decoding)
         caller_mute(&connection->caller);
     if (silent && list_empty(&connection->exchanges) && !channel->queued) {
