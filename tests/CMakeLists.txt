@@ -18,6 +18,9 @@ else()
     message(STATUS "No cmocka: the tests written in C are left out")
 endif()
 
+add_executable(sandbox_probe programs/sandbox_probe.c ../daemon/worker/sandbox.c)
+target_link_libraries(sandbox_probe PRIVATE daemon-common PkgConfig::seccomp)
+
 add_library(fake-driver SHARED programs/fake_driver.c)
 target_compile_options(fake-driver PRIVATE -Wno-missing-prototypes)
 set_target_properties(fake-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1

@@ -13,7 +13,8 @@ from harness.wire import Connection, Reply
 class Cli:
     """Runs in `folder`. Private daemons that it started end with its `with` block."""
 
-    def __init__(self, folder, socket=None, program=CUPJ_CLIENT):
+    def __init__(self, folder, socket=None, program=CUPJ_CLIENT, wrapper=()):
+        self.wrapper = wrapper
         self.program = program
         self.folder = folder
         self.sandbox = short_folder()
@@ -62,6 +63,7 @@ class Cli:
         """Runs a command that must exit with `status`; None allows any."""
         environment = processes.clean_environment(**self.variables)
         done = processes.run(
+            *self.wrapper,
             self.program,
             *arguments,
             cwd=self.folder,

@@ -2,10 +2,13 @@
 
 import os
 import re
+import resource
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 # Only a hang reaches this: no test depends on how long anything takes.
 PATIENCE_SECONDS = 120
@@ -39,6 +42,14 @@ def clean_environment(**variables):
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     merged = {**kept, **variables}
     return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def allow_descriptors(count):
+    """Lets this process open `count` files, or skips the test."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most < count:
+        pytest.skip(f"needs {count} descriptors, and may have {most}")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def assert_no_sanitizer_report(output):

@@ -33,6 +33,8 @@ def storing(expression, before=""):
 SIMPLE = kernel("x[threadIdx.x] *= 2;")
 BROKEN = kernel("*x = undeclared_name;")
 
+EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n"
+
 CALLER = kernel("*x = twice(*x);", before='extern "C" __device__ float twice(float);')
 CALLEE = 'extern "C" __device__ float twice(float x) { return 2 * x; }\n'
 

@@ -52,3 +52,12 @@ def archive(member):
         Path(folder, "member.o").write_bytes(member)
         output_of("ar", "rcs", "library.a", "member.o", cwd=folder)
         return Path(folder, "library.a").read_bytes()
+
+
+def with_own_headers(folder):
+    """Makes `folder` a toolkit of links to our libraries, with an empty include folder."""
+    without("nothing", folder)
+    (folder / "include").unlink()
+    (folder / "include").mkdir()
+    (folder / "include/cuda_fp16.h").touch()
+    return folder

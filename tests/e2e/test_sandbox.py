@@ -1,0 +1,43 @@
+"""A compile worker can compute, and nothing else."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import jobs, processes
+from harness.paths import TEST_PROGRAMS
+from harness.sources import SIMPLE
+
+ATTEMPTS = ["read", "write", "stat", "socket", "fork", "exec", "signal", "thread-signal", "trace"]
+
+
+def verdicts(mode, tmp_path):
+    (tmp_path / "file").touch()
+    output = processes.output_of(TEST_PROGRAMS / "sandbox_probe", mode, tmp_path / "file")
+    return dict(line.split() for line in output.splitlines())
+
+
+def test_every_attempt_succeeds_outside_the_sandbox(tmp_path):
+    assert verdicts("free", tmp_path) == dict.fromkeys(ATTEMPTS, "allowed")
+
+
+@pytest.mark.parametrize("mode", ["sandboxed", "sandboxed-without-landlock"])
+def test_the_sandbox_refuses_files_sockets_programs_and_other_processes(mode, tmp_path):
+    assert verdicts(mode, tmp_path) == dict.fromkeys(ATTEMPTS, "refused")
+
+
+def seccomp_filters(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("Seccomp_filters:")[2].split()[0])
+
+
+def test_a_worker_is_under_seccomp_and_has_none_of_the_daemons_files_or_secrets(start_daemon):
+    daemon = start_daemon(environment={"PASSWORD": "swordfish"})
+    daemon.build(SIMPLE)
+    [worker] = jobs.worker_pids(daemon)
+    assert seccomp_filters(worker) == seccomp_filters(daemon.pid) + 1
+    assert b"swordfish" not in Path(f"/proc/{worker}/environ").read_bytes()
+    files = processes.open_files(worker)
+    assert [
+        file for file in files if not file.startswith(("socket:", "/memfd:", "/dev/null"))
+    ] == []

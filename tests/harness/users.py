@@ -1,0 +1,44 @@
+"""Acting as other users and in namespaces. A test that cannot is skipped, with the reason."""
+
+import os
+
+import pytest
+
+from harness import processes
+
+ALICE, BOB, SERVICE = 61001, 61002, 61003
+
+
+def as_user(uid):
+    """The start of a command that runs as `uid`."""
+    return _wrapper("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
+
+
+def in_pid_namespace():
+    return _wrapper("unshare", "--pid", "--fork", "--mount-proc")
+
+
+def with_mount(*arguments):
+    """The start of a command that alone sees the effect of `mount ARGUMENTS`."""
+    words = " ".join(f'"${number}"' for number in range(1, len(arguments) + 1))
+    script = f'mount {words} && shift {len(arguments)} && exec "$@"'
+    return _wrapper("unshare", "--mount", "sh", "-c", script, "sh", *arguments)
+
+
+def _wrapper(*words):
+    if os.geteuid() != 0:
+        pytest.skip(f"{words[0]} needs root")
+    if (trial := processes.run(*words, "true")).returncode != 0:
+        pytest.skip(f"{words[0]} is not allowed here: {trial.stderr}")
+    return words
+
+
+def connect_as(uid, daemon):
+    """A connection that the kernel reports as that user's."""
+    as_user(uid)
+    daemon.folder.chmod(0o755)
+    os.seteuid(uid)
+    try:
+        return daemon.connect()
+    finally:
+        os.seteuid(0)
