@@ -36,6 +36,14 @@ struct bytes bytes_after(struct bytes bytes, size_t skipped)
     return (struct bytes){bytes.data + skipped, bytes.size - skipped};
 }
 
+uint64_t bytes_checksum(struct bytes bytes)
+{
+    uint64_t sum = 0xCBF29CE484222325;
+    for (size_t i = 0; i < bytes.size; i++)
+        sum = (sum ^ (uint8_t)bytes.data[i]) * 0x100000001B3;
+    return sum;
+}
+
 bool text_starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -24,6 +24,8 @@ bool bytes_equal(struct bytes a, struct bytes b);
 bool bytes_start_with(struct bytes bytes, const char *prefix);
 bool bytes_contain(struct bytes bytes, const char *text);
 struct bytes bytes_after(struct bytes bytes, size_t skipped);
+/* FNV-1a: the same in every release, and no defence against an enemy. */
+uint64_t bytes_checksum(struct bytes bytes);
 bool text_starts_with(const char *text, const char *prefix);
 
 /* Zero is an empty buffer. */

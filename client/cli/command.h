@@ -18,4 +18,4 @@ struct command {
 };
 
 extern const struct command build_command, stats_command, devices_command, inspect_command,
-    doctor_command, clear_command, start_command, stop_command;
+    doctor_command, clear_command, start_command, stop_command, run_command, warm_command;

@@ -57,13 +57,21 @@ static bool prepare_socket(const char *named, char socket[PATH_MAX])
            complain("cannot make %s a folder of your own; set $XDG_RUNTIME_DIR to one", parent);
 }
 
+bool launch_path(const char *relative, char path[PATH_MAX])
+{
+    char self[PATH_MAX], joined[2 * PATH_MAX];
+    snprintf(joined, sizeof joined, "%s/%s",
+             realpath("/proc/self/exe", self) ? dirname(self) : "/proc/self/exe", relative);
+    if (realpath(joined, path))
+        return true;
+    snprintf(path, PATH_MAX, "%s", joined);
+    return false;
+}
+
 static bool find_program(char program[PATH_MAX])
 {
-    char self[PATH_MAX];
-    if (!realpath("/proc/self/exe", self))
-        return complain("cannot find cupjd: /proc/self/exe: %m");
-    snprintf(program, PATH_MAX, "%s/cupjd", dirname(self));
-    return access(program, X_OK) == 0 || complain("cannot run %s: %m", program);
+    return (launch_path("cupjd", program) && access(program, X_OK) == 0) ||
+           complain("cannot run %s: %m", program);
 }
 
 /* Makes `base`/`name` if that would be on this node, and tells whether it can be used. */
@@ -76,7 +84,7 @@ static bool descend(const char *base, const char *name, char path[PATH_MAX])
     return folder_is_usable(path);
 }
 
-static bool prepare_cache(char cache[PATH_MAX])
+bool launch_cache_folder(char cache[PATH_MAX])
 {
     static const char *const shared[] = {"/var/tmp", "/tmp"};
     char base[PATH_MAX];
@@ -232,7 +240,7 @@ static bool start_alone(struct launch *launch, cupj_client *client)
 {
     if (!find_program(launch->program) || !open_log(launch))
         return false;
-    if (!prepare_cache(launch->cache))
+    if (!launch_cache_folder(launch->cache))
         launch->cache[0] = '\0';
     bool started = start(launch, client);
     close(launch->log);

@@ -1,6 +1,7 @@
 /* Starts a private daemon. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 
 #include "client/lib/cupj.h"
@@ -8,3 +9,8 @@
 /* Returns once a daemon answers `client`, be it ours or one that another process started first. It
  * listens on `named`, or on the private socket if that is NULL. Complains on failure. */
 bool launch_daemon(cupj_client *client, const char *named);
+/* The path of one of cupj's files, given relative to this program's folder. False if it is not
+ * there. */
+bool launch_path(const char *relative, char path[PATH_MAX]);
+/* Makes the user's cache folder, which is on this node. False if there is no place for it. */
+bool launch_cache_folder(char cache[PATH_MAX]);

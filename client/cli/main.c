@@ -5,8 +5,8 @@
 #include "client/cli/command.h"
 
 static const struct command *const commands[] = {
-    &build_command,  &stats_command, &devices_command, &inspect_command,
-    &doctor_command, &clear_command, &start_command,   &stop_command,
+    &build_command,   &run_command,    &warm_command,  &stats_command, &devices_command,
+    &inspect_command, &doctor_command, &clear_command, &start_command, &stop_command,
 };
 
 enum {

@@ -122,6 +122,13 @@ void print_json(const cupj_result *result)
         puts(cupj_result_json(result));
 }
 
+enum exit_status exit_status_of(cupj_status failure)
+{
+    if (failure == CUPJ_COMPILE_FAILED || failure == CUPJ_LINK_FAILED)
+        return EXIT_BAD_CODE;
+    return failure == CUPJ_BAD_REQUEST || failure == CUPJ_TOO_LARGE ? EXIT_USAGE : EXIT_SERVICE;
+}
+
 enum exit_status print_outcome(const cupj_result *result)
 {
     const char *log = cupj_result_log(result), *hint = cupj_result_hint(result);
@@ -133,7 +140,5 @@ enum exit_status print_outcome(const cupj_result *result)
     complain("%s: %s", cupj_status_name(status), cupj_result_message(result));
     if (hint[0])
         print(stderr, "hint: %s\n", hint);
-    if (status == CUPJ_COMPILE_FAILED || status == CUPJ_LINK_FAILED)
-        return EXIT_BAD_CODE;
-    return status == CUPJ_BAD_REQUEST || status == CUPJ_TOO_LARGE ? EXIT_USAGE : EXIT_SERVICE;
+    return exit_status_of(status);
 }

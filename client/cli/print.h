@@ -29,6 +29,7 @@ bool complain(const char *format, ...) PRINTF_LIKE(1, 2);
 void print_help_row(const char *name, const char *value, const char *help);
 void print_kernels(FILE *stream, const cupj_result *result, size_t image);
 void print_json(const cupj_result *result);
+enum exit_status exit_status_of(cupj_status failure);
 /* Prints the log, and for a failure its cause and hint. Returns what the program should exit with.
  */
 enum exit_status print_outcome(const cupj_result *result);

@@ -25,6 +25,18 @@ int progress_show(void *context, size_t done, size_t count)
     return 0;
 }
 
+void progress_show_bar(struct progress *progress, size_t done, size_t count)
+{
+    static const char full[] = "##############################";
+    const size_t width = sizeof full - 1;
+    if (!isatty(STDERR_FILENO))
+        return;
+    fputs(WIPE_LINE, stderr);
+    print(stderr, "%s [%-*.*s] %zu of %zu", progress->label, (int)width,
+          (int)(width * done / count), full, done, count);
+    progress->shown = true;
+}
+
 void progress_end(struct progress *progress)
 {
     if (progress->shown)

@@ -27,6 +27,15 @@ bool session_launch(struct session *session)
     return launch_daemon(session->client, session->named);
 }
 
+bool session_go_private(struct session *session)
+{
+    char path[PATH_MAX];
+    cupj_private_socket(path, sizeof path);
+    session_close(session);
+    *session = (struct session){.client = needed(cupj_client_new(path))};
+    return session_launch(session);
+}
+
 char *session_socket(const struct session *session)
 {
     char path[PATH_MAX];

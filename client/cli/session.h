@@ -21,6 +21,9 @@ struct session session_open(const char *socket);
 void session_close(struct session *session);
 /* Starts a daemon on the named socket, or else the private one. Complains on failure. */
 bool session_launch(struct session *session);
+/* Turns to the private daemon, whatever else answers, and starts it if need be. Complains on
+ * failure. */
+bool session_go_private(struct session *session);
 /* The socket that last answered. The caller frees the path. */
 char *session_socket(const struct session *session);
 

@@ -20,8 +20,10 @@ cupj_client *cupj_client_new(const char *socket)
     if (!client)
         return NULL;
     client->patience_ms = DEFAULT_PATIENCE_MS;
-    if (socket && socket[0] && !(client->named = strdup(socket))) {
-        free(client);
+    const char *record = secure_getenv("CUPJ_RECORD");
+    if ((socket && socket[0] && !(client->named = strdup(socket))) ||
+        (record && record[0] && !(client->record = strdup(record)))) {
+        cupj_client_free(client);
         return NULL;
     }
     return client;
@@ -34,6 +36,7 @@ void cupj_client_free(cupj_client *client)
     for (size_t i = 0; i < IDLE_CONNECTIONS; i++)
         connection_free(client->idle[i]);
     free(client->named);
+    free(client->record);
     free(client);
 }
 

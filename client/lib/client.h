@@ -9,7 +9,8 @@
 #define IDLE_CONNECTIONS 64
 
 struct cupj_client {
-    char *named; /* NULL if the socket is to be sought */
+    char *named;  /* NULL if the socket is to be sought */
+    char *record; /* the file to note builds in, or NULL */
     atomic_int patience_ms;
     atomic_bool on_private; /* the private socket was the last to answer */
     _Atomic(struct connection *) idle[IDLE_CONNECTIONS];

@@ -27,6 +27,7 @@ extern "C" {
 typedef struct cupj_client cupj_client;
 typedef struct cupj_request cupj_request;
 typedef struct cupj_result cupj_result;
+typedef struct cupj_record cupj_record;
 
 typedef enum cupj_status {
     CUPJ_OK = 0,
@@ -91,6 +92,11 @@ void cupj_add_arch(cupj_request *request, const char *arch);
  * or "files". "cwd" is the current folder at the time of the build, unless set; "files" is true.
  * "native" is the architecture to use in place of the node's GPUs. The last value of each holds. */
 void cupj_set(cupj_request *request, const char *field, const char *value);
+/* What was last set, or "". "nvrtc" is a field too, and is never sent: it tells a reader of the
+ * record file where the library of that "toolkit" lay. */
+const char *cupj_get(const cupj_request *request, const char *field);
+/* Replaces the request's architectures, those in its options too. */
+void cupj_retarget(cupj_request *request, const char *arch);
 /* A typed JIT option: ("max_registers", "32"), ("lto", "true"), ("kernels_used", "a,b"). */
 void cupj_set_jit(cupj_request *request, const char *option, const char *value);
 /* The name of the JIT option at `index` and a line about it, or NULL past the last. */
@@ -160,6 +166,20 @@ long cupj_kernel_figure(const cupj_result *result, size_t image, size_t kernel, 
 #ifdef __GNUC__
 #pragma GCC visibility pop
 #endif
+/* Record files. A client that is made while $CUPJ_RECORD is set adds its builds to the file of that
+ * name. In a name, %h is the host. */
+
+/* Makes the file if it is not there, and checks that builds can be added. It reads nothing. */
+cupj_record *cupj_record_create(const char *path);
+cupj_record *cupj_record_open(const char *path);
+void cupj_record_free(cupj_record *record);
+/* Why one of the first two failed, or "". */
+const char *cupj_record_problem(const cupj_record *record);
+/* The next build, which the caller frees; NULL at the end. */
+cupj_request *cupj_record_next(cupj_record *record);
+/* How many cut or damaged entries have been passed over so far. */
+size_t cupj_record_damaged(const cupj_record *record);
+
 #ifdef __cplusplus
 }
 #endif

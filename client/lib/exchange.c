@@ -7,6 +7,7 @@
 #include "client/base/clock.h"
 #include "client/lib/client.h"
 #include "client/lib/encode.h"
+#include "client/lib/record.h"
 #include "client/lib/result.h"
 #include "client/lib/serve.h"
 
@@ -311,6 +312,8 @@ cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requ
         if (status == CUPJ_OK)
             status = cupj_result_status(results[i]);
     }
+    if (client && client->record)
+        record_append(client->record, requests, results, count, exchange.cwd);
     return status;
 }
 

@@ -9,8 +9,8 @@
 #include "proto/jit.h"
 #include "proto/text.h"
 
-word_list field_words = {"emit",   "linker", "toolkit", "device", "cwd",
-                         "native", "verify", "exact",   "files",  NULL};
+word_list field_words = {"emit",  "linker", "toolkit", "device", "cwd", "native",
+                         "nvrtc", "verify", "exact",   "files",  NULL};
 
 bool parse_boolean(const char *text, bool *value)
 {
@@ -83,6 +83,13 @@ const char *request_field(const cupj_request *request, enum field field)
         if (item.tag == ITEM_FIELD && strcmp(item.key, field_words[field]) == 0)
             value = item.value.data;
     return value;
+}
+
+const char *cupj_get(const cupj_request *request, const char *field)
+{
+    int index = request && field ? word_find(field_words, field) : -1;
+    const char *value = index >= 0 ? request_field(request, (enum field)index) : NULL;
+    return value ? value : "";
 }
 
 const char *request_op(const cupj_request *request)

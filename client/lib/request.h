@@ -33,7 +33,8 @@ enum field {
     FIELD_TOOLKIT,
     FIELD_DEVICE,
     FIELD_CWD,
-    FIELD_NATIVE,
+    FIELD_NATIVE, /* this and the next are not sent */
+    FIELD_NVRTC,
     FIELD_VERIFY, /* the booleans begin here */
     FIELD_EXACT,
     FIELD_FILES,

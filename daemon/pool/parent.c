@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
@@ -42,7 +44,7 @@ static const char *worker_program(void)
 }
 
 /* posix_spawn() does not copy the page tables, as uv_spawn() would. Returns an errno. */
-static int spawn(const char *root, size_t job_memory, int socket)
+static int spawn(pid_t *pid, const char *root, size_t job_memory, int socket)
 {
     struct arena *arena = arena_new();
     const char *arguments[] = {"cupj-worker", root ? "toolkit" : "driver",
@@ -56,7 +58,7 @@ static int spawn(const char *root, size_t job_memory, int socket)
     /* A group of its own, so that a terminal's Ctrl-C drains the daemon and does not kill the jobs.
      */
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-    int failure = posix_spawn(NULL, worker_program(), &actions, &attributes, (char **)arguments,
+    int failure = posix_spawn(pid, worker_program(), &actions, &attributes, (char **)arguments,
                               (char **)environment(arena).items);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
@@ -160,7 +162,7 @@ struct parent *parent_start(const char *root, size_t job_memory, loop_callback *
     int ends[2] = {-1, -1};
     int failure = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0
                       ? errno
-                      : spawn(root, job_memory, ends[1]);
+                      : spawn(&parent->pid, root, job_memory, ends[1]);
     descriptor_close(&ends[1]);
     if (failure) {
         descriptor_close(&ends[0]);
@@ -185,6 +187,10 @@ void parent_release(struct parent *parent)
 {
     if (!parent || --parent->holders)
         return;
+    /* One that is loading or stopped would not see its socket close, and the daemon waits for it.
+     */
+    if (parent->state != PARENT_BROKEN && waitpid(parent->pid, NULL, WNOHANG) == 0)
+        kill(parent->pid, parent->state == PARENT_LOADING ? SIGKILL : SIGCONT);
     watch_free(parent->control);
     watch_free(parent->changes);
     free(parent);
@@ -206,9 +212,9 @@ int parent_fork(struct parent *parent, struct child *child)
 
 void parent_kill(struct parent *parent, const struct child *child)
 {
-    struct control kill = {.type = CONTROL_KILL, .worker = child->number};
+    struct control order = {.type = CONTROL_KILL, .worker = child->number};
     /* A parent that takes no orders is of no use. It ends, with its workers, when its socket does.
      */
-    if (!descriptor_send(parent->socket, &kill, sizeof kill, -1))
+    if (!descriptor_send(parent->socket, &order, sizeof order, -1))
         shutdown(parent->socket, SHUT_RDWR);
 }

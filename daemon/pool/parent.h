@@ -19,6 +19,7 @@ struct parent {
     bool stale; /* it died after it was ready, or its toolkit has changed on disk */
     struct report report;
 
+    pid_t pid;
     int socket;
     struct watch *control, *changes;
     struct link children;

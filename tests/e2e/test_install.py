@@ -37,6 +37,7 @@ image_size image_type jit_help jit_name kernel_count kernel_figure kernel_name p
 request_copy request_free request_new result_cache result_failure result_free result_hint result_json
 result_log result_lowered_name result_message result_nvrtc_status result_raw_log result_status
 result_wall_ms set set_jit status_name version
+get retarget record_create record_damaged record_free record_next record_open record_problem
 """
 
 
@@ -88,7 +89,7 @@ def test_an_installed_tree_builds_a_kernel_and_can_be_linked(install, daemon, tm
         assert output_of(user / program, env=environment) == "_Z1kv"
 
     pages = {page.name for page in prefix.glob("share/man/*/*")}
-    assert pages == {"cupj-client.1", "libcupj.3", "cupj-protocol.7", "cupjd.8"}
+    assert pages == {"cupj-client.1", "libcupj.3", "cupj-protocol.7", "cupj-drop-in.7", "cupjd.8"}
 
 
 @pytest.mark.parametrize("library, flag", [("libcupj.so.1", "--dynamic"), ("libcupj.a", "-g")])

@@ -1,0 +1,110 @@
+#include "client/dropin/program.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/dropin/real.h"
+#include "proto/text.h"
+
+enum {
+    BUCKETS = 251
+};
+
+static struct program *buckets[BUCKETS];
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock(void)
+{
+    pthread_mutex_lock(&mutex);
+}
+
+static void unlock(void)
+{
+    pthread_mutex_unlock(&mutex);
+}
+
+static void guard_forks(void)
+{
+    pthread_atfork(lock, unlock, unlock);
+}
+
+/* Takes the lock, and returns the place where the handle's program is or would be. */
+static struct program **enter(nvrtc_handle handle)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, guard_forks);
+    lock();
+    struct program **place = &buckets[(uintptr_t)handle % BUCKETS];
+    while (*place && (*place)->handle != handle)
+        place = &(*place)->next;
+    return place;
+}
+
+/* These two travel as keys of JSON objects, which cannot be blobs. */
+static void require_utf8(struct program *program, const char *text)
+{
+    if (!utf8_valid(bytes_of(text)))
+        program->obstacle = "a header's name or a name expression is not UTF-8";
+}
+
+void program_add(nvrtc_handle handle, const char *source, const char *name, int header_count,
+                 const char *const *headers, const char *const *header_names)
+{
+    const struct libcupj *cupj = libcupj();
+    struct program *program = cupj ? calloc(1, sizeof *program) : NULL;
+    if (!program)
+        return;
+    program->handle = handle;
+    program->name = strdup(name && *name ? name : "default_program");
+    cupj_request *request = program->request = cupj->request_new();
+    cupj->set(request, "exact", "true");
+    cupj->set(request, "toolkit", real()->build_id);
+    cupj->set(request, "nvrtc", real()->path);
+    cupj->add_input(request, "cuda", name, source, strlen(source));
+    for (int i = 0; i < header_count; i++) {
+        cupj->add_header(request, header_names[i], headers[i]);
+        require_utf8(program, header_names[i] ? header_names[i] : "");
+    }
+    *enter(handle) = program;
+    unlock();
+}
+
+void program_add_name(struct program *program, const char *expression)
+{
+    libcupj()->add_name(program->request, expression);
+    require_utf8(program, expression);
+}
+
+bool program_keep_options(struct program *program, int count, const char *const *options)
+{
+    program->options = calloc((size_t)count + 1, sizeof *program->options);
+    for (; program->options && program->option_count < count; program->option_count++)
+        if (!(program->options[program->option_count] = strdup(options[program->option_count])))
+            return false;
+    return program->options != NULL;
+}
+
+struct program *program_find(nvrtc_handle handle)
+{
+    struct program *program = *enter(handle);
+    unlock();
+    return program;
+}
+
+void program_remove(nvrtc_handle handle)
+{
+    struct program **place = enter(handle), *program = *place;
+    if (program)
+        *place = program->next;
+    unlock();
+    if (!program)
+        return;
+    while (program->option_count)
+        free(program->options[--program->option_count]);
+    free(program->options);
+    libcupj()->result_free(program->result);
+    libcupj()->request_free(program->request);
+    free(program->name);
+    free(program);
+}

@@ -1,0 +1,12 @@
+/* The record file: a job's builds, noted by all of its processes, to be replayed later.
+ *
+ * It opens with the line "cupj record 1". Each entry is a mark, a 64-bit checksum, and as a sized
+ * item the request's own log (request.h). So the numbers of its tags and the words of its fields
+ * are part of this format: add to them, and change none. */
+#pragma once
+
+#include "client/lib/request.h"
+
+/* Appends the builds to the file that `pattern` names. A build goes on if its record fails. */
+void record_append(const char *pattern, const cupj_request *const *requests,
+                   cupj_result *const *results, size_t count, const char *cwd);

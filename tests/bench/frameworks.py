@@ -1,0 +1,177 @@
+"""CuPy and PyTorch behind the drop-in, against plain runs. It needs a GPU, and both frameworks.
+
+    frameworks.py BUILD-TREE [--rounds N] [--tsv FILE] [--no-crowd]
+
+Each process starts with the framework's cache and NVIDIA's empty. A time is the workload's own: from
+its first call to its last, without imports. Every run must print the plain run's checksum.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
+CUPY, TORCH = WORKLOADS / "cupy_cold_start.py", WORKLOADS / "torch_special.py"
+CROWD = 8
+
+# Runs a workload, and reports the CPU time that its thread spends in CuPy's calls to NVRTC.
+COUNTING = """
+import runpy, sys, time
+from cupy.cuda import compiler
+spent, original = [], compiler._NVRTCProgram.compile
+def counted(*arguments):
+    start = time.thread_time()
+    result = original(*arguments)
+    spent.append(time.thread_time() - start)
+    return result
+compiler._NVRTCProgram.compile = counted
+runpy.run_path(sys.argv[1])
+print("compiling", sum(spent))
+"""
+
+
+@dataclass
+class Node:
+    """A user with empty caches, and no daemon yet."""
+
+    client: Path
+    folder: Path
+
+    def environment(self) -> dict[str, str]:
+        own = {name: str(self.folder) for name in ("XDG_RUNTIME_DIR", "XDG_CACHE_HOME")}
+        empty = {
+            name: tempfile.mkdtemp(dir=self.folder)
+            for name in ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+        }
+        socket = str(self.folder / "socket")
+        return {
+            **os.environ,
+            **own,
+            **empty,
+            "USE_PYTORCH_KERNEL_CACHE": "0",
+            "CUPJ_SOCKET": socket,
+        }
+
+    def command(self, *words: str | Path) -> str:
+        return subprocess.check_output([self.client, *words], env=self.environment(), text=True)
+
+    def launch(self, *words: str | Path) -> subprocess.Popen[str]:
+        return subprocess.Popen(words, env=self.environment(), stdout=subprocess.PIPE, text=True)
+
+    def under_cupj(self, *flags: str | Path) -> list[str | Path]:
+        return [self.client, "run", "--require", *flags, "--", sys.executable]
+
+    def daemon_cpu_seconds(self) -> float:
+        """Of the daemon and all its processes, living or reaped."""
+        with_socket = str(self.folder / "socket").encode()
+        table = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                fields = (process / "stat").read_text().rpartition(")")[2].split()
+                is_daemon = with_socket in (process / "cmdline").read_bytes()
+            except OSError:
+                continue
+            table[process.name] = fields[1], sum(map(int, fields[11:15])), is_daemon
+        family = [pid for pid, (_, _, is_daemon) in table.items() if is_daemon]
+        for member in family:
+            family += [pid for pid, (parent, _, _) in table.items() if parent == member]
+        return sum(table[pid][1] for pid in family) / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def new_node(client: Path) -> Iterator[Node]:
+    with tempfile.TemporaryDirectory() as folder:
+        node = Node(client, Path(folder))
+        node.command("start")
+        try:
+            yield node
+        finally:
+            node.command("stop")
+
+
+class Bench:
+    def __init__(self, client: Path) -> None:
+        self.client = client
+        self.checksums: dict[Path, str] = {}
+        self.rows: dict[tuple[str, str, str], list[tuple[float, float]]] = defaultdict(list)
+
+    def figure(self, process: subprocess.Popen[str], workload: Path, name: str) -> float:
+        said = dict(re.findall(r"(\w+) (\S+)", process.communicate()[0]))
+        if said.get("checksum") != self.checksums.setdefault(workload, said["checksum"]):
+            sys.exit(f"{workload.name} gave another checksum: {said}")
+        return float(said[name])
+
+    def seconds(self, node: Node, start: list[str | Path], workload: Path) -> float:
+        return self.figure(node.launch(*start, workload), workload, "seconds")
+
+    def one_process(self, name: str, workload: Path) -> None:
+        with new_node(self.client) as node, new_node(self.client) as other:
+            record = node.folder / "record"
+            plain = self.seconds(node, [sys.executable], workload)
+            first = self.seconds(node, node.under_cupj("--record", record), workload)
+            second = self.seconds(node, node.under_cupj(), workload)
+            target = "at least 1.4x" if workload == CUPY else "at least 0.91x"
+            self.rows[f"{name}-first", f"{name}, first process", target].append((first, plain))
+            self.rows[f"{name}-second", f"{name}, second process", "at least 30x"].append(
+                (second, plain)
+            )
+            if workload == CUPY:
+                start = time.perf_counter()
+                other.command("warm", record)
+                both = time.perf_counter() - start + self.seconds(other, other.under_cupj(), CUPY)
+                self.rows["CuPy-warm", "warm, then CuPy", "at least 4x"].append((both, plain))
+
+    def crowd(self) -> None:
+        def compiling(node: Node, start: list[str | Path]) -> float:
+            crowd = [node.launch(*start, "-c", COUNTING, CUPY) for _ in range(CROWD)]
+            return sum(self.figure(process, CUPY, "compiling") for process in crowd)
+
+        with new_node(self.client) as node:
+            plain = compiling(node, [sys.executable])
+            ours = compiling(node, node.under_cupj()) + node.daemon_cpu_seconds()
+            stats = json.loads(node.command("stats", "--json"))
+        title = f"{CROWD} CuPy processes, CPU time compiling"
+        print(f"{title}: {stats['compiles']} compiles for {stats['requests']} requests\n")
+        self.rows["CuPy-crowd", title, "at least 6x"].append((ours, plain))
+
+    def table(self) -> Iterator[list[str]]:
+        for (identifier, title, target), rounds in self.rows.items():
+            ratios = [plain / ours for ours, plain in rounds]
+            ours, plain = (statistics.median(column) for column in zip(*rounds, strict=True))
+            figures = [statistics.median(ratios), min(ratios), max(ratios)]
+            yield [identifier, title, target, *(f"{x:.2f}" for x in (ours, plain, *figures))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--no-crowd", action="store_true")
+    parser.add_argument("--tsv", type=Path, help="a table of cupj-bench's to add the rows to")
+    arguments = parser.parse_args()
+
+    bench = Bench(arguments.build.resolve() / "bin/cupj-client")
+    for _ in range(arguments.rounds):
+        bench.one_process("CuPy", CUPY)
+        bench.one_process("PyTorch", TORCH)
+    if not arguments.no_crowd:
+        bench.crowd()
+
+    print("| Case | cupj | Plain | Ratio | Spread | Target |\n|---|---|---|---|---|---|")
+    for _, title, target, ours, plain, ratio, least, most in bench.table():
+        print(f"| {title} | {ours} s | {plain} s | {ratio}x | {least} to {most} | {target} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,255 @@
+"""The drop-in gives NVRTC's own answers, and never makes things worse."""
+
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import dropin, processes, toolkits
+from harness.dropin import NVRTC, answers, caller, compiling, preloading, real_answers
+from harness.paths import BUILD, TOOLKIT
+
+K = 'extern "C" __global__ void k(int *p) { *p = 1; }\n'
+TEMPLATE = K + "template <class T> __global__ void t(T *p) { *p = 2; }\n__device__ int v;\n"
+WARNS = K + "__device__ void w() { int unused; } // caf\xe9\n"
+ASSERTS = 'extern "C" __global__ void k(int *p) { assert(*p); }\n'
+CREATE = ["create", TEMPLATE, "a.cu", {}]
+COMPILE = ["compile", ["-arch=sm_90"]]
+
+SERVED = [
+    compiling(K),
+    compiling("", name=None),
+    compiling(K, name=""),
+    compiling(WARNS),
+    compiling(K, "-arch=compute_80"),
+    compiling(K, "-dlto"),
+    compiling(K, "-G"),
+    compiling(K, "-lineinfo", name="deep/er/a.cu"),
+    compiling(K, "-rdc=true", "-Xptxas", "-v"),
+    compiling(K, "-optix-ir"),
+    compiling(TEMPLATE, names=["t<int>", "&v", "k", "t<int>"]),
+    compiling('#include "m.h"\n' + K, headers={"m.h": "#define M", "unused.h": ""}),
+    compiling('#include "own.h"\n#include <sub.h>\n' + K, "-Iinclude", "-lineinfo"),
+    compiling("#include <cuda_fp16.h>\n" + K, f"-I{TOOLKIT}/include"),
+    # Failures, and none of cupj's conveniences.
+    compiling(K + "nonsense \xff"),
+    compiling("#include <cuda_fp16.h>\n" + K),
+    compiling("#include <stdint.h>\n" + K),
+    compiling("\xef\xbb\xbf" + K),
+    compiling('#include "bom.h"\n' + K),
+    compiling('#include "include"\n' + K),
+    compiling(K + "__global__ void p() { k<<<1, 1>>>(0); }"),
+    compiling("extern __device__ int f();\n__global__ void k(int *p) { *p = f(); }"),
+]
+
+WRONG = [
+    [["queries"], COMPILE, ["outputs"], ["add_name", "k"], ["lowered", "k"], ["pch"], ["destroy"]],
+    [["create", None, "a.cu", {}]],
+    [["create", K, "a.cu", {}, -1]],
+    [CREATE, ["outputs"], ["lowered", "k"], ["null_outputs"], ["pch"], ["add_name", None]],
+    [CREATE, COMPILE, ["null_outputs"], ["pch"], ["add_name", "k"], ["add_name", None]],
+    [CREATE, ["add_name", "k"], COMPILE, ["lowered", None], ["lowered", "t<int>"], ["outputs"]],
+    [CREATE, ["add_name", "nope"], COMPILE, ["outputs"], ["lowered", "nope"], ["add_name", "k"]],
+    [CREATE, COMPILE, ["outputs"], ["compile", ["-arch=sm_80"]], ["outputs"]],
+    [CREATE, ["compile", None, 0], ["outputs"]],
+    [CREATE, ["compile", [], -1], ["outputs"], COMPILE, ["outputs"]],
+    [CREATE, ["compile", ["-O3"]], ["outputs"], ["add_name", "k"], COMPILE, ["outputs"]],
+    [CREATE, ["compile", ["-arch=sm_52"]], ["outputs"], ["pch"]],
+    [CREATE, ["compile", ["-I"]], ["outputs"]],
+    [CREATE, ["compile", ["-Xptxas=--nonsense", "-arch=sm_90"]], ["outputs"], ["pch"]],
+    [["create", '#include "m.h"\nM', "a.cu", [["m.h", "#define M"], ["m.h", ""]]], COMPILE],
+    [["create", '#include "\xe9.h"', "\xe9.cu", {"\xe9.h": K}], COMPILE, ["outputs"]],
+    [CREATE, ["cancel_after", 0], COMPILE, ["outputs"]],
+    [CREATE, ["cancel_after", 1], ["compile", ["-DONE"]], ["get", "CUBIN"]],
+    [CREATE, ["cancel_after", 10**5], COMPILE, ["outputs"]],
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "own.h").write_text("__device__ int own() { return 1; }\n")
+    (tmp_path / "include/sub.h").write_text("__device__ int sub() { return 2; }\n")
+    (tmp_path / "bom.h").write_bytes(b"\xef\xbb\xbf\n")
+    return tmp_path
+
+
+@pytest.fixture(params=[13, 12])
+def pair(request, daemon_with_two_toolkits, folder):
+    """Runs programs against a real NVRTC and through its drop-in, which must agree."""
+    nvrtc = NVRTC if request.param == 13 else next(toolkits.cuda12().rglob("libnvrtc.so.12"))
+    environment = preloading(daemon_with_two_toolkits.socket, nvrtc)
+
+    def compare(programs):
+        command = caller(programs, f"libnvrtc.so.{request.param}")
+        got, routes = answers(command, environment, cwd=folder)
+        expected = real_answers(programs, nvrtc, cwd=folder)
+        for program, ours, theirs in zip(programs, got, expected, strict=True):
+            assert ours == theirs, program
+        return routes
+
+    return compare
+
+
+def test_served_compiles_give_nvrtcs_answers_on_a_miss_and_on_a_hit(pair):
+    routes = pair(SERVED + SERVED)
+    assert routes[len(SERVED) :] == ["by the daemon (memory)"] * len(SERVED)
+
+
+def test_wrong_calls_give_nvrtcs_answers(pair):
+    assert pair(WRONG)
+
+
+def test_random_sequences_of_calls_give_nvrtcs_answers(pair):
+    calls = [COMPILE, COMPILE, ["compile", ["-DX", "-rdc=true"]], ["compile", ["--bad"]], ["pch"]]
+    calls += [["outputs"], ["null_outputs"], ["add_name", "k"], ["add_name", "t<char>"]]
+    calls += [["add_name", "nope"], ["lowered", "k"], ["lowered", "t<char>"], ["lowered", "nope"]]
+    chance = random.Random(5)
+    assert pair([[CREATE, *chance.choices(calls, k=7), ["outputs"]] for _ in range(25)])
+
+
+def test_threads_and_forks_get_their_own_results(pair):
+    programs = [compiling(K.replace("1", str(n % 12))) for n in range(24)]
+    routes = pair([compiling(K), ["fork", programs[:2]], ["threads", programs], compiling(K)])
+    assert len(routes) == 28 and all(route.startswith("by the daemon") for route in routes)
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_it_has_nvrtcs_soname_and_versioned_exports(major):
+    def interface(library):
+        symbols = processes.output_of("nm", "-D", "--defined-only", "-j", library).split()
+        soname = re.search(r"SONAME +(\S+)", processes.output_of("objdump", "-p", library))[1]
+        return soname, sorted(symbols)
+
+    real = NVRTC if major == 13 else next(toolkits.cuda12().rglob("libnvrtc.so.12"))
+    assert interface(BUILD / f"lib/cupj/libnvrtc.so.{major}") == interface(real)
+
+
+def in_folders(source, *options):
+    return [compiling(source, *options, name=f"/no/such/{each}/k.cu") for each in ("one", "other")]
+
+
+def test_a_random_folder_in_the_name_does_not_defeat_the_cache(pair):
+    source = '#include "own.h"\n' + K.replace("1", "1234")
+    assert pair(in_folders(source, "-I.")) == ["by the daemon (miss)", "by the daemon (memory)"]
+
+
+@pytest.mark.parametrize(
+    "source, options",
+    [
+        (ASSERTS, []),
+        (ASSERTS, ["-arch=compute_90"]),
+        (WARNS, []),
+        (K, ["-lineinfo"]),
+        (K, ["-dlto"]),
+        (K.replace("1", "sizeof(__FILE__)"), []),
+    ],
+)
+def test_a_folder_that_reaches_the_output_comes_out_right(pair, source, options):
+    assert pair(in_folders(source, *options)) == ["by the daemon (miss)"] * 2
+
+
+def test_a_header_beside_the_source_is_found_in_each_folder(pair, folder):
+    source = '#include "own.h"\n__global__ void k(int *p) { *p = own(); }'
+    for number in 2, 3:
+        (folder / str(number)).mkdir()
+        (folder / f"{number}/own.h").write_text(f"__device__ int own() {{ return {number}; }}")
+    programs = [compiling(source, "-I.", name=f"{folder}/{each}/k.cu") for each in "1234"]
+    assert [route[-5:-1] for route in pair(programs)] == ["miss", "miss", "miss", "mory"]
+
+
+@pytest.mark.parametrize(
+    "trouble, why",
+    [
+        ({"CUPJ_SOCKET": "/no/such/socket"}, "/no/such/socket"),
+        ({"NVRTC_APPEND_FLAGS": "-DX"}, "NVRTC_APPEND_FLAGS"),
+    ],
+)
+def test_it_compiles_in_the_process_when_it_must_and_says_why(daemon, trouble, why):
+    got, [route] = answers(caller([compiling(K)]), preloading(daemon.socket, **trouble))
+    assert got == real_answers([compiling(K)])
+    assert route.startswith("in this process") and why in route
+
+
+def test_a_daemon_with_another_nvrtc_is_not_used(start_daemon):
+    other = start_daemon(toolkits=[toolkits.cuda12()])
+    got, [route] = answers(caller([compiling(K)]), preloading(other.socket))
+    assert got == real_answers([compiling(K)])
+    assert "no working toolkit" in route and other.stats()["compiles"] == 0
+
+
+def test_an_option_that_writes_a_file_is_left_to_the_real_library(daemon, tmp_path):
+    command = caller([compiling(K, "--time=times.csv")])
+    [[_, status, *_]], [route] = answers(command, preloading(daemon.socket), cwd=tmp_path)
+    assert status == 0 and route.startswith("in this process") and (tmp_path / "times.csv").exists()
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_daemon_that_dies_or_hangs_in_a_call_changes_no_result(start_daemon, blow):
+    daemon = start_daemon()
+    programs = [compiling(K), ["wait"], compiling(TEMPLATE), compiling(WARNS)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        caller(programs), env=preloading(daemon.socket), text=True, **pipes
+    ) as job:
+        while job.stderr.readline() not in ("waiting\n", ""):
+            pass
+        workers = daemon.worker_pids()[-1:]
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        job.stdin.write("\n")
+        job.stdin.flush()
+        processes.wait_until(lambda: daemon.stats()["jobs"], "the daemon has the compile")
+        os.kill(daemon.pid, blow)
+        output, errors = job.communicate()
+    daemon.kill()
+    for pid in filter(processes.is_running, workers):
+        os.kill(pid, signal.SIGKILL)
+    assert json.loads(output) == real_answers(programs, input="\n")
+    assert [route.startswith("in this process") for route in dropin.routes(errors)] == [True, True]
+
+
+def test_a_compile_that_outlasts_the_patience_for_a_hang_is_waited_for(start_daemon):
+    daemon = start_daemon()
+    daemon.build(K)
+    worker = daemon.worker_pids()[-1]
+    os.kill(worker, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(answers, caller([compiling(TEMPLATE)]), preloading(daemon.socket))
+        processes.wait_until(
+            lambda: any(each["seconds"] > 4 for each in daemon.stats()["jobs"]), "it has taken long"
+        )
+        os.kill(worker, signal.SIGCONT)
+        assert job.result()[1] == ["by the daemon (miss)"]
+
+
+def test_a_process_that_never_compiles_loads_nothing_more(daemon):
+    maps = processes.output_of("cat", "/proc/self/maps", env=preloading(daemon.socket))
+    assert "cupj/libnvrtc.so.13" in maps
+    assert not re.search(f"libcupj|libcjson|{NVRTC}", maps)
+
+
+def test_without_a_named_library_it_finds_the_toolkits(daemon):
+    environment = preloading(daemon.socket, CUPJ_NVRTC=None, CUDA_HOME=TOOLKIT)
+    assert answers(caller([compiling(K)]), environment)[1][0].startswith("by the daemon")
+
+
+def test_nvidias_python_bindings_compile_through_it(daemon):
+    pytest.importorskip("cuda.bindings")
+    script = f"""
+import sys
+from cuda.bindings import nvrtc
+_, program = nvrtc.nvrtcCreateProgram({K!r}.encode(), b"bindings.cu", 0, [], [])
+assert nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])[0] == 0
+cubin = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
+nvrtc.nvrtcGetCUBIN(program, cubin)
+print('"' + cubin.hex() + '"')
+"""
+    cubin, [route] = answers([sys.executable, "-c", script], preloading(daemon.socket))
+    assert bytes.fromhex(cubin) == daemon.build(K).image and route.startswith("by the daemon")

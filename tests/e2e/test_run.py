@@ -1,0 +1,130 @@
+"""cupj-client run, and recording a job to warm another node."""
+
+import json
+import platform
+import signal
+import sys
+
+import pytest
+
+from harness import dropin, toolkits
+from harness.cli import Cli
+from harness.dropin import NVRTC, caller, compiling, real_answers
+from harness.paths import CUPJ_CLIENT, TOOLKIT
+
+K = 'extern "C" __global__ void k(int *p) { *p = N; }\n'
+JOB = [compiling('#include "n.h"\n' + K, f"-DM={number}") for number in range(3)]
+
+
+@pytest.fixture
+def make_cli(tmp_path):
+    (tmp_path / "n.h").write_text("#define N M\n")
+
+    def make(daemon=None):
+        cli = Cli(tmp_path, socket=daemon and daemon.socket)
+        cli.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1, CUDA_HOME=TOOLKIT)
+        return cli
+
+    return make
+
+
+def run_job(cli, programs, *flags, library="libnvrtc.so.13"):
+    done = cli.run("run", *flags, "--", *caller(programs, library))
+    return json.loads(done.stdout), dropin.routes(done.stderr), done.stderr
+
+
+def test_run_starts_a_daemon_and_a_second_process_finds_the_results(make_cli, tmp_path):
+    with make_cli() as cli:
+        first, second = run_job(cli, JOB), run_job(cli, JOB, "--require")
+    assert first[0] == second[0] == real_answers(JOB, cwd=tmp_path)
+    assert first[1] + second[1] == ["by the daemon (miss)"] * 3 + ["by the daemon (memory)"] * 3
+
+
+def test_run_uses_the_wheel_of_the_commands_python_in_a_private_daemon(make_cli, daemon, tmp_path):
+    wheel = next(toolkits.cuda12().rglob("libnvrtc.so.12"))
+    with make_cli(daemon) as cli:
+        cli.variables["PYTHONPATH"] = toolkits.cuda12()
+        got, routes, said = run_job(cli, JOB, library="libnvrtc.so.12")
+    assert got == real_answers(JOB, wheel, cwd=tmp_path)
+    assert routes == ["by the daemon (miss)"] * 3 and "private" in said
+
+
+def test_a_daemon_that_is_not_private_loads_no_library_of_a_clients(connection):
+    connection.call("adopt", library=str(NVRTC)).expect("denied")
+
+
+def test_the_toolkit_is_still_found_from_where_nvrtc_lies(make_cli, daemon):
+    script = """
+from pathlib import Path
+[loaded] = {line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc.so" in line}
+root = Path(loaded).resolve().parents[1]
+print(loaded, (root / "include/cuda_fp16.h").exists(), any(root.glob("lib*/libcudadevrt.a")))
+"""
+    with make_cli(daemon) as cli:
+        loaded, *found = cli.run("run", "--", sys.executable, "-c", script).stdout.split()
+    assert found == ["True", "True"] and loaded != str(NVRTC)
+
+
+@pytest.mark.parametrize(
+    "command, status",
+    [
+        (["sh", "-c", "exit 42"], 42),
+        (["sh", "-c", "kill -TERM $$"], -signal.SIGTERM),
+        (["no-such-program"], 127),
+        ([], 2),
+    ],
+)
+def test_run_ends_as_its_command_does(make_cli, daemon, command, status):
+    with make_cli(daemon) as cli:
+        assert cli.run("run", "--", *command, status=None).returncode == status
+
+
+def test_require_turns_a_fallback_into_an_error(make_cli, daemon):
+    with make_cli(daemon) as cli:
+        [[_, status, *_]], [route], _ = run_job(cli, [compiling(K, "-DN", "-pch")], "--require")
+    assert status != 0 and "required" in route and "-pch" in route
+
+
+@pytest.fixture
+def record(make_cli, daemon, tmp_path):
+    """The builds of a job with a forked child, and of a cupj-client within a job."""
+    with make_cli(daemon) as cli:
+        run_job(cli, [JOB[0], ["fork", JOB[1:]], compiling("nonsense")], "--record", "job-%h")
+        build = "build", cli.write("k.cu", K), "-DN=7", "--arch", "90"
+        cli.run("run", "--record", "job-%h", "--", CUPJ_CLIENT, *build)
+    return tmp_path / f"job-{platform.node()}"
+
+
+def test_a_warmed_daemon_has_all_that_the_job_will_ask_for(make_cli, record, start_daemon):
+    assert record.stat().st_mode & 0o777 == 0o600
+    with make_cli(start_daemon()) as cli:
+        assert "4 built, 0 already there, 0 skipped" in cli.run("warm", record).stderr
+        assert run_job(cli, JOB)[1] == ["by the daemon (memory)"] * 3
+        assert cli.build("k.cu", "-DN=7")["cache"] == "memory"
+
+
+def test_warm_can_build_for_another_architecture(make_cli, record, start_daemon):
+    elsewhere = json.loads(json.dumps(JOB).replace("sm_90", "sm_80"))
+    with make_cli(start_daemon()) as cli:
+        cli.run("warm", record, "--arch", "8.0")
+        assert run_job(cli, elsewhere)[1] == ["by the daemon (memory)"] * 3
+        assert cli.json("build", "k.cu", "-DN=7", "--arch", "sm_80")["cache"] == "memory"
+
+
+def test_warm_reports_what_it_skips_and_replays_the_rest(make_cli, record, daemon, tmp_path):
+    whole = record.read_bytes()
+    record.write_bytes(whole[:-20] + whole + whole[:100])
+    (tmp_path / "n.h").unlink()
+    with make_cli(daemon) as cli:
+        said = cli.run("warm", record).stderr
+    assert "2 cut or damaged" in said and "n.h" in said and "1 already there, 8 skipped" in said
+
+
+@pytest.mark.parametrize(
+    "content, cause", [("cupj record 2\n", "newer format"), ("print(1)\n", "not a record")]
+)
+def test_a_file_that_is_no_record_of_ours_is_refused_and_left_alone(cli, content, cause):
+    name = cli.write("file", content)
+    assert cause in cli.run("warm", name, status=2).stderr
+    assert cause in cli.run("run", "--record", name, "--", "true", status=2).stderr
+    assert (cli.folder / name).read_text() == content

@@ -1,0 +1,107 @@
+"""Unchanged frameworks under `cupj-client run`."""
+
+import re
+import sys
+
+import pytest
+
+from harness import dropin, processes
+from harness.cli import Cli
+from harness.paths import REPOSITORY
+
+pytestmark = pytest.mark.gpu
+
+WORKLOADS = REPOSITORY / "tests/workloads"
+
+RAW_MODULE = """
+import cupy as cp
+source = "template <class T> __global__ void twice(T *x) { x[threadIdx.x] *= 2; }"
+module = cp.RawModule(code=source, name_expressions=["twice<int>", "twice<double>"])
+for name, dtype in ("twice<int>", "int32"), ("twice<double>", "float64"):
+    x = cp.asarray([1, 2, 3], dtype=dtype)
+    module.get_function(name)((1,), (3,), (x,))
+    assert x.get().tolist() == [2, 4, 6]
+"""
+
+NESTED_LAUNCH = """
+import cupy as cp
+source = '''
+__global__ void child(int *x, int row) { x[4 * row + threadIdx.x] = 10 * row + threadIdx.x; }
+extern "C" __global__ void parent(int *x) { child<<<1, 4>>>(x, threadIdx.x); }
+'''
+x = cp.asarray([-1] * 8, dtype="int32")
+cp.RawKernel(source, "parent", options=("-dc",))((1,), (2,), (x,))
+assert x.get().tolist() == [0, 1, 2, 3, 10, 11, 12, 13]
+"""
+
+LIBRARIES = """
+import cupy as cp, numpy as np
+a = np.random.default_rng(1).random((96, 96), dtype="float32")
+for dtype, tolerance in ("float32", 1e-4), ("float16", 1e-2):
+    on_gpu = cp.asarray(a).astype(dtype)
+    assert np.allclose((on_gpu @ on_gpu).get(), a @ a, rtol=tolerance)
+assert np.allclose(cp.fft.fft2(cp.asarray(a)).get(), np.fft.fft2(a), atol=1e-2)
+"""
+
+CUDA_CORE = """
+import cupy as cp
+from cuda.core import Device, LaunchConfig, Program, ProgramOptions, launch
+device = Device()
+device.set_current()
+source = "template <int N> __global__ void fill(int *x) { x[threadIdx.x] = N; }"
+program = Program(source, "c++", ProgramOptions(arch=f"sm_{device.arch}"))
+kernel = program.compile("cubin", name_expressions=["fill<7>"]).get_kernel("fill<7>")
+x = cp.asarray([0, 0], dtype="int32")
+launch(device.default_stream, LaunchConfig(grid=1, block=2), kernel, x.data.ptr)
+device.sync()
+assert x.get().tolist() == [7, 7]
+"""
+
+# Kills the daemon once it has made a few of the job's kernels.
+KILLER = """
+import json, os, runpy, socket, sys, threading, time
+def ask(op):
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(os.environ["CUPJ_SOCKET"])
+        connection.sendall(json.dumps({"op": op}).encode() + b"\\n")
+        return json.loads(connection.makefile().readline())
+def kill():
+    while not ((stats := ask("stats"))["compiles"] > 5 and stats["jobs"]):
+        time.sleep(0.01)
+    os.kill(ask("ping")["pid"], 9)
+threading.Thread(target=kill, daemon=True).start()
+runpy.run_path(sys.argv[1])
+"""
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """It starts a private daemon, and the frameworks' own caches are empty."""
+    with Cli(tmp_path) as runner:
+        del runner.variables["CUDA_VISIBLE_DEVICES"]
+        runner.variables.update(
+            CUPJ_DEBUG=1, CUPY_CACHE_DIR=tmp_path / "cupy", USE_PYTORCH_KERNEL_CACHE=0
+        )
+        yield runner
+
+
+def checksum(done):
+    return re.search(r"checksum (\S+)", done.stdout)[1]
+
+
+@pytest.mark.parametrize("script", ["RAW_MODULE", "NESTED_LAUNCH", "LIBRARIES", "CUDA_CORE"])
+def test_a_framework_works_with_every_compile_served(cli, script):
+    pytest.importorskip("cuda.core" if script == "CUDA_CORE" else "cupy")
+    done = cli.run("run", "--require", "--", sys.executable, "-c", globals()[script])
+    assert {route.split(" (")[0] for route in dropin.routes(done.stderr)} == {"by the daemon"}
+
+
+def test_killing_the_daemon_in_a_job_changes_no_result(cli):
+    pytest.importorskip("torch")
+    workload = WORKLOADS / "torch_special.py"
+    environment = processes.clean_environment(USE_PYTORCH_KERNEL_CACHE=0)
+    plain = processes.run(sys.executable, workload, env=environment)
+    done = cli.run("run", "--", sys.executable, "-c", KILLER, workload)
+    routes = {route.split(" (")[0] for route in dropin.routes(done.stderr)}
+    assert routes == {"by the daemon", "in this process"}
+    assert checksum(done) == checksum(plain)
