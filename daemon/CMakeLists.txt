@@ -25,8 +25,8 @@ add_library(daemon-core STATIC
     pool/gpus.c pool/parent.c pool/pool.c pool/queue.c pool/toolkits.c pool/worker.c
     server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c
     server/manager.c server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/tally.c
-    step/aliases.c step/caller.c step/check.c step/flight.c step/record.c step/service.c
-    step/step.c)
+    step/aliases.c step/caller.c step/check.c step/flight.c step/headstart.c step/pch.c
+    step/preamble.c step/record.c step/service.c step/step.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
     PkgConfig::systemd)
 

@@ -12,10 +12,11 @@ enum {
 };
 
 static void schedule(struct pool *pool);
+static void on_retry(void *context);
 
 void pool_init(struct pool *pool, const struct config *config)
 {
-    *pool = (struct pool){.config = config};
+    *pool = (struct pool){.config = config, .retry = timer_new(on_retry, pool)};
     queue_init(&pool->queue);
     queue_init(&pool->gpu_queue);
     list_init(&pool->workers);
@@ -23,6 +24,7 @@ void pool_init(struct pool *pool, const struct config *config)
 
 void pool_close(struct pool *pool)
 {
+    timer_free(pool->retry);
     LIST_EACH (worker, struct worker, link, &pool->workers)
         worker_end(worker);
 }
@@ -180,15 +182,12 @@ static struct worker *new_worker(struct pool *pool, const struct task *task)
     return worker;
 }
 
-static void start(struct pool *pool, struct task *task)
+/* False, with errno set, if there is no worker to be had. */
+static bool start(struct pool *pool, struct task *task)
 {
     struct worker *worker = idle_worker(pool, task);
-    if (!worker && !(worker = new_worker(pool, task))) {
-        struct error error;
-        error_set(&error, CODE_BUSY, "no worker could be started: %s", strerror(errno));
-        detach(task)->failed(task, &error);
-        return;
-    }
+    if (!worker && !(worker = new_worker(pool, task)))
+        return false;
     worker->task = task;
     task->worker = worker;
     task->started_at = loop_now();
@@ -199,6 +198,7 @@ static void start(struct pool *pool, struct task *task)
     list_move_to_end(&pool->workers, &worker->link);
     timer_start(worker->deadline, pool->config->job_timeout_ms);
     worker_start(worker, buffer_move(&task->frame), task->fd);
+    return true;
 }
 
 /* A worker that is still ending counts as busy, so a GPU never has two contexts of ours. */
@@ -222,14 +222,27 @@ static struct task *next_task(struct pool *pool)
     return ticket ? OWNER(ticket, struct task, ticket) : next_gpu_task(pool);
 }
 
+/* It calls nobody back, so it is safe from anywhere. A task that cannot start fails from the loop.
+ */
 static void schedule(struct pool *pool)
 {
-    if (pool->scheduling)
-        return;
-    pool->scheduling = true;
-    for (struct task *task; (task = next_task(pool));)
-        start(pool, task);
-    pool->scheduling = false;
+    struct task *task;
+    while ((task = next_task(pool)) && start(pool, task))
+        continue;
+    if (task)
+        timer_start(pool->retry, 0);
+}
+
+static void on_retry(void *context)
+{
+    struct pool *pool = context;
+    struct task *task = next_task(pool);
+    if (task && !start(pool, task)) {
+        struct error error;
+        error_set(&error, CODE_BUSY, "no worker could be started: %s", strerror(errno));
+        detach(task)->failed(task, &error);
+    }
+    schedule(pool);
 }
 
 static struct lane *queue_of(struct pool *pool, const struct task *task)
@@ -237,17 +250,18 @@ static struct lane *queue_of(struct pool *pool, const struct task *task)
     return task->device[0] ? &pool->gpu_queue : &pool->queue;
 }
 
-void pool_submit(struct pool *pool, struct task *task)
+bool pool_submit(struct pool *pool, struct task *task)
 {
     if (queue_count(queue_of(pool, task), task->uid, TICKET_WAITING) >= LIMIT_QUEUE) {
         struct error error;
         error_limit(&error, CODE_BUSY, "this user's waiting jobs", LIMIT_QUEUE);
         error_hint(&error, "try again when some of them have finished");
         detach(task)->failed(task, &error);
-        return;
+        return false;
     }
     queue_add(queue_of(pool, task), &task->ticket, task->uid, task->connection);
     schedule(pool);
+    return true;
 }
 
 void pool_cancel(struct pool *pool, struct task *task)

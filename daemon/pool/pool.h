@@ -33,15 +33,15 @@ struct pool {
     struct lane queue, gpu_queue;
     struct link workers;
     uint64_t deaths;
-    bool scheduling;
+    struct timer *retry;
 };
 
 void pool_init(struct pool *pool, const struct config *config);
 /* Ends every worker. There must be no task left. */
 void pool_close(struct pool *pool);
 
-/* The task may fail before this returns. */
-void pool_submit(struct pool *pool, struct task *task);
+/* False if the task has failed already, and failed() has been called. */
+bool pool_submit(struct pool *pool, struct task *task);
 /* No callback follows. Safe on a task that is over, or was never submitted. */
 void pool_cancel(struct pool *pool, struct task *task);
 /* Takes the frame, which answers what asked() asked. */

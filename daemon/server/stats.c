@@ -116,7 +116,7 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
     struct database_status stored =
         service->disk ? *disk_status(service->disk) : (struct database_status){.problem = "off"};
 
-    static const char workers[] = "workers", memory[] = "memory", disk[] = "disk";
+    static const char workers[] = "workers", memory[] = "memory", disk[] = "disk", pch[] = "pch";
     /* clang-format off */
     const struct figure figures[] = {
         {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->tally.started_at) / 1000,
@@ -159,6 +159,16 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
          "Its bound.", NULL},
         {disk, "damaged", "disk_damaged_total", stored.damaged,
          "Damaged entries and databases that were dropped.", NULL},
+        {pch, "entries", "pch_entries", service->pch.ready,
+         "Precompiled headers held.", NULL},
+        {pch, "bytes", "pch_bytes", service->pch.bytes,
+         "Their size.", NULL},
+        {pch, "limit", "pch_limit_bytes", service->pch.limit,
+         "Its bound.", NULL},
+        {pch, "made", "pch_made_total", service->pch.made,
+         "Precompiled headers made.", NULL},
+        {pch, "uses", "pch_uses_total", service->pch.uses,
+         "Compiles that used one.", NULL},
     };
     /* clang-format on */
     if (prometheus) {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/step/record.h"
+#include "daemon/step/headstart.h"
 
 enum {
     STALL_MS = 500
@@ -26,6 +26,7 @@ struct flight {
 
     struct task task;
     struct record *record;
+    struct headstart headstart;
     struct ask ask;
     char *asked_path;
     uint64_t asked_at;
@@ -53,8 +54,10 @@ static void stop(struct flight *flight)
     unlist(flight);
     ask_cancel(&flight->ask);
     timer_stop(flight->stall);
-    if (!flight->working)
-        pool_cancel(&flight->service->pool, &flight->task);
+    if (flight->working)
+        return;
+    pool_cancel(&flight->service->pool, &flight->task);
+    headstart_clear(&flight->headstart);
 }
 
 static void flight_free(struct flight *flight)
@@ -105,6 +108,8 @@ static void hand_over(struct flight *flight)
 {
     const struct caller *caller = feeder(flight)->origin->caller;
     flight->founder = NULL;
+    if (headstart_skip(&flight->headstart))
+        return;
     if (flight->ask.pending) {
         ask_cancel(&flight->ask);
         ask_feeder(flight);
@@ -120,8 +125,8 @@ static void on_stall(void *context)
     if (first->next == &flight->passengers)
         return;
     timer_start(flight->stall, STALL_MS);
-    if ((flight->ask.pending && loop_now() - flight->asked_at >= STALL_MS) ||
-        pool_is_held_up(&flight->task)) {
+    bool asking = flight->ask.pending || flight->headstart.check.ask.pending;
+    if ((asking && loop_now() - flight->asked_at >= STALL_MS) || pool_is_held_up(&flight->task)) {
         list_move_to_end(&flight->passengers, first);
         hand_over(flight);
     }
@@ -143,10 +148,12 @@ static void on_answered(struct ask *ask, const struct answer *answer)
     const struct sighting *sighting = record_add(flight->record, flight->asked_path, answer->stamps,
                                                  answer->digests, content, &error);
     blob_release(content);
-    if (sighting)
-        pool_answer(&flight->task, sighting_frame(sighting));
-    else
+    if (!sighting) {
         land(flight, &error);
+        return;
+    }
+    pool_answer(&flight->task, sighting_frame(sighting));
+    headstart_fed(&flight->headstart);
 }
 
 static void on_asked(struct task *task, const char *path)
@@ -177,6 +184,7 @@ static void on_entry_made(void *context)
     flight->working = false;
     if (flight->entry && flight->job->kind != JOB_VERIFY)
         service_store(flight->service, flight->entry, TIER_MISS);
+    headstart_landed(&flight->headstart, flight->entry ? &flight->entry->outcome : NULL);
     land(flight, flight->entry ? NULL : &nonsense);
 }
 
@@ -191,10 +199,11 @@ static void on_finished(struct task *task, struct delivery delivery)
 static void on_failed(struct task *task, const struct error *error)
 {
     struct flight *flight = OWNER(task, struct flight, task);
-    if (error)
-        land(flight, error);
-    else
+    ask_cancel(&flight->ask);
+    if (!error || (error->code == CODE_WORKER_DIED && headstart_revoke(&flight->headstart)))
         launch(flight);
+    else
+        land(flight, error);
 }
 
 static void encode_job(void *context)
@@ -213,13 +222,20 @@ static void on_job_encoded(void *context)
     }
     flight->task.uid = feeder(flight)->origin->caller->uid;
     flight->task.connection = feeder(flight)->origin->caller->connection;
-    pool_submit(&flight->service->pool, &flight->task);
+    flight->task.fd = flight->headstart.fd;
+    if (pool_submit(&flight->service->pool, &flight->task))
+        headstart_launched(&flight->headstart);
 }
 
 static void launch(struct flight *flight)
 {
     flight->working = true;
     loop_offload(job_size(flight->job), encode_job, on_job_encoded, flight);
+}
+
+static void on_prepared(struct headstart *headstart)
+{
+    launch(OWNER(headstart, struct flight, headstart));
 }
 
 static void board(struct flight *flight, struct passenger *passenger)
@@ -273,7 +289,14 @@ void flight_found(struct service *service, const struct digest *key, struct job 
     board(flight, founder);
     if (shared)
         table_insert(&service->flights, &flight->node, digest_number(key));
-    launch(flight);
+    flight->headstart = (struct headstart){.service = service,
+                                           .job = job,
+                                           .parent = parent,
+                                           .record = flight->record,
+                                           .ready = on_prepared,
+                                           .fd = -1};
+    flight->asked_at = loop_now();
+    headstart_prepare(&flight->headstart, founder->origin);
 }
 
 void flight_leave(struct passenger *passenger)

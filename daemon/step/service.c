@@ -7,6 +7,7 @@ bool service_open(struct service *service, const struct config *config, struct e
     if (config->cache_dir)
         service->disk = disk_open(config->cache_dir, config->cache_size);
     pool_init(&service->pool, config);
+    pch_store_init(&service->pch, &service->pool, config->pch_size);
     bool opened = toolkits_open(&service->toolkits, config, error);
     gpus_open(&service->gpus, &service->pool, &service->toolkits);
     return opened;
@@ -14,6 +15,7 @@ bool service_open(struct service *service, const struct config *config, struct e
 
 void service_close(struct service *service)
 {
+    pch_store_close(&service->pch);
     gpus_close(&service->gpus);
     pool_close(&service->pool);
     toolkits_close(&service->toolkits);
@@ -59,5 +61,6 @@ size_t service_clear(struct service *service, uid_t scope)
 {
     if (service->disk)
         disk_clear(service->disk, scope);
+    pch_store_clear(&service->pch, scope);
     return shelf_clear(&service->shelf, scope);
 }

@@ -5,6 +5,7 @@
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/stamps.h"
 #include "daemon/pool/gpus.h"
+#include "daemon/step/pch.h"
 
 struct service {
     const struct config *config;
@@ -14,6 +15,7 @@ struct service {
     struct shelf shelf;
     struct disk *disk; /* or NULL */
     struct stamps *stamps;
+    struct pch_store pch;
     struct table flights;
     uint64_t compiles, links, saved_us;
 };

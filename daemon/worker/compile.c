@@ -9,6 +9,9 @@
 #define PCH_USED "using precompiled header file \"" FILES_PCH "\"\n"
 #define PCH_MADE "creating precompiled header file \"" FILES_PCH "\"\n"
 
+/* Under this, using a precompiled header takes as long as parsing. */
+#define MUCH_HEADER_BYTES (32 * KIB)
+
 static bool run(struct work *work, const char *option)
 {
     struct arena *arena = work->job->arena;
@@ -18,6 +21,9 @@ static bool run(struct work *work, const char *option)
         strings_add(&extra, arena, arena_printf(arena, "-I%s", folders->items[i]));
     if (option)
         strings_add(&extra, arena, option);
+    /* Instantiated early, a template would miss the overloads that the source declares after it. */
+    if (option && strstr(option, FILES_PCH))
+        strings_add(&extra, arena, "--instantiate-templates-in-pch=false");
     return nvrtc_run(work, &extra);
 }
 
@@ -79,6 +85,11 @@ static void set_flags(struct work *work, const struct findings *findings)
     struct bytes folder = job_folder(job);
     if (findings->clock || findings->unreadable || shows_clock(work, findings->now))
         work->outcome.flags |= OUTCOME_VOLATILE;
+    size_t header_bytes =
+        findings->bytes +
+        (work->outcome.flags & OUTCOME_USED_PCH ? 0 : job_size(job) - job->parts[0].data.size);
+    if (header_bytes >= MUCH_HEADER_BYTES)
+        work->outcome.flags |= OUTCOME_READ_MUCH;
     if (job->flags & JOB_ANY_FOLDER &&
         (bytes_contain(job->parts[0].data, "_FILE") || findings->base_file || shows(work, folder)))
         work->outcome.flags |= OUTCOME_SHOWS_FOLDER;
@@ -148,6 +159,6 @@ void compile_pch(struct work *work)
     memset(work->outcome.outputs, 0, sizeof work->outcome.outputs);
     /* A warning from a header would vanish from the logs of those who use it. */
     if (!made || buffer_text(&work->log)[0] || findings.base_file ||
-        work->outcome.flags & OUTCOME_VOLATILE)
+        (work->outcome.flags & (OUTCOME_VOLATILE | OUTCOME_READ_MUCH)) != OUTCOME_READ_MUCH)
         work_fail(work, CODE_COMPILE_FAILED, "these headers cannot be precompiled");
 }

@@ -35,12 +35,14 @@ struct file {
 static struct {
     struct work *work; /* NULL between compiles, when the calls below are libc's own */
     struct table by_path;
+    bool pch_exists; /* NVRTC would try to delete it before it made it */
     struct findings findings;
 } files;
 
 void files_begin(struct work *work)
 {
     files.work = work;
+    files.pch_exists = work->job->kind != JOB_PRECOMPILE;
     files.findings = (struct findings){0};
 }
 
@@ -155,7 +157,7 @@ int __xstat(int version, const char *path,
         *status = (struct stat){.st_dev = VOLUME_VIRTUAL, .st_ino = 1, .st_mode = S_IFDIR | 0555};
         return 0;
     }
-    if (strcmp(path, FILES_PCH) == 0) {
+    if (strcmp(path, FILES_PCH) == 0 && files.pch_exists) {
         *status = (struct stat){.st_dev = VOLUME_VIRTUAL, .st_ino = 2, .st_mode = S_IFREG | 0644};
         return 0;
     }
@@ -183,6 +185,7 @@ static FILE *open_header(const char *path)
     if (!file->scanned) {
         file->scanned = true;
         files_scan(text);
+        files.findings.bytes += text.size;
         const char *nul = memchr(text.data, '\0', text.size);
         if (nul && !files.findings.binary) {
             files.findings.binary = file->path;
@@ -200,8 +203,10 @@ INTERPOSED FILE *fopen(const char *path, const char *mode)
         FILE *(*libc_fopen)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen");
         return libc_fopen(path, mode);
     }
-    if (strcmp(path, FILES_PCH) == 0 && lseek(files.work->pch, 0, SEEK_SET) == 0)
+    if (strcmp(path, FILES_PCH) == 0 && lseek(files.work->pch, 0, SEEK_SET) == 0) {
+        files.pch_exists = true;
         return fdopen(dup(files.work->pch), mode);
+    }
     if (mode[0] == 'r')
         return open_header(path);
     /* Making or using a precompiled header takes a scratch file in $TMPDIR. */

@@ -18,6 +18,7 @@ struct findings {
     bool unreadable;    /* a file that the client could not read, this time */
     const char *binary; /* the first file with a NUL in it */
     size_t nul_offset;
+    size_t bytes; /* of the headers */
     char now[26]; /* the time that NVRTC was given, as ctime() spells it */
 };
 

@@ -69,17 +69,32 @@ static struct bytes fetch(program handle, const struct getter *getter, struct ar
     return (struct bytes){data, size};
 }
 
-/* NVRTC stops at the first option that it does not know, so this asks without compiling. */
-static bool takes_option(const char *option)
+/* Whether NVRTC's log names `option`, when it is given that and `next` for an empty source. */
+static bool complains_of(const char *option, const char *next)
 {
     struct arena *arena = arena_new();
     program handle = NULL;
     nvrtc.create(&handle, "", "", 0, NULL, NULL);
-    nvrtc.compile(handle, 2, (const char *[]){option, "--no-such-option"});
-    bool taken = !bytes_contain(fetch(handle, &nvrtc.log, arena), option);
+    nvrtc.compile(handle, 2, (const char *[]){option, next});
+    bool complained = bytes_contain(fetch(handle, &nvrtc.log, arena), option);
     nvrtc.destroy(&handle);
     arena_release(arena);
-    return taken;
+    return complained;
+}
+
+/* NVRTC stops at the first option that it does not know, so this asks without compiling. */
+static bool takes_option(const char *option)
+{
+    return !complains_of(option, "--no-such-option");
+}
+
+/* A precompiled header holds addresses in this heap. Made before the forks, it lies at the same
+ * place in every worker. NVRTC makes it only when it first sets out to use such a header, even a
+ * missing one. */
+static bool make_pch_heap(void)
+{
+    return nvrtc.set_pch_heap && nvrtc.set_pch_heap(PCH_HEAP_BYTES) == NVRTC_SUCCESS &&
+           !complains_of("--use-pch=/", nvrtc.has_no_cache ? "--no-cache" : "-w");
 }
 
 bool nvrtc_load(const struct layout *layout, struct report *report)
@@ -114,9 +129,7 @@ bool nvrtc_load(const struct layout *layout, struct report *report)
         report->arch_count = (unsigned)count;
     nvrtc.has_no_cache = takes_option("--no-cache");
     nvrtc.has_seed = takes_option("--frandom-seed=1");
-    /* A precompiled header holds addresses in this heap. Made before the forks, it lies at the same
-     * place in every worker. */
-    report->has_pch = nvrtc.set_pch_heap && nvrtc.set_pch_heap(PCH_HEAP_BYTES) == NVRTC_SUCCESS;
+    report->has_pch = make_pch_heap();
     return true;
 }
 
