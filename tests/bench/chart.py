@@ -14,6 +14,8 @@ from pathlib import Path
 HEADLINES = {
     "hit-nvrtc": "Cache hit, small kernel",
     "own-nvrtc": "Cache hit, CUB headers checked on disk",
+    "CuPy-second": "CuPy job, second process",
+    "CuPy-first": "CuPy job, first process",
     "known-threads": "New CUB kernels from all threads",
     "threads-fp16": "New fp16 kernels from all threads",
     "known-cub": "New CUB kernel, known headers",

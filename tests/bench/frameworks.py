@@ -153,6 +153,14 @@ class Bench:
             yield [identifier, title, target, *(f"{x:.2f}" for x in (ours, plain, *figures))]
 
 
+def add_to_table(path: Path, bench: Bench) -> None:
+    columns = path.read_text().splitlines()[1].split("\t")
+    with path.open("a") as table:
+        for identifier, title, _, _, _, ratio, _, _ in bench.table():
+            row = {"id": identifier, "title": title, "ratio": ratio}
+            print(*(row.get(column, "") for column in columns), sep="\t", file=table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
@@ -171,6 +179,8 @@ def main() -> None:
     print("| Case | cupj | Plain | Ratio | Spread | Target |\n|---|---|---|---|---|---|")
     for _, title, target, ours, plain, ratio, least, most in bench.table():
         print(f"| {title} | {ours} s | {plain} s | {ratio}x | {least} to {most} | {target} |")
+    if arguments.tsv:
+        add_to_table(arguments.tsv, bench)
 
 
 if __name__ == "__main__":

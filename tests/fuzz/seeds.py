@@ -7,6 +7,7 @@ from contextlib import closing, redirect_stderr
 from io import StringIO
 from pathlib import Path
 
+from harness.cli import Cli
 from harness.daemon import Daemon
 from harness.toolkits import archive, nvcc
 from harness.wire import FILE, NO_TRUST, STAMP, encode
@@ -15,6 +16,17 @@ KERNEL = """
 __constant__ int table[4];
 template <class T> __global__ void f(T *p) { __shared__ T s[8]; s[*p] = table[*p]; *p = s[1]; }
 template __global__ void f<int>(int *);
+"""
+PREAMBLE = b"""// a \\
+b
+/* c */ #define X \\\r
+  1 /* d */
+#ifndef Y
+# include <a.h> // e
+#else
+#endif
+#include "b.h"
+#pragma once
 """
 SOURCE = {"name": "/src/a.cu", "data": KERNEL, "names": ["f<int>"], "options": ["-DN=4", "-I", "x"]}
 JIT = {"max_registers": 32, "lto": True, "kernels_used": ["f"], "cache_mode": "ca"}
@@ -86,6 +98,16 @@ def job():
     return struct.pack("<5I", 1, 0, 0, 0, 7) + texts + strings * 3 + part
 
 
+def recorded(folder):
+    """A record file, and the log in its one entry."""
+    with redirect_stderr(StringIO()), Daemon() as daemon, Cli(folder, socket=daemon.socket) as cli:
+        cli.variables["CUPJ_RECORD"] = folder / "record"
+        flags = "-DN", "--name", "f<int>", "--jit", "kernels_used=f", "--", "-arch", "sm_90"
+        cli.run("build", cli.write("a.cu", KERNEL), *flags)
+    whole = (folder / "record").read_bytes()
+    return [whole, whole[whole.index(b"job\xff\n") + 5 + 16 : -1]]
+
+
 def make(folder: Path):
     """The seeds, by target. `folder` is for scratch."""
     requests = builds(folder)
@@ -97,6 +119,8 @@ def make(folder: Path):
     return {
         "entry": [*stored_entries(folder / "cache"), *failures, job()],
         "image": [*images, b"compute_100f", b"9.0a"],
+        "preamble": [PREAMBLE],
+        "record": recorded(folder),
         "reply": [encode(reply) for reply in replies],
         "request": [encode(request) for request in (*requests, *other_requests(images))],
     }
