@@ -199,7 +199,7 @@ static void note_failures(struct build *build)
         if (step->error)
             build->error = *step->error;
         else if (step->entry->outcome.code != CODE_OK)
-            diagnose(step->job, &step->entry->outcome, &build->error);
+            diagnose(step->job, step->outcome, &build->error);
     }
 }
 

@@ -1,6 +1,6 @@
 #include "daemon/build/plan.h"
 
-#include <stdio.h>
+#include <ctype.h>
 #include <string.h>
 
 #include "daemon/build/targets.h"
@@ -263,6 +263,15 @@ static bool plan_target(const struct plan *plan, struct target *target, unsigned
     return true;
 }
 
+/* Whether it is absolute, and NVRTC will spell it just so wherever it shows. */
+static bool is_plain_path(const char *path)
+{
+    for (const char *c = path; *c; c++)
+        if (!isalnum((unsigned char)*c) && !strchr("/._-+@=,", *c))
+            return false;
+    return path[0] == '/' && !strstr(path, "//") && !strstr(path, "/./") && !strstr(path, "/../");
+}
+
 static bool plan_exact(struct plan *plan, struct error *error)
 {
     const struct request *request = plan->request;
@@ -275,7 +284,7 @@ static bool plan_exact(struct plan *plan, struct error *error)
     struct job *job = source_job(request, input, input->source.timed, input->source.lto);
     job->flags |= JOB_EXACT;
     /* Frameworks name a program after a fresh temporary folder each time. */
-    if (input->part.name[0] == '/' && !input->source.timed && !input->source.lto)
+    if (is_plain_path(input->part.name) && !input->source.timed && !input->source.lto)
         job->flags |= JOB_ANY_FOLDER;
     plan->targets = arena_zeroed(request->arena, 1, sizeof *plan->targets);
     plan->targets->compiles = arena_zeroed(request->arena, 1, sizeof(struct job *));

@@ -6,7 +6,7 @@
 
 enum outcome_flag {
     OUTCOME_VOLATILE = 1,     /* depends on the clock or on a passing fault: never stored */
-    OUTCOME_SHOWS_FOLDER = 2, /* the folder of the source's name reached an output or the log */
+    OUTCOME_SHOWS_FOLDER = 2, /* it holds for no other folder in the source's name */
     OUTCOME_USED_PCH = 4,
     OUTCOME_READ_MUCH = 8 /* it read enough headers for precompiling them to pay */
 };

@@ -131,9 +131,8 @@ static void write_log_and_tools(struct writer *writer, const struct build *build
     struct buffer log = {0};
     unsigned kinds = 0;
     for (size_t i = 0; i < build->step_count; i++) {
-        const struct entry *entry = build->steps[i]->entry;
-        if (entry)
-            buffer_add_text(&log, entry->outcome.log.data);
+        if (build->steps[i]->outcome)
+            buffer_add_text(&log, build->steps[i]->outcome->log.data);
         kinds |= 1U << build->steps[i]->job->kind;
     }
     writer_string(writer, "log", buffer_bytes(&log));
@@ -173,12 +172,11 @@ struct buffer reply_build(const struct build *build)
     if (build->warning)
         writer_text(&writer, "warning", build->warning);
 
-    const struct entry *exact =
-        build->request->exact && build->step_count ? build->steps[0]->entry : NULL;
-    if (exact && exact->outcome.code != CODE_WORKER_DIED &&
-        exact->outcome.code != CODE_UNAVAILABLE) {
+    const struct outcome *exact =
+        build->request->exact && build->step_count ? build->steps[0]->outcome : NULL;
+    if (exact && exact->code != CODE_WORKER_DIED && exact->code != CODE_UNAVAILABLE) {
         write_names(&writer, build);
-        write_exact(&writer, &exact->outcome, build->request->raw);
+        write_exact(&writer, exact, build->request->raw);
     } else if (ok) {
         write_names(&writer, build);
         write_images(&writer, build);

@@ -49,9 +49,30 @@ static void release_entry(void *entry)
     entry_release(entry);
 }
 
+static const struct outcome *own_outcome(const struct job *job, const struct entry *entry)
+{
+    struct bytes made_in = entry->manifest.folder, folder = job_unkeyed_folder(job),
+                 rest = entry->outcome.log;
+    if (!made_in.size || bytes_equal(made_in, folder) || !bytes_contain(rest, made_in.data))
+        return &entry->outcome;
+    struct buffer log = {0};
+    for (const char *at; (at = memmem(rest.data, rest.size, made_in.data, made_in.size));) {
+        buffer_add(&log, rest.data, (size_t)(at - rest.data));
+        buffer_add_bytes(&log, folder);
+        rest = bytes_after(rest, (size_t)(at - rest.data) + made_in.size);
+    }
+    buffer_add_bytes(&log, rest);
+    struct outcome *outcome = arena_zeroed(job->arena, 1, sizeof *outcome);
+    *outcome = entry->outcome;
+    outcome->log = (struct bytes){arena_text(job->arena, buffer_bytes(&log)), log.size};
+    buffer_free(&log);
+    return outcome;
+}
+
 static void succeed(struct step *step, struct entry *entry)
 {
     arena_own(step->job->arena, release_entry, step->entry = entry_hold(entry));
+    step->outcome = own_outcome(step->job, entry);
     if (step->tier == TIER_DISK || step->tier == TIER_REMOTE)
         service_store(step->service, entry, step->tier);
     if (step->tier != TIER_MISS) {

@@ -19,6 +19,7 @@ struct step {
 
     /* The result: an entry, which may tell of a failure, or else an error. Both go with the job. */
     struct entry *entry;
+    const struct outcome *outcome; /* the entry's, with this source's own name in the log */
     const struct error *error;
     enum tier tier;
     const char *changed; /* for a miss, a file that ruled an entry out; or NULL */

@@ -56,19 +56,37 @@ static bool wants_device_runtime(struct bytes log)
            bytes_contain(log, "identifier \"cuda");
 }
 
-/* Whether `text` reached an output or the log. PTX spells a string as a list of numbers. */
+/* Whether `text` reached an output. PTX spells a string as a list of numbers. */
 static bool shows(const struct work *work, struct bytes text)
 {
     struct buffer spelled = {0};
     for (size_t i = 0; i < text.size; i++)
         buffer_printf(&spelled, i ? ", %u" : "%u", (uint8_t)text.data[i]);
     const char *plain = arena_text(work->job->arena, text);
-    bool found = bytes_contain(work->outcome.outputs[OUTPUT_PTX], buffer_text(&spelled)) ||
-                 bytes_contain(buffer_bytes(&work->log), plain);
+    bool found = bytes_contain(work->outcome.outputs[OUTPUT_PTX], buffer_text(&spelled));
     for (size_t i = 0; i < OUTPUT_COUNT; i++)
         found = found || bytes_contain(work->outcome.outputs[i], plain);
     buffer_free(&spelled);
     return found;
+}
+
+/* In the log, the folder may stand as part of the source's name: the daemon puts another in its
+ * place. */
+static bool depends_on_folder(const struct work *work, const struct findings *findings)
+{
+    const struct job *job = work->job;
+    struct bytes folder = job_folder(job), log = buffer_bytes(&work->log);
+    const char *text = arena_text(job->arena, folder);
+    bool depends =
+        findings->base_file || bytes_contain(job->parts[0].data, "_FILE") || shows(work, folder);
+    for (size_t i = 0; i < job->part_count; i++)
+        depends = depends || bytes_contain(job->parts[i].data, text);
+    for (const char *at; !depends && (at = memmem(log.data, log.size, folder.data, folder.size));) {
+        log = bytes_after(log, (size_t)(at - log.data));
+        depends = !bytes_start_with(log, job->parts[0].name);
+        log = bytes_after(log, folder.size);
+    }
+    return depends;
 }
 
 /* Token pasting can spell __DATE__ where no search of the text finds it. */
@@ -82,7 +100,6 @@ static bool shows_clock(const struct work *work, const char *now)
 static void set_flags(struct work *work, const struct findings *findings)
 {
     const struct job *job = work->job;
-    struct bytes folder = job_folder(job);
     if (findings->clock || findings->unreadable || shows_clock(work, findings->now))
         work->outcome.flags |= OUTCOME_VOLATILE;
     size_t header_bytes =
@@ -90,8 +107,7 @@ static void set_flags(struct work *work, const struct findings *findings)
         (work->outcome.flags & OUTCOME_USED_PCH ? 0 : job_size(job) - job->parts[0].data.size);
     if (header_bytes >= MUCH_HEADER_BYTES)
         work->outcome.flags |= OUTCOME_READ_MUCH;
-    if (job->flags & JOB_ANY_FOLDER &&
-        (bytes_contain(job->parts[0].data, "_FILE") || findings->base_file || shows(work, folder)))
+    if (job->flags & JOB_ANY_FOLDER && depends_on_folder(work, findings))
         work->outcome.flags |= OUTCOME_SHOWS_FOLDER;
 }
 

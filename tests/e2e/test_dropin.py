@@ -145,7 +145,7 @@ def test_a_random_folder_in_the_name_does_not_defeat_the_cache(pair):
     [
         (ASSERTS, []),
         (ASSERTS, ["-arch=compute_90"]),
-        (WARNS, []),
+        
         (K, ["-lineinfo"]),
         (K, ["-dlto"]),
         (K.replace("1", "sizeof(__FILE__)"), []),
@@ -153,6 +153,11 @@ def test_a_random_folder_in_the_name_does_not_defeat_the_cache(pair):
 )
 def test_a_folder_that_reaches_the_output_comes_out_right(pair, source, options):
     assert pair(in_folders(source, *options)) == ["by the daemon (miss)"] * 2
+
+
+@pytest.mark.parametrize("source", [WARNS, K + "nonsense", K + "#define A 1\n#define A 2\n"])
+def test_a_shared_log_names_each_callers_own_folder(pair, source):
+    assert pair(in_folders(source)) == ["by the daemon (miss)", "by the daemon (memory)"]
 
 
 def test_a_header_beside_the_source_is_found_in_each_folder(pair, folder):

@@ -101,10 +101,10 @@ def job():
 def recorded(folder):
     """A record file, and the log in its one entry."""
     with redirect_stderr(StringIO()), Daemon() as daemon, Cli(folder, socket=daemon.socket) as cli:
-        cli.variables["CUPJ_RECORD"] = folder / "record"
+        cli.variables["CUPJ_RECORD"] = folder / "job.record"
         flags = "-DN", "--name", "f<int>", "--jit", "kernels_used=f", "--", "-arch", "sm_90"
         cli.run("build", cli.write("a.cu", KERNEL), *flags)
-    whole = (folder / "record").read_bytes()
+    whole = (folder / "job.record").read_bytes()
     return [whole, whole[whole.index(b"job\xff\n") + 5 + 16 : -1]]
 
 
