@@ -1,4 +1,5 @@
 /* cupjd: the CUDA JIT service. docs/architecture.md is the map. */
+#include <malloc.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -57,6 +58,10 @@ int main(int argc, char **argv)
     struct listener listener;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is a full disk, not a death */
+    /* Otherwise each large hit gives its buffers back to the kernel, and the next faults them in
+     * again. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 4 << 20);
     config_parse(&daemon.config, argv + 1, arena);
 
     if (listener_open(&listener, daemon.config.socket, &error)) {

@@ -121,7 +121,8 @@ void buffer_add_text(struct buffer *buffer, const char *text)
 
 void buffer_add_char(struct buffer *buffer, char c)
 {
-    buffer_add(buffer, &c, 1);
+    if (buffer->size + 1 < buffer->capacity || buffer_reserve(buffer, 1))
+        buffer->data[buffer->size++] = c;
 }
 
 void buffer_add_decimal(struct buffer *buffer, uint64_t number)

@@ -98,7 +98,8 @@ void writer_blob(struct writer *writer, const char *key, struct bytes blob)
     writer_json(writer, key, bytes_of("{\"bytes\":"));
     buffer_add_decimal(&writer->line, blob.size);
     writer_close(writer, '}');
-    buffer_add_bytes(&writer->blobs, blob);
+    buffer_add(&writer->blobs, &blob, sizeof blob);
+    writer->blob_size += blob.size;
 }
 
 void writer_exact(struct writer *writer, const char *key, struct bytes text)
@@ -112,7 +113,10 @@ void writer_exact(struct writer *writer, const char *key, struct bytes text)
 struct buffer writer_finish(struct writer *writer)
 {
     buffer_add_text(&writer->line, "}\n");
-    buffer_add_bytes(&writer->line, buffer_bytes(&writer->blobs));
+    buffer_reserve(&writer->line, writer->blob_size);
+    const struct bytes *blobs = (const struct bytes *)writer->blobs.data;
+    for (size_t i = 0; i < writer->blobs.size / sizeof *blobs; i++)
+        buffer_add_bytes(&writer->line, blobs[i]);
     writer->line.failed |= writer->blobs.failed;
     buffer_free(&writer->blobs);
     return buffer_move(&writer->line);

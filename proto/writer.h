@@ -9,7 +9,8 @@
 /* Zero is an empty writer. */
 struct writer {
     struct buffer line;
-    struct buffer blobs;
+    struct buffer blobs; /* a struct bytes for each */
+    size_t blob_size;
 };
 
 void writer_open(struct writer *writer, const char *key, char bracket);
@@ -23,6 +24,7 @@ void writer_fraction(struct writer *writer, const char *key, uint64_t thousandth
 void writer_bool(struct writer *writer, const char *key, bool value);
 /* `json` is a value that is JSON already. */
 void writer_json(struct writer *writer, const char *key, struct bytes json);
+/* The bytes must last until writer_finish(). */
 void writer_blob(struct writer *writer, const char *key, struct bytes blob);
 /* A string if JSON can hold these very bytes, and otherwise a blob. */
 void writer_exact(struct writer *writer, const char *key, struct bytes text);

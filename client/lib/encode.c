@@ -263,7 +263,7 @@ static bool check_size(const struct writer *writer, struct error *error)
 {
     if (writer->line.size >= LIMIT_LINE_BYTES)
         return error_limit(error, CODE_TOO_LARGE, "the options and names", LIMIT_LINE_BYTES);
-    if (writer->line.size + writer->blobs.size >= LIMIT_REQUEST_BYTES)
+    if (writer->line.size + writer->blob_size >= LIMIT_REQUEST_BYTES)
         return error_limit(error, CODE_TOO_LARGE, "the request", LIMIT_REQUEST_BYTES);
     return true;
 }

@@ -174,10 +174,9 @@ bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer
     writer_blob(&writer, "stamps", buffer_bytes(&stamps));
     if (wants_contents)
         writer_blob(&writer, "contents", buffer_bytes(&contents));
-    bool failed = stamps.failed || contents.failed;
+    *answer = writer_finish(&writer);
+    answer->failed |= stamps.failed || contents.failed;
     buffer_free(&stamps);
     buffer_free(&contents);
-    *answer = writer_finish(&writer);
-    answer->failed |= failed;
     return true;
 }

@@ -99,7 +99,7 @@ void arena_release(struct arena *arena)
     free(arena);
 }
 
-static void *arena_take(struct arena *arena, size_t size)
+void *arena_take(struct arena *arena, size_t size)
 {
     size = (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     if (size > (size_t)(arena->end - arena->next)) {

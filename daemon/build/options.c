@@ -169,7 +169,7 @@ static bool note(enum meaning meaning, const char *value, struct arena *arena,
         out->whole_program = meaning == WHOLE_PROGRAM;
     }
     out->lto |= meaning == LTO;
-    out->timed |= meaning == TIMED;
+    out->timed |= meaning == TIMED || meaning == NO_CODE; /* OptiX IR records its folder too */
     if (meaning == INCLUDE && value[0] == '/')
         strings_add(&out->folders, arena,
                     value[strlen(value) - 1] == '/' ? value : arena_printf(arena, "%s/", value));

@@ -214,7 +214,9 @@ static bool decode_answer(struct command *command, struct arena *arena, struct e
     if (!answer->count || command->stamps.size % sizeof(struct stamp) ||
         answer->count > 2 * LIMIT_SERVED_PATHS)
         return error_set(error, CODE_BAD_REQUEST, "stamps must be 48 bytes for each path");
-    const struct stamp *stamps = (const void *)arena_text(arena, command->stamps); /* aligned */
+    const struct stamp *stamps = (const void *)command->stamps.data;
+    if ((uintptr_t)stamps % _Alignof(struct stamp))
+        stamps = (const void *)arena_text(arena, command->stamps);
     answer->stamps = stamps;
     for (size_t i = 0; i < answer->count; i++)
         if (stamps[i].kind >= STAMP_KIND_COUNT || stamps[i].trust > TRUST_USER)

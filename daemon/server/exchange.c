@@ -80,9 +80,14 @@ void exchange_cancel(struct exchange *exchange)
 
 static struct bytes take(struct exchange *exchange, size_t size)
 {
-    struct bytes taken;
-    arena_own(exchange->arena, free,
-              channel_take(&exchange->connection->channel, size, &taken).data);
+    struct channel *channel = &exchange->connection->channel;
+    struct bytes taken = {channel_input(channel).data, size};
+    if (size <= SMALL_BYTES) {
+        taken.data = arena_text(exchange->arena, taken);
+        channel_consume(channel, size);
+    } else {
+        arena_own(exchange->arena, free, channel_take(channel, size, &taken).data);
+    }
     exchange->bytes += size;
     add_cost(exchange, size);
     return taken;
@@ -140,14 +145,28 @@ bool exchange_may_be_refused(const struct exchange *exchange)
            exchange->bytes + exchange->message.blob_size > SMALL_BYTES;
 }
 
-static void free_message(void *message)
+/* cJSON's many small allocations come from the arena of the exchange that this thread parses. */
+static _Thread_local struct arena *json_arena;
+
+static void *json_allocate(size_t size)
 {
-    message_free(message);
+    return arena_take(json_arena, size);
+}
+
+static void json_keep(void *memory)
+{
+    (void)memory;
+}
+
+void exchange_set_up(void)
+{
+    cJSON_InitHooks(&(cJSON_Hooks){json_allocate, json_keep});
 }
 
 static void parse(void *context)
 {
     struct exchange *exchange = context;
+    json_arena = exchange->arena;
     if (guard_line((char *)exchange->line.data, &exchange->line.size, exchange->id,
                    &exchange->error))
         message_parse(&exchange->message, exchange->line, &exchange->error);
@@ -170,7 +189,7 @@ void exchange_begin(struct connection *connection, size_t size, bool newline)
     exchange->connection = connection;
     exchange->arena = arena;
     exchange->began_ns = uv_hrtime();
-    arena_own(arena, free_message, &exchange->message);
+
     list_append(&connection->exchanges, &exchange->link);
     connection->arriving = exchange;
 

@@ -32,6 +32,8 @@ struct exchange {
     struct buffer reply;
 };
 
+/* Once, before the first exchange. */
+void exchange_set_up(void);
 /* Takes a line of `size` bytes from the connection's input, and becomes its arriving exchange. */
 void exchange_begin(struct connection *connection, size_t size, bool newline);
 /* Whether it may be refused for want of room. What lets other requests finish may not. */

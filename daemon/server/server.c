@@ -9,7 +9,7 @@
 
 #include "daemon/base/descriptor.h"
 #include "daemon/base/log.h"
-#include "daemon/server/connection.h"
+#include "daemon/server/exchange.h"
 #include "daemon/server/reply.h"
 
 enum {
@@ -151,6 +151,7 @@ void server_start(struct server *server, struct service *service, struct listene
                               .tally.started_at = loop_now(),
                               .stopped = stopped,
                               .context = context};
+    exchange_set_up();
     list_init(&server->users);
     list_init(&server->connections);
     watch_set(server->accepting, UV_READABLE);
