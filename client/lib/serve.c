@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -19,6 +20,8 @@
 #define ROUGHLY_YOUNG_NS (2L * SECOND_NS)
 
 #define KNOWN_DEVICES 16
+/* With fewer bytes of paths than this, opening their common folder does not pay. */
+#define MANY_PATHS_BYTES 2048
 
 struct server {
     int folder;
@@ -139,19 +142,56 @@ static int open_folder(const char *cwd)
     return open(cwd, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
+static const char *path_around(struct bytes paths, size_t offset)
+{
+    const char *nul = memrchr(paths.data, '\0', offset);
+    return nul ? nul + 1 : paths.data;
+}
+
+/* A folder, with its slash, that most of the paths are likely to start with; perhaps empty. */
+static struct bytes common_folder(struct bytes paths)
+{
+    enum {
+        SAMPLES = 6
+    };
+    struct bytes common =
+        bytes_of(paths.size < MANY_PATHS_BYTES ? "" : path_around(paths, paths.size / 2));
+    for (size_t i = 1; i < SAMPLES && common.size; i++) {
+        const char *other = path_around(paths, paths.size / SAMPLES * i);
+        while (common.size && (common.data[common.size - 1] != '/' ||
+                               strncmp(common.data, other, common.size) != 0))
+            common.size--;
+    }
+    return common;
+}
+
+/* Most of a stat() is the walk to the file, and headers lie deep. So their common folder is walked
+ * once. */
 static void serve_paths(struct bytes paths, const char *cwd, struct buffer *stamps,
                         struct buffer *contents)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    struct server server = {
-        .folder = open_folder(cwd), .now_ns = nanoseconds(now), .contents = contents};
+    struct server server = {.now_ns = nanoseconds(now), .contents = contents};
+    struct bytes common = common_folder(paths);
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%.*s", (int)common.size, common.data);
+    int current = open_folder(cwd);
+    int shortcut = common.size && common.size < sizeof name
+                       ? openat(current, name, O_PATH | O_DIRECTORY | O_CLOEXEC)
+                       : -1;
+
     for (; paths.size; paths = bytes_after(paths, strlen(paths.data) + 1)) {
-        struct stamp stamp = serve_path(&server, paths.data);
+        bool below = shortcut >= 0 && strncmp(paths.data, name, common.size) == 0 &&
+                     paths.data[common.size] != '/';
+        server.folder = below ? shortcut : current;
+        struct stamp stamp = serve_path(&server, paths.data + (below ? common.size : 0));
         buffer_add(stamps, &stamp, sizeof stamp);
     }
-    if (server.folder >= 0)
-        close(server.folder);
+    if (shortcut >= 0)
+        close(shortcut);
+    if (current >= 0)
+        close(current);
 }
 
 bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer,

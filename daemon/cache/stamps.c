@@ -8,7 +8,8 @@
 
 /* 6 MB once it is full. */
 enum {
-    SETS = 8192,
+    CAPACITY = 65536,
+    SETS = CAPACITY / 4,
     WAYS = 8
 };
 
@@ -17,17 +18,20 @@ struct key {
     uint64_t witness; /* the user or the connection, as the stamp's trust goes */
 };
 
-struct set {
-    uint32_t tags[WAYS], next;
-    struct {
-        struct key key;
-        struct digest digest;
-    } ways[WAYS];
+struct known {
+    struct key key;
+    struct digest digest;
 };
 
+/* A ring, and an index into it. The files of one compile lie together in the ring, so checking its
+ * manifest touches few pages. */
 struct stamps {
-    struct set sets[SETS];
+    uint16_t index[SETS][WAYS];
+    struct known ring[CAPACITY];
+    uint16_t next;
 };
+
+_Static_assert(CAPACITY == UINT16_MAX + 1, "positions wrap by themselves");
 
 struct stamps *stamps_new(void)
 {
@@ -45,18 +49,16 @@ static struct digest *find(struct stamps *stamps, uid_t uid, uint64_t connection
     if (stamp->kind != STAMP_FILE || stamp->trust == TRUST_NONE)
         return NULL;
     struct key key = {*stamp, stamp->trust == TRUST_USER ? uid : connection};
-    uint64_t hash = table_hash(&key, sizeof key);
-    struct set *set = &stamps->sets[hash % SETS];
-    uint32_t tag = (uint32_t)(hash >> 32);
+    uint16_t *set = stamps->index[table_hash(&key, sizeof key) % SETS];
     for (size_t way = 0; way < WAYS; way++)
-        if (set->tags[way] == tag && memcmp(&set->ways[way].key, &key, sizeof key) == 0)
-            return &set->ways[way].digest;
+        if (memcmp(&stamps->ring[set[way]].key, &key, sizeof key) == 0)
+            return &stamps->ring[set[way]].digest;
     if (!add)
         return NULL;
-    size_t way = set->next++ % WAYS;
-    set->tags[way] = tag;
-    set->ways[way].key = key;
-    return &set->ways[way].digest;
+    memmove(set + 1, set, (WAYS - 1) * sizeof *set);
+    set[0] = stamps->next++;
+    stamps->ring[set[0]].key = key;
+    return &stamps->ring[set[0]].digest;
 }
 
 void stamps_put(struct stamps *stamps, uid_t uid, uint64_t connection, const struct stamp *stamp,
