@@ -3,6 +3,7 @@ project(cupj VERSION 0.1.0 LANGUAGES C DESCRIPTION "A CUDA JIT service for GPU n
 
 set(CUPJ_TOOLKIT "" CACHE PATH "A toolkit for cupjd to fall back on, and for the tests to use")
 option(BUILD_TESTING "Build the tests and the benchmark" ON)
+option(CUPJ_FLEET "Build the fleet cache, if hiredis is there" ON)
 option(CUPJ_WERROR "Treat warnings as errors" OFF)
 option(CUPJ_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(CUPJ_FUZZ "Build the libFuzzer targets; needs clang and CUPJ_SANITIZE" OFF)
@@ -43,6 +44,10 @@ pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+if(CUPJ_FLEET)
+    pkg_check_modules(hiredis IMPORTED_TARGET hiredis)
+    pkg_check_modules(hiredis_ssl QUIET IMPORTED_TARGET hiredis_ssl libssl)
+endif()
 
 add_subdirectory(proto)
 add_subdirectory(daemon)

@@ -30,6 +30,18 @@ add_library(daemon-core STATIC
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
     PkgConfig::systemd)
 
+if(CUPJ_FLEET AND hiredis_FOUND)
+    target_sources(daemon-core PRIVATE
+        fleet/fleet.c fleet/lease.c fleet/redis.c fleet/settings.c fleet/tls.c)
+    target_link_libraries(daemon-core PRIVATE PkgConfig::hiredis)
+    if(hiredis_ssl_FOUND)
+        target_compile_definitions(daemon-core PRIVATE HAVE_HIREDIS_SSL)
+        target_link_libraries(daemon-core PRIVATE PkgConfig::hiredis_ssl)
+    endif()
+else()
+    target_sources(daemon-core PRIVATE fleet/absent.c)
+endif()
+
 add_executable(cupjd main.c)
 target_link_libraries(cupjd PRIVATE daemon-core)
 add_dependencies(cupjd cupj-worker)

@@ -190,7 +190,8 @@ static void check_caches(struct doctor *doctor)
         const char *key, *fix;
     } caches[] = {
         {"disk", "give cupjd a --cache-dir of its own, writable and with room"},
-        {"remote", "check cupjd's --remote and --remote-key, and that the server is up"},
+        {"remote",
+         "check cupjd's --remote and --remote-password, and that the server is up and has room"},
     };
     struct reply reply = session_ask(doctor->session, "stats");
     if (reply_status(&reply) != CUPJ_OK)
@@ -203,6 +204,13 @@ static void check_caches(struct doctor *doctor)
         report(doctor, sound ? VERDICT_OK : VERDICT_FAULT, caches[i].key, "cache: %s", state);
         if (!sound)
             prescribe(caches[i].fix);
+    }
+    double rejected = json_number(json_member(reply.json, "remote"), "rejected");
+    if (rejected > 0) {
+        report(doctor, VERDICT_FAULT, "remote",
+               "%.0f entries had a wrong signature, and were not used", rejected);
+        prescribe("give all nodes the same --remote-key; if they have it, someone else writes to "
+                  "the store");
     }
     reply_free(&reply);
 }

@@ -46,8 +46,12 @@ static void show_caches(const cJSON *stats)
           quantity_of_bytes(json_number(user, "bytes")).text, json_number(user, "entries"));
     show_store("disk", json_member(stats, "disk"));
     show_store("pch", json_member(stats, "pch"));
-    if (remote)
-        print(stdout, "remote        %s\n", json_text(remote, "state"));
+    print(stdout, "remote        %s", json_text(remote, "state"));
+    if (strcmp(json_text(remote, "state"), "off") != 0)
+        print(stdout, "; %.0f uploads, %.0f waits for other nodes, %.0f rejected, %.0f errors",
+              json_number(remote, "uploads"), json_number(remote, "waits"),
+              json_number(remote, "rejected"), json_number(remote, "errors"));
+    print(stdout, "\n");
 }
 
 static void show_text(const struct reply *reply)

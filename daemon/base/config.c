@@ -150,6 +150,7 @@ static void set_defaults(struct config *config)
 void config_parse(struct config *config, char **arguments, struct arena *arena)
 {
     set_defaults(config);
+    config->arena = arena;
     while (*arguments) {
         const struct flag *flag = find_flag(*arguments);
         const char *equals = strchr(*arguments++, '=');
@@ -164,6 +165,10 @@ void config_parse(struct config *config, char **arguments, struct arena *arena)
             log_line("%s takes %s, not '%s'", flag->name, expected, text);
             exit(EXIT_USAGE);
         }
+    }
+    if (!config->remote && (config->remote_key || config->remote_password || config->remote_ca)) {
+        log_line("--remote-key, --remote-password and --remote-ca need --remote");
+        exit(EXIT_USAGE);
     }
     if (config->private && !config->idle_exit_ms)
         config->idle_exit_ms = PRIVATE_IDLE_MS;

@@ -10,6 +10,7 @@ enum gpu_mode {
 };
 
 struct config {
+    struct arena *arena; /* lasts as long as the daemon */
     const char *socket;
     const char *cache_dir; /* or NULL */
     struct strings toolkits;

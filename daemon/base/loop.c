@@ -46,6 +46,16 @@ void loop_offload(size_t size, loop_callback *work, loop_callback *done, void *c
     uv_queue_work(uv_default_loop(), &offload->request, offload_work, offload_done);
 }
 
+static void do_nothing(void *context)
+{
+    (void)context;
+}
+
+void loop_defer(loop_callback *callback, void *context)
+{
+    loop_offload(SIZE_MAX, do_nothing, callback, context);
+}
+
 /* The handle is the first member of both structs below. */
 static void free_handle(uv_handle_t *handle)
 {

@@ -13,6 +13,9 @@ uint64_t loop_now(void);
  * loop, the work runs on another thread, and must touch nothing that the loop may. */
 void loop_offload(size_t size, loop_callback *work, loop_callback *done, void *context);
 
+/* Calls back on a later turn of the loop, which runs on until then. */
+void loop_defer(loop_callback *callback, void *context);
+
 /* A timer that its owner can free at any time, even from the callback. It does not keep the loop
  * running. */
 struct timer;

@@ -116,7 +116,11 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
     struct database_status stored =
         service->disk ? *disk_status(service->disk) : (struct database_status){.problem = "off"};
 
-    static const char workers[] = "workers", memory[] = "memory", disk[] = "disk", pch[] = "pch";
+    struct fleet_status fleet =
+        service->fleet ? fleet_status(service->fleet) : (struct fleet_status){.problem = "off"};
+
+    static const char workers[] = "workers", memory[] = "memory", disk[] = "disk", pch[] = "pch",
+                      remote[] = "remote";
     /* clang-format off */
     const struct figure figures[] = {
         {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->tally.started_at) / 1000,
@@ -169,6 +173,16 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
          "Precompiled headers made.", NULL},
         {pch, "uses", "pch_uses_total", service->pch.uses,
          "Compiles that used one.", NULL},
+        {remote, "state", "remote_ok", !fleet.problem,
+         "Whether the fleet cache is in use.", fleet.problem ? fleet.problem : "ok"},
+        {remote, "uploads", "remote_uploads_total", fleet.uploads,
+         "Results sent to it.", NULL},
+        {remote, "rejected", "remote_rejected_total", fleet.rejected,
+         "Entries whose signature was wrong.", NULL},
+        {remote, "errors", "remote_errors_total", fleet.errors,
+         "Commands that failed or were late.", NULL},
+        {remote, "waits", "remote_waits_total", fleet.waits,
+         "Times that another node had the lease.", NULL},
     };
     /* clang-format on */
     if (prometheus) {

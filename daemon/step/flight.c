@@ -24,6 +24,9 @@ struct flight {
     const struct passenger *founder; /* NULL once another has fed */
     bool working;                    /* another thread has the flight, so it cannot be freed */
 
+    struct claimant claimant;
+    struct lease *lease; /* or NULL */
+    bool fleet_has_news;
     struct task task;
     struct record *record;
     struct headstart headstart;
@@ -63,6 +66,7 @@ static void stop(struct flight *flight)
 static void flight_free(struct flight *flight)
 {
     stop(flight);
+    fleet_release(flight->lease, false);
     timer_free(flight->stall);
     entry_release(flight->entry);
     arena_release(flight->record->arena);
@@ -90,7 +94,7 @@ static void land(struct flight *flight, const struct error *error)
         passenger->landed(passenger,
                           &(struct landing){flight->entry,
                                             flight->entry && passenger == flight->founder,
-                                            to_blame ? error : NULL});
+                                            to_blame ? error : NULL, flight->fleet_has_news});
         flight->founder = passenger == flight->founder ? NULL : flight->founder;
     }
     flight_free(flight);
@@ -118,6 +122,13 @@ static void hand_over(struct flight *flight)
     }
 }
 
+static bool is_stalled(const struct flight *flight)
+{
+    bool asking = flight->ask.pending || flight->headstart.check.ask.pending;
+    return (asking && loop_now() - flight->asked_at >= STALL_MS) ||
+           (!flight->working && pool_is_held_up(&flight->task));
+}
+
 static void on_stall(void *context)
 {
     struct flight *flight = context;
@@ -125,8 +136,7 @@ static void on_stall(void *context)
     if (first->next == &flight->passengers)
         return;
     timer_start(flight->stall, STALL_MS);
-    bool asking = flight->ask.pending || flight->headstart.check.ask.pending;
-    if ((asking && loop_now() - flight->asked_at >= STALL_MS) || pool_is_held_up(&flight->task)) {
+    if (is_stalled(flight)) {
         list_move_to_end(&flight->passengers, first);
         hand_over(flight);
     }
@@ -182,8 +192,10 @@ static void on_entry_made(void *context)
     static const struct error nonsense = {CODE_WORKER_DIED, "the worker sent nonsense", ""};
     struct flight *flight = context;
     flight->working = false;
-    if (flight->entry && flight->job->kind != JOB_VERIFY)
-        service_store(flight->service, flight->entry, TIER_MISS);
+    bool uploading = flight->entry && flight->job->kind != JOB_VERIFY &&
+                     service_store(flight->service, flight->entry, TIER_MISS);
+    fleet_release(flight->lease, uploading);
+    flight->lease = NULL;
     headstart_landed(&flight->headstart, flight->entry ? &flight->entry->outcome : NULL);
     land(flight, flight->entry ? NULL : &nonsense);
 }
@@ -238,6 +250,27 @@ static void on_prepared(struct headstart *headstart)
     launch(OWNER(headstart, struct flight, headstart));
 }
 
+static void prepare(struct flight *flight)
+{
+    flight->asked_at = loop_now();
+    headstart_prepare(&flight->headstart, feeder(flight)->origin);
+}
+
+static void on_claim_decided(struct claimant *claimant, enum claim claim)
+{
+    struct flight *flight = OWNER(claimant, struct flight, claimant);
+    flight->fleet_has_news = claim == CLAIM_LOOK_AGAIN;
+    if (flight->fleet_has_news)
+        land(flight, NULL);
+    else
+        prepare(flight);
+}
+
+static bool is_progressing(struct claimant *claimant)
+{
+    return !is_stalled(OWNER(claimant, struct flight, claimant));
+}
+
 static void board(struct flight *flight, struct passenger *passenger)
 {
     passenger->flight = flight;
@@ -259,20 +292,22 @@ bool flight_join(struct service *service, const struct digest *key, struct passe
     return false;
 }
 
-void flight_found(struct service *service, const struct digest *key, struct job *job,
-                  struct parent *parent, bool shared, struct passenger *founder)
+void flight_found(struct service *service, const struct flight_plan *plan,
+                  struct passenger *founder)
 {
+    struct job *job = plan->job;
     struct flight *flight = NEW(struct flight);
-    *flight = (struct flight){.listed = shared,
+    *flight = (struct flight){.listed = plan->shared,
                               .service = service,
-                              .key = *key,
+                              .key = plan->key,
                               .scope = service_scope(service, founder->origin->caller->uid),
                               .job = job,
                               .founder = founder,
+                              .claimant = {on_claim_decided, is_progressing},
                               .record = record_new(job->flags & JOB_TIMED),
                               .ask.answered = on_answered,
                               .stall = timer_new(on_stall, flight)};
-    flight->task = (struct task){.parent = parent_hold(parent),
+    flight->task = (struct task){.parent = parent_hold(plan->parent),
                                  .name = job->parts[0].name,
                                  .device = job->device,
                                  .fresh = job->kind == JOB_LINK,
@@ -287,16 +322,18 @@ void flight_found(struct service *service, const struct digest *key, struct job 
     arena_hold(job->arena);
     list_init(&flight->passengers);
     board(flight, founder);
-    if (shared)
-        table_insert(&service->flights, &flight->node, digest_number(key));
+    if (plan->shared)
+        table_insert(&service->flights, &flight->node, digest_number(&plan->key));
     flight->headstart = (struct headstart){.service = service,
                                            .job = job,
-                                           .parent = parent,
+                                           .parent = plan->parent,
                                            .record = flight->record,
                                            .ready = on_prepared,
                                            .fd = -1};
-    flight->asked_at = loop_now();
-    headstart_prepare(&flight->headstart, founder->origin);
+    if (plan->leased && service->fleet)
+        flight->lease = fleet_claim(service->fleet, &plan->key, plan->offered, &flight->claimant);
+    if (!flight->lease)
+        prepare(flight);
 }
 
 void flight_leave(struct passenger *passenger)

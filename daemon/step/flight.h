@@ -13,6 +13,7 @@ struct landing {
     struct entry *entry;
     bool own; /* this passenger alone fed it, and need not check it */
     const struct error *error;
+    bool fleet_has_news; /* it never ran, as another node had the job */
 };
 
 struct passenger {
@@ -27,8 +28,17 @@ extern const struct error flight_unanswered;
 
 /* False if no flight for `key` is under way. */
 bool flight_join(struct service *service, const struct digest *key, struct passenger *passenger);
-/* Others can join only if `shared`. It may land before this returns. */
-void flight_found(struct service *service, const struct digest *key, struct job *job,
-                  struct parent *parent, bool shared, struct passenger *founder);
+struct flight_plan {
+    struct digest key;
+    struct job *job;
+    struct parent *parent;
+    bool shared;    /* others on this node may join it */
+    bool leased;    /* it waits for another node that runs the same job */
+    size_t offered; /* how many results the fleet had for it */
+};
+
+/* It may land before this returns. */
+void flight_found(struct service *service, const struct flight_plan *plan,
+                  struct passenger *founder);
 /* Safe on a passenger who is not aboard. */
 void flight_leave(struct passenger *passenger);

@@ -10,7 +10,7 @@ bool service_open(struct service *service, const struct config *config, struct e
     pch_store_init(&service->pch, &service->pool, config->pch_size);
     bool opened = toolkits_open(&service->toolkits, config, error);
     gpus_open(&service->gpus, &service->pool, &service->toolkits);
-    return opened;
+    return opened && (!config->remote || (service->fleet = fleet_open(config, error)));
 }
 
 void service_close(struct service *service)
@@ -19,6 +19,7 @@ void service_close(struct service *service)
     gpus_close(&service->gpus);
     pool_close(&service->pool);
     toolkits_close(&service->toolkits);
+    fleet_close(service->fleet);
     disk_close(service->disk);
     shelf_close(&service->shelf);
     stamps_free(service->stamps);
@@ -32,22 +33,26 @@ uid_t service_scope(const struct service *service, uid_t uid)
 
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
 {
-    if (tier != TIER_DISK || !service->disk)
+    if (tier == TIER_REMOTE)
+        return service->fleet && fleet_get(service->fleet, fetch);
+    if (!service->disk)
         return false;
     disk_get(service->disk, fetch);
     return true;
 }
 
-void service_store(struct service *service, struct entry *entry, enum tier tier)
+bool service_store(struct service *service, struct entry *entry, enum tier tier)
 {
     enum code code = entry->outcome.code;
     bool repeatable = code == CODE_OK || code == CODE_COMPILE_FAILED || code == CODE_LINK_FAILED ||
                       code == CODE_BAD_REQUEST;
     if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE)
-        return;
+        return false;
     shelf_put(&service->shelf, entry);
     if (code == CODE_OK && service->disk && tier > TIER_DISK)
         disk_put(service->disk, entry);
+    return code == CODE_OK && service->fleet && tier > TIER_REMOTE &&
+           fleet_put(service->fleet, entry);
 }
 
 void service_touch(struct service *service, struct entry *entry)

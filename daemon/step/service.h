@@ -4,6 +4,7 @@
 #include "daemon/cache/disk.h"
 #include "daemon/cache/shelf.h"
 #include "daemon/cache/stamps.h"
+#include "daemon/fleet/fleet.h"
 #include "daemon/pool/gpus.h"
 #include "daemon/step/pch.h"
 
@@ -13,7 +14,8 @@ struct service {
     struct pool pool;
     struct gpus gpus;
     struct shelf shelf;
-    struct disk *disk; /* or NULL */
+    struct disk *disk;   /* or NULL */
+    struct fleet *fleet; /* or NULL */
     struct stamps *stamps;
     struct pch_store pch;
     struct table flights;
@@ -30,8 +32,9 @@ uid_t service_scope(const struct service *service, uid_t uid);
 /* Starts a look-up in `tier`, and takes the fetch. False, with nothing done, if there is no such
  * tier. */
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch);
-/* Keeps a result that came from `tier` in each nearer one that takes its kind. */
-void service_store(struct service *service, struct entry *entry, enum tier tier);
+/* Keeps a result that came from `tier` in each nearer one that takes its kind. True if it goes to
+ * the fleet. */
+bool service_store(struct service *service, struct entry *entry, enum tier tier);
 /* Notes that a result was used. */
 void service_touch(struct service *service, struct entry *entry);
 /* Forgets a scope's results on this node, and returns how many were in memory. */

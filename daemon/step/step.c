@@ -10,7 +10,8 @@
 /* After this many flights whose results did not hold for it, a step flies alone. Otherwise many
  * clients, each with files of its own, would compile one after another. */
 enum {
-    MOST_SHARED_FLIGHTS = 2
+    MOST_SHARED_FLIGHTS = 2,
+    MOST_LEASES = 3
 };
 
 static void advance(struct step *step);
@@ -117,7 +118,12 @@ static void consider(struct step *step, struct entries entries, enum tier tier)
 static void on_landed(struct passenger *passenger, const struct landing *landing)
 {
     struct step *step = OWNER(passenger, struct step, passenger);
-    step->flights++;
+    if (landing->fleet_has_news) {
+        step->leases++;
+        step->searched = TIER_DISK;
+    } else {
+        step->flights++;
+    }
     if (landing->error) {
         fail(step, landing->error);
     } else if (landing->own) {
@@ -135,6 +141,7 @@ static void on_fetched(struct fetch *fetch)
 {
     struct step *step = fetch->context;
     step->fetch = NULL;
+    step->offered = step->searched == TIER_REMOTE ? fetch->offered : 0;
     consider(step, fetch->found, step->searched);
     fetch->found.count = 0;
     advance(step);
@@ -174,8 +181,12 @@ static void advance(struct step *step)
     bool shared = cached && step->flights < MOST_SHARED_FLIGHTS;
     if (shared && flight_join(service, &step->key, &step->passenger))
         return;
-    if (!cached || !search_farther(step))
-        flight_found(service, &step->key, step->job, step->parent, shared, &step->passenger);
+    if (cached && search_farther(step))
+        return;
+    struct flight_plan plan = {
+        step->key,    step->job, step->parent, shared, shared && step->leases < MOST_LEASES,
+        step->offered};
+    flight_found(service, &plan, &step->passenger);
 }
 
 void step_start(struct step *step)

@@ -32,7 +32,8 @@ struct step {
     struct fetch *fetch; /* or NULL */
     struct check check;
     struct passenger passenger;
-    unsigned flights;
+    size_t offered;           /* by the fleet, at the last look */
+    unsigned flights, leases; /* that it has waited for in vain */
 };
 
 void step_start(struct step *step);

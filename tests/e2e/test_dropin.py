@@ -145,7 +145,6 @@ def test_a_random_folder_in_the_name_does_not_defeat_the_cache(pair):
     [
         (ASSERTS, []),
         (ASSERTS, ["-arch=compute_90"]),
-        
         (K, ["-lineinfo"]),
         (K, ["-dlto"]),
         (K.replace("1", "sizeof(__FILE__)"), []),

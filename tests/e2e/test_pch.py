@@ -96,7 +96,9 @@ CASES = [*itertools.product(FAMILIES, MODES), ("cub", "plain"), ("cub", "lines")
 
 
 @pytest.mark.parametrize("family, mode", CASES)
-def test_bytes_and_logs_are_the_same_with_and_without(with_pch, without_pch, tmp_path, family, mode):
+def test_bytes_and_logs_are_the_same_with_and_without(
+    with_pch, without_pch, tmp_path, family, mode
+):
     preamble, bodies = FAMILIES.get(family, CUB)
     options, emit = MODES[mode]
     (tmp_path / "awkward.h").write_text(AWKWARD)
@@ -198,6 +200,8 @@ def test_the_drop_in_shares_one_across_random_folders(with_pch, tmp_path):
         for n in range(4)
     ]
     before = settled(with_pch)["uses"]
-    got, _ = dropin.answers(dropin.caller(programs), dropin.preloading(with_pch.socket), cwd=tmp_path)
+    got, _ = dropin.answers(
+        dropin.caller(programs), dropin.preloading(with_pch.socket), cwd=tmp_path
+    )
     assert got == dropin.real_answers(programs, cwd=tmp_path)
     assert settled(with_pch)["uses"] - before == 3

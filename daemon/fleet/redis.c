@@ -1,0 +1,320 @@
+#include "daemon/fleet/redis.h"
+
+#include <fcntl.h>
+#include <hiredis/async.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/list.h"
+#include "daemon/base/log.h"
+#include "daemon/base/loop.h"
+#include "daemon/fleet/tls.h"
+
+enum {
+    SILENCE_MS = 250,  /* with a command waiting */
+    LONGEST_MS = 2000, /* for a command whose bytes are flowing */
+    RETRY_MS = 1000,
+    MOST_WORDS = 12
+};
+
+#define MOST_UNANSWERED_BYTES (64 * MIB)
+
+struct command {
+    struct link link;
+    uint64_t sent_at;
+    size_t bytes;
+    redis_callback *callback;
+    void *context;
+};
+
+struct redis {
+    struct fleet_settings settings;
+    struct tls *tls; /* or NULL */
+    bool ready, resolving, closing, ending;
+    char problem[256], logged[256], refusal[200];
+    uint64_t errors;
+
+    uv_getaddrinfo_t resolver;
+    size_t attempts;
+    redisAsyncContext *context;
+    struct watch *watch;
+    int events;
+    struct link commands;
+    size_t unanswered_bytes;
+    uint64_t active_at;
+    struct timer *timer; /* the deadline while there is a context, and otherwise the next attempt */
+};
+
+static void resolve(struct redis *redis);
+
+/* The first cause of a failure is the one that counts. */
+static void set_problem(struct redis *redis, const char *problem)
+{
+    if (!redis->problem[0])
+        snprintf(redis->problem, sizeof redis->problem, "%s", problem);
+    redis->ready = false;
+}
+
+static void free_if_done(struct redis *redis)
+{
+    if (!redis->closing || redis->context || redis->resolving || redis->ending)
+        return;
+    timer_free(redis->timer);
+    tls_free(redis->tls);
+    free(redis);
+}
+
+static void retry_later(struct redis *redis)
+{
+    if (strcmp(redis->problem, redis->logged) != 0 && !redis->closing)
+        log_line("the fleet cache is out of use (%s); building locally", redis->problem);
+    memcpy(redis->logged, redis->problem, sizeof redis->logged);
+    /* A thousand nodes that lost the store together must not come back together. */
+    timer_start(redis->timer, RETRY_MS / 2 + uv_hrtime() % RETRY_MS);
+}
+
+/* hiredis calls this as it frees the context, however that came about. */
+static void on_cleanup(void *context)
+{
+    struct redis *redis = context;
+    set_problem(redis,
+                redis->context->c.err ? redis->context->c.errstr : "the connection was closed");
+    watch_free(redis->watch);
+    redis->watch = NULL;
+    redis->context = NULL;
+    retry_later(redis);
+}
+
+static void want(struct redis *redis, int event, bool wanted)
+{
+    redis->events = wanted ? redis->events | event : redis->events & ~event;
+    watch_set(redis->watch, redis->events);
+}
+
+/* clang-format off */
+static void add_read(void *redis) { want(redis, UV_READABLE, true); }
+static void drop_read(void *redis) { want(redis, UV_READABLE, false); }
+static void add_write(void *redis) { want(redis, UV_WRITABLE, true); }
+static void drop_write(void *redis) { want(redis, UV_WRITABLE, false); }
+/* clang-format on */
+
+/* After a turn of hiredis's, when it is safe to free its context. */
+static void tidy(struct redis *redis)
+{
+    bool finished = redis->closing && list_empty(&redis->commands);
+    if (redis->context && (redis->problem[0] || finished))
+        redisAsyncFree(redis->context);
+    free_if_done(redis);
+}
+
+static void on_events(void *context, int events)
+{
+    struct redis *redis = context;
+    redis->active_at = loop_now();
+    if (events & UV_READABLE)
+        redisAsyncHandleRead(redis->context);
+    if (events & UV_WRITABLE && redis->context)
+        redisAsyncHandleWrite(redis->context);
+    tidy(redis);
+}
+
+static void on_timer(void *context)
+{
+    struct redis *redis = context;
+    const struct command *oldest = LIST_FIRST(struct command, link, &redis->commands);
+    if (!redis->context && !redis->closing) {
+        resolve(redis);
+    } else if (oldest && (loop_now() - redis->active_at >= SILENCE_MS ||
+                          loop_now() - oldest->sent_at >= LONGEST_MS)) {
+        set_problem(redis, "it did not answer in time");
+        tidy(redis);
+    } else if (oldest) {
+        timer_start(redis->timer, SILENCE_MS / 5);
+    }
+}
+
+static void on_reply(redisAsyncContext *context, void *reply_or_null, void *private)
+{
+    struct redis *redis = context->data;
+    struct command *command = private;
+    const redisReply *reply = reply_or_null;
+    list_remove(&command->link);
+    redis->unanswered_bytes -= command->bytes;
+    if (!reply)
+        set_problem(redis, context->c.err ? context->c.errstr : "the connection was closed");
+    else if (reply->type == REDIS_REPLY_ERROR)
+        snprintf(redis->refusal, sizeof redis->refusal, "%s", reply->str);
+    reply = reply && reply->type != REDIS_REPLY_ERROR ? reply : NULL;
+    redis->errors += !reply;
+    if (command->callback)
+        command->callback(command->context, reply);
+    free(command);
+}
+
+static bool send_words(struct redis *redis, const struct bytes *words, size_t count,
+                       redis_callback *callback, void *context)
+{
+    const char *texts[MOST_WORDS];
+    size_t sizes[MOST_WORDS];
+    struct command *command = NEW(struct command);
+    *command = (struct command){.sent_at = loop_now(), .callback = callback, .context = context};
+    for (size_t i = 0; i < count; i++) {
+        texts[i] = words[i].data;
+        command->bytes += sizes[i] = words[i].size;
+    }
+    if (redisAsyncCommandArgv(redis->context, on_reply, command, (int)count, texts, sizes) !=
+        REDIS_OK) {
+        free(command);
+        return false;
+    }
+    if (list_empty(&redis->commands)) {
+        redis->active_at = loop_now();
+        timer_start(redis->timer, SILENCE_MS / 5);
+    }
+    list_append(&redis->commands, &command->link);
+    redis->unanswered_bytes += command->bytes;
+    return true;
+}
+
+bool redis_send(struct redis *redis, const struct bytes *words, size_t count,
+                redis_callback *callback, void *context)
+{
+    return redis->ready && redis->unanswered_bytes < MOST_UNANSWERED_BYTES &&
+           send_words(redis, words, count, callback, context);
+}
+
+static void on_login(void *context, const redisReply *reply)
+{
+    struct redis *redis = context;
+    if (!reply)
+        set_problem(redis, redis->refusal);
+}
+
+static void on_greeting(void *context, const redisReply *reply)
+{
+    struct redis *redis = context;
+    on_login(redis, reply);
+    if (redis->problem[0])
+        return;
+    redis->ready = true;
+    redis->logged[0] = '\0';
+    redis->attempts--; /* this address is the one to try first again */
+    log_line("the fleet cache at %s is in use", redis->settings.host);
+}
+
+static void greet(struct redis *redis)
+{
+    const struct fleet_settings *settings = &redis->settings;
+    struct bytes login[] = {bytes_of("AUTH"), bytes_of(settings->user), settings->password};
+    if (!settings->user[0])
+        login[1] = login[2];
+    if (settings->password.size)
+        send_words(redis, login, settings->user[0] ? 3 : 2, on_login, redis);
+    send_words(redis, (struct bytes[]){bytes_of("PING")}, 1, on_greeting, redis);
+}
+
+static void connect_to(struct redis *redis, const char *address)
+{
+    redisAsyncContext *context = redisAsyncConnect(address, redis->settings.port);
+    if (!context)
+        memory_exhausted();
+    /* The watch closes the descriptor that it is given, and so does hiredis. */
+    int fd = context->err ? -1 : fcntl(context->c.fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0) {
+        set_problem(redis, context->err ? context->errstr : "there is no descriptor left");
+        redisAsyncFree(context);
+        retry_later(redis);
+        return;
+    }
+    fcntl(context->c.fd, F_SETFD, FD_CLOEXEC);
+    redis->context = context;
+    redis->watch = watch_new(fd, on_events, redis);
+    redis->events = 0;
+    context->data = context->ev.data = redis;
+    context->ev.addRead = add_read;
+    context->ev.delRead = drop_read;
+    context->ev.addWrite = add_write;
+    context->ev.delWrite = drop_write;
+    context->ev.cleanup = on_cleanup;
+    if (redis->tls && !tls_start(redis->tls, &context->c))
+        set_problem(redis, context->c.errstr);
+    else
+        greet(redis);
+}
+
+/* Attempts take the addresses in turn, as a name may have one on which nothing listens. */
+static void on_resolved(uv_getaddrinfo_t *resolver, int status, struct addrinfo *addresses)
+{
+    struct redis *redis = OWNER(resolver, struct redis, resolver);
+    const struct addrinfo *chosen = addresses;
+    for (size_t i = redis->attempts++ % 60; chosen && i > 0; i--)
+        chosen = chosen->ai_next ? chosen->ai_next : addresses;
+    char address[INET6_ADDRSTRLEN];
+    redis->resolving = false;
+    redis->problem[0] = '\0';
+    if (status == 0 && chosen && !redis->closing &&
+        uv_ip_name(chosen->ai_addr, address, sizeof address) == 0) {
+        connect_to(redis, address);
+    } else {
+        set_problem(redis, status ? uv_strerror(status) : "it has no address");
+        retry_later(redis);
+    }
+    uv_freeaddrinfo(addresses);
+    tidy(redis);
+}
+
+static void resolve(struct redis *redis)
+{
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    int status = uv_getaddrinfo(uv_default_loop(), &redis->resolver, on_resolved,
+                                redis->settings.host, NULL, &hints);
+    redis->resolving = status == 0;
+    if (status != 0)
+        set_problem(redis, uv_strerror(status));
+}
+
+struct redis *redis_open(const struct fleet_settings *settings, struct error *error)
+{
+    struct tls *tls = settings->tls ? tls_new(settings, error) : NULL;
+    if (settings->tls && !tls)
+        return NULL;
+    struct redis *redis = NEW(struct redis);
+    *redis = (struct redis){.settings = *settings, .tls = tls, .timer = timer_new(on_timer, redis)};
+    list_init(&redis->commands);
+    resolve(redis);
+    return redis;
+}
+
+static void on_closed(void *context)
+{
+    struct redis *redis = context;
+    redis->ending = false;
+    tidy(redis);
+}
+
+/* It may be called from inside hiredis, so the end comes from the loop. */
+void redis_close(struct redis *redis)
+{
+    redis->closing = true;
+    if (!redis->ready)
+        set_problem(redis, "the daemon is stopping");
+    if (redis->resolving)
+        uv_cancel((uv_req_t *)&redis->resolver);
+    redis->ending = true;
+    loop_defer(on_closed, redis);
+}
+
+const char *redis_problem(const struct redis *redis)
+{
+    return redis->ready ? NULL : redis->logged[0] ? redis->logged : "connecting";
+}
+
+uint64_t redis_errors(const struct redis *redis)
+{
+    return redis->errors;
+}
+
+const char *redis_refusal(const struct redis *redis)
+{
+    return redis->refusal;
+}

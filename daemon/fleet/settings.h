@@ -1,0 +1,17 @@
+/* The --remote flags, read and checked. */
+#pragma once
+
+#include "daemon/base/config.h"
+#include "proto/error.h"
+
+struct fleet_settings {
+    const char *user; /* or "" */
+    const char *host;
+    int port;
+    bool tls;
+    const char *ca; /* or NULL */
+    struct bytes secret, password;
+};
+
+bool fleet_settings_read(struct fleet_settings *settings, const struct config *config,
+                         struct error *error);
