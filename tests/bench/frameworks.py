@@ -2,8 +2,8 @@
 
     frameworks.py BUILD-TREE [--rounds N] [--tsv FILE] [--no-crowd]
 
-Each process starts with the framework's cache and NVIDIA's empty. A time is the workload's own: from
-its first call to its last, without imports. Every run must print the plain run's checksum.
+Each process starts with the framework's cache and NVIDIA's empty. A time is the workload's own:
+from its first call to its last, without imports. Every run must print the plain run's checksum.
 """
 
 import argparse

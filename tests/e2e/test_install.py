@@ -18,7 +18,8 @@ PROGRAM = r"""
 #include <stdio.h>
 int main(void) {
     cupj_result *result;
-    cupj_status status = cupj_compile(cupj_client_new(NULL), "__global__ void k() {}", "90", &result);
+    cupj_client *client = cupj_client_new(NULL);
+    cupj_status status = cupj_compile(client, "__global__ void k() {}", "90", &result);
     printf("%s", cupj_kernel_name(result, 0, 0));
     return status;
 }
@@ -32,12 +33,12 @@ target_link_libraries(user cupj::cupj)
 """
 EXPORTS = """
 add_arch add_file add_header add_input add_name add_option add_source build build_many call
-client_free client_new client_set_patience client_socket compile image_arch image_count image_data
-image_size image_type jit_help jit_name kernel_count kernel_figure kernel_name private_socket
-request_copy request_free request_new result_cache result_failure result_free result_hint result_json
-result_log result_lowered_name result_message result_nvrtc_status result_raw_log result_status
-result_wall_ms set set_jit status_name version
-get retarget record_create record_damaged record_free record_next record_open record_problem
+client_free client_new client_set_patience client_socket compile get image_arch image_count
+image_data image_size image_type jit_help jit_name kernel_count kernel_figure kernel_name
+private_socket record_create record_damaged record_free record_next record_open record_problem
+request_copy request_free request_new result_cache result_failure result_free result_hint
+result_json result_log result_lowered_name result_message result_nvrtc_status result_raw_log
+result_status result_wall_ms retarget set set_jit status_name version
 """
 
 

@@ -33,10 +33,11 @@ template <class T> __device__ T member_of(T value) { return value.member; }
 # Each is a preamble and the bodies that follow it.
 FAMILIES = {
     "half": (
-        "// A comment.\n#define SCALE 3\n#include <cuda_fp16.h>\n#ifndef NO\n#include <cuda_bf16.h>\n#endif\n",
+        "// A comment.\n#define SCALE 3\n#include <cuda_fp16.h>\n"
+        "#ifndef NO\n#include <cuda_bf16.h>\n#endif\n",
         [
             "__global__ void k(__half *p) { p[0] = p[SCALE] * p[1]; }",
-            "#include <cuda_fp8.h>\n__global__ void k(__nv_fp8_e4m3 *p) { *p = __nv_fp8_e4m3(2.f); }",
+            "#include <cuda_fp8.h>\n__global__ void k(float *p) { *p = (float)__nv_fp8_e4m3(*p); }",
             "#define SCALE 4\n__global__ void k(__nv_bfloat16 *p) { p[SCALE] = -*p; }",
             "__global__ void k(__half *p) { int unused; *p = __LINE__; }",
         ],
@@ -46,7 +47,8 @@ FAMILIES = {
         [
             "__global__ void k(int *p) { *p = defined_here(*p) + bulk_7(2); }",
             "__device__ int pick(Tag) { return 2; }\n__global__ void k(int *p) { *p = picked(); }",
-            '#include "./awkward.h"\nstatic __global__ void s() {}\n__global__ void k() { assert(0); }',
+            '#include "./awkward.h"\nstatic __global__ void s() { assert(0); }\n'
+            "__global__ void k() { assert(0); }",
             "__global__ void k(int *p) { *p = member_of(1); }",
         ],
     ),
