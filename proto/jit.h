@@ -42,7 +42,8 @@ enum jit_stage {
     STAGE_SOURCE = 1,   /* CUDA source is compiled */
     STAGE_LTO = 2,      /* LTO-IR is optimised */
     STAGE_ASSEMBLY = 4, /* PTX becomes machine code */
-    STAGE_LINK = 8
+    STAGE_LINK = 8,
+    STAGE_PTX = 16 /* source becomes PTX with no LTO-IR in between */
 };
 
 struct jit_option {

@@ -40,6 +40,14 @@ struct bytes text_without_bom(struct bytes text)
     return bytes_start_with(text, UTF8_BOM) ? bytes_after(text, strlen(UTF8_BOM)) : text;
 }
 
+void text_mend_line_ends(char *text, size_t size)
+{
+    for (char *at = text, *end = text + size; size && (at = memchr(at, '\r', (size_t)(end - at)));
+         at++)
+        if (at + 1 == end || at[1] != '\n')
+            *at = '\n';
+}
+
 void text_add_plain(struct buffer *out, struct bytes text, const char *kept)
 {
     while (text.size) {

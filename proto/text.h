@@ -9,6 +9,9 @@
 size_t utf8_length(struct bytes text);
 bool utf8_valid(struct bytes text);
 struct bytes text_without_bom(struct bytes text);
+/* Turns each CR that no LF follows into one. NVIDIA's tools would let a // comment run on past it.
+ */
+void text_mend_line_ends(char *text, size_t size);
 
 /* Appends `text` so that a terminal or a log shows it and does not obey it: control characters and
  * stray bytes become \xNN. Characters in `kept`, such as a newline, pass. */

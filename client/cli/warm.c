@@ -33,6 +33,7 @@ struct warming {
     size_t count, done;
     struct progress progress;
     size_t built, cached, skipped;
+    bool wrong_arch;
     enum exit_status status; /* of the last failure; the program's if nothing was replayed */
 };
 
@@ -103,6 +104,7 @@ static void note_result(struct warming *warming, const cupj_result *result)
     if (warming->skipped++ < MOST_SHOWN)
         complain("skipped a build: %s: %s", cupj_status_name(status), cupj_result_message(result));
     warming->status = exit_status_of(status);
+    warming->wrong_arch |= warming->arch && status == CUPJ_BAD_REQUEST;
 }
 
 static void replay(struct warming *warming)
@@ -151,6 +153,10 @@ static enum exit_status run_warm(struct session *session, const struct arguments
     while (warming.count)
         cupj_request_free(warming.requests[--warming.count]);
     free(warming.requests);
+    if (warming.wrong_arch && !warming.built) {
+        complain("nothing could be built for the architecture %s", warming.arch);
+        return EXIT_USAGE;
+    }
     return status != EXIT_DONE || warming.built + warming.cached ? status : warming.status;
 }
 

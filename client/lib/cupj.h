@@ -81,7 +81,8 @@ void cupj_add_source(cupj_request *request, const char *name, const char *text);
 void cupj_add_file(cupj_request *request, const char *path);
 
 /* These three apply to the input added last. Before the first input, they apply to every CUDA
- * source among those that follow. */
+ * source among those that follow; a name expression then goes to those that mention its name, if
+ * any does. */
 void cupj_add_option(cupj_request *request, const char *nvrtc_option);
 void cupj_add_header(cupj_request *request, const char *name, const char *text);
 void cupj_add_name(cupj_request *request, const char *expression);
@@ -163,9 +164,6 @@ const char *cupj_kernel_name(const cupj_result *result, size_t image, size_t ker
  * driver's figures, and there is "max_threads_per_block" too. -1 if the figure is not known. */
 long cupj_kernel_figure(const cupj_result *result, size_t image, size_t kernel, const char *figure);
 
-#ifdef __GNUC__
-#pragma GCC visibility pop
-#endif
 /* Record files. A client that is made while $CUPJ_RECORD is set adds its builds to the file of that
  * name. In a name, %h is the host. */
 
@@ -180,6 +178,9 @@ cupj_request *cupj_record_next(cupj_record *record);
 /* How many cut or damaged entries have been passed over so far. */
 size_t cupj_record_damaged(const cupj_record *record);
 
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif

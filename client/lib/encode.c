@@ -1,5 +1,6 @@
 #include "client/lib/encode.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "proto/jit.h"
@@ -96,20 +97,52 @@ static bool is_source(const char *type, struct bytes data)
     return !looks_like_ptx(data);
 }
 
-static void write_items(struct writer *writer, struct reader items, enum item_tag tag)
+static bool is_word_byte(char c)
 {
-    for (struct item item; item_next(&items, &item);) {
-        if (item.tag != tag)
-            continue;
-        if (tag == ITEM_HEADER)
-            writer_blob(writer, item.key, item.value);
-        else
-            writer_exact(writer, NULL, item.value);
-    }
+    return isalnum((unsigned char)c) || c == '_';
 }
 
-static void write_input(struct writer *writer, const struct item *input,
-                        const struct section *shared, const struct section *own)
+/* Whether `text` has the name that `expression` is about: f, in &space::f<int>. */
+static bool mentions(struct bytes text, const char *expression)
+{
+    size_t end = strcspn(expression, "<"), start = end;
+    while (start > 0 && !strchr(":& ", expression[start - 1]))
+        start--;
+    for (const char *at;
+         end > start && (at = memmem(text.data, text.size, expression + start, end - start));) {
+        bool inside_a_word = at > text.data && is_word_byte(at[-1]);
+        text = bytes_after(text, (size_t)(at - text.data) + end - start);
+        if (!inside_a_word && !is_word_byte(text.size ? text.data[0] : ' '))
+            return true;
+    }
+    return false;
+}
+
+/* A name expression for all sources is an error in one that does not know the name. So it goes to
+ * those that mention it; or, as a header may declare it, to all if none does. */
+static bool is_meant_for(const struct item *input, const char *expression, struct reader all)
+{
+    if (mentions(input->value, expression))
+        return true;
+    struct item item;
+    while (item_next(&all, &item))
+        if (item.tag == ITEM_INPUT && is_source(NULL, item.value) &&
+            mentions(item.value, expression))
+            return false;
+    return true;
+}
+
+static void write_item(struct writer *writer, const struct item *item)
+{
+    if (item->tag == ITEM_HEADER)
+        writer_blob(writer, item->key, item->value);
+    else
+        writer_exact(writer, NULL, item->value);
+}
+
+static void write_input(struct writer *writer, const cupj_request *request,
+                        const struct item *input, const struct section *shared,
+                        const struct section *own)
 {
     static const struct {
         enum item_tag tag;
@@ -129,8 +162,15 @@ static void write_input(struct writer *writer, const struct item *input,
         if (!((shared->tags | own->tags) & BIT(lists[i].tag)))
             continue;
         writer_open(writer, lists[i].key, lists[i].brackets[0]);
-        write_items(writer, shared->items, lists[i].tag);
-        write_items(writer, own->items, lists[i].tag);
+        struct item item;
+        for (struct reader items = shared->items; item_next(&items, &item);)
+            if (item.tag == lists[i].tag &&
+                (item.tag != ITEM_NAME ||
+                 is_meant_for(input, item.value.data, request_items(request))))
+                write_item(writer, &item);
+        for (struct reader items = own->items; item_next(&items, &item);)
+            if (item.tag == lists[i].tag)
+                write_item(writer, &item);
         writer_close(writer, lists[i].brackets[1]);
     }
     writer_close(writer, '}');
@@ -146,7 +186,7 @@ static bool write_inputs(struct writer *writer, const cupj_request *request, str
     for (struct item input; item_next(&items, &input);) {
         struct section own = take_section(&items);
         bool shares = has_shared && is_source(own.type, input.value);
-        write_input(writer, &input, shares ? &shared : &nothing, &own);
+        write_input(writer, request, &input, shares ? &shared : &nothing, &own);
         has_source |= shares;
     }
     writer_close(writer, ']');

@@ -164,6 +164,14 @@ bool strings_have(const struct strings *strings, const char *text)
     return false;
 }
 
+const char *strings_lacking(const struct strings *strings, const struct strings *wanted)
+{
+    for (size_t i = 0; i < wanted->count && strings != wanted; i++)
+        if (!strings_have(strings, wanted->items[i]))
+            return wanted->items[i];
+    return NULL;
+}
+
 struct blob *blob_new(struct bytes bytes)
 {
     struct blob *blob = must(malloc(sizeof *blob + bytes.size));

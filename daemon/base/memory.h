@@ -35,6 +35,8 @@ char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 
 void arena_own(struct arena *arena, void (*release)(void *), void *object);
 void strings_add(struct strings *strings, struct arena *arena, const char *text);
 bool strings_have(const struct strings *strings, const char *text);
+/* One of `wanted` that `strings` does not have, or NULL. */
+const char *strings_lacking(const struct strings *strings, const struct strings *wanted);
 
 /* Bytes with several holders. */
 struct blob {

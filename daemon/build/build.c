@@ -146,7 +146,7 @@ static void check_images(struct build *build)
         else if (toolkits_driver_too_old(&build->service->toolkits, &build->toolkit->report,
                                          image->part.type == INPUT_PTX, warning))
             build->warning = arena_text(request->arena, bytes_of(warning));
-        else if (!image->kernels.count && request->emit != EMIT_PTX && loadable)
+        else if (!image->kernels.count && loadable)
             build->warning = "the image has no kernels: a template needs a name expression, and "
                              "device functions need emit relocatable";
     }

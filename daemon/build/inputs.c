@@ -20,6 +20,7 @@ static bool tidy_text(struct part *part, struct error *error)
                   nul - text.data, utf16 ? ": it looks like UTF-16" : "");
         return error_hint(error, "if it is text, save as UTF-8");
     }
+    text_mend_line_ends((char *)text.data, text.size);
     part->data = text_without_bom(text);
     return true;
 }

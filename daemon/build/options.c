@@ -12,6 +12,8 @@ enum meaning {
     LTO,
     TIMED,
     PTXAS,
+    FAST_MATH,
+    CODEGEN, /* LTO-IR does not record it */
     PCH,     /* precompiled headers are the daemon's business */
     WRITES,  /* a file, or a result that differs from run to run */
     NO_CODE, /* succeeds, and gives nothing to load */
@@ -46,6 +48,11 @@ static const struct known {
     {"-G", "--device-debug", NO_VALUE, TIMED, NULL},
     {"-lineinfo", "--generate-line-info", NO_VALUE, TIMED, NULL},
     {"-Xptxas", "--ptxas-options", VALUE, PTXAS, NULL},
+    {"-use_fast_math", "--use_fast_math", NO_VALUE, FAST_MATH, NULL},
+    {"-ftz", "--ftz", VALUE, CODEGEN, NULL},
+    {"-fmad", "--fmad", VALUE, CODEGEN, NULL},
+    {"-prec-div", "--prec-div", VALUE, CODEGEN, NULL},
+    {"-maxrregcount", "--maxrregcount", VALUE, CODEGEN, NULL},
     {"-pch", "--pch", NO_VALUE, PCH, NULL},
     {"-pch-verbose", "--pch-verbose", VALUE, PCH, NULL},
     {"-pch-messages", "--pch-messages", VALUE, PCH, NULL},
@@ -59,8 +66,7 @@ static const struct known {
     {"-fdevice-time-trace", "--fdevice-time-trace", VALUE, WRITES,
      "profile with NVRTC in your own process"},
     {"-optix-ir", "--optix-ir", NO_VALUE, NO_CODE, "only an exact build returns OptiX IR"},
-    {"-fdevice-syntax-only", "--fdevice-syntax-only", NO_VALUE, NO_CODE,
-     "leave it out, or emit ptx"},
+    {"-fdevice-syntax-only", "--fdevice-syntax-only", NO_VALUE, NO_CODE, "leave it out"},
     {"-gencode", "--generate-code", VALUE, NVCC, USE_ARCH},
     {"-code", "--gpu-code", VALUE, NVCC, USE_ARCH},
     {"-Xcompiler", "--compiler-options", VALUE, NVCC, NO_HOST},
@@ -159,6 +165,20 @@ static bool check_allowed(const struct known *known, const char *option, bool ex
     return error_hint(error, "%s", known->hint ? known->hint : "");
 }
 
+static void note_for_lto(const struct known *known, const char *value, struct arena *arena,
+                         struct strings *out)
+{
+    if (known->meaning == FAST_MATH) {
+        strings_add(out, arena, "-ftz=1");
+        strings_add(out, arena, "-prec-div=0");
+    } else if (known->meaning == CODEGEN || known->meaning == PTXAS) {
+        value = strcmp(value, "true") == 0 ? "1" : strcmp(value, "false") == 0 ? "0" : value;
+        strings_add(out, arena,
+                    arena_printf(arena, "%s=%s",
+                                 strcmp(known->name, "-fmad") == 0 ? "-fma" : known->name, value));
+    }
+}
+
 static bool note(enum meaning meaning, const char *value, struct arena *arena,
                  struct source_options *out, struct error *error)
 {
@@ -201,6 +221,8 @@ bool options_read(const struct strings *options, bool exact, struct arena *arena
                 out->arch, value);
         if (known->meaning == ARCH)
             out->arch = value;
+        if (!exact)
+            note_for_lto(known, value, arena, &out->for_lto);
         if (!exact && (known->meaning == ARCH || known->meaning == PCH))
             continue;
         strings_add(&out->passed, arena, option);

@@ -171,12 +171,15 @@ static bool check_linkable(const struct input *input, struct arch arch, struct e
         return true;
     error_set(error, CODE_BAD_REQUEST, "%s is not relocatable, and the linker would drop it",
               input->part.name);
-    return error_hint(error, "build it with -rdc=true (nvcc -dc), or with emit relocatable");
+    return error_hint(error,
+                      "build it with emit relocatable; with nvcc or NVRTC, that is -rdc=true");
 }
 
 static unsigned compile_stages(const struct plan *plan, const struct target *target)
 {
-    return STAGE_SOURCE | (target->output == OUTPUT_CUBIN && !plan->lto ? STAGE_ASSEMBLY : 0);
+    if (plan->lto || target->output == OUTPUT_LTOIR)
+        return STAGE_SOURCE;
+    return STAGE_SOURCE | STAGE_PTX | (target->output == OUTPUT_CUBIN ? STAGE_ASSEMBLY : 0);
 }
 
 static unsigned link_stages(const struct plan *plan, const struct target *target)
@@ -328,6 +331,30 @@ static size_t drop_repeated_libraries(struct part *parts, size_t count)
     return kept;
 }
 
+/* Code is generated in the link, so the sources' options for that go there, and hold for all of it.
+ */
+static bool add_lto_options(const struct request *request, struct job *job, struct error *error)
+{
+    const struct input *first = NULL;
+    for (const struct input *input = request->inputs;
+         input < request->inputs + request->input_count; input++) {
+        if (input->part.type != INPUT_CUDA)
+            continue;
+        first = first ? first : input;
+        const char *odd = strings_lacking(&first->source.for_lto, &input->source.for_lto);
+        if (odd || (odd = strings_lacking(&input->source.for_lto, &first->source.for_lto))) {
+            error_set(error, CODE_BAD_REQUEST,
+                      "with lto, %s holds for the whole link, but only one of %s and %s has it",
+                      odd, first->part.name, input->part.name);
+            return error_hint(error, "give every source the same option");
+        }
+    }
+    strings_add(&job->options, request->arena, "-lto");
+    for (size_t i = 0; first && i < first->source.for_lto.count; i++)
+        strings_add(&job->options, request->arena, first->source.for_lto.items[i]);
+    return true;
+}
+
 struct job *plan_link(const struct plan *plan, const struct target *target, struct part *parts,
                       struct error *error)
 {
@@ -351,8 +378,8 @@ struct job *plan_link(const struct plan *plan, const struct target *target, stru
         return NULL;
     }
     job->flags = plan->lto ? JOB_LTO : 0;
-    if (plan->lto)
-        strings_add(&job->options, request->arena, "-lto");
+    if (plan->lto && !add_lto_options(request, job, error))
+        return NULL;
     if (target->output == OUTPUT_PTX)
         strings_add(&job->options, request->arena, "-ptx");
     if (request->emit == EMIT_RELOCATABLE)

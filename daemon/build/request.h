@@ -16,6 +16,7 @@ enum linker {
 struct source_options {
     struct strings passed;  /* those that go on to NVRTC */
     struct strings folders; /* each -I, with a slash at its end */
+    struct strings for_lto; /* those that an LTO link has to hear of, in its own words */
     const char *arch;       /* the value of -arch, or NULL */
     bool relocatable, whole_program, lto, timed;
 };

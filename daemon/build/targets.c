@@ -43,7 +43,7 @@ static bool hint_supported(const struct plan *plan, struct error *error)
     snprintf(error->message + size, sizeof error->message - size, "; NVRTC %s supports %s",
              toolkit->release, buffer_text(&list));
     buffer_free(&list);
-    return error_hint(error, "name one of those as arch, or choose another toolkit");
+    return error_hint(error, "name one of those as arch");
 }
 
 static bool add_target(struct plan *plan, struct arch arch, const char *text, struct error *error)
@@ -54,7 +54,7 @@ static bool add_target(struct plan *plan, struct arch arch, const char *text, st
         supported |= toolkit->archs[i] == arch.number;
     if (!supported ||
         (arch.suffix && arch.number < (arch.suffix == 'a' ? FIRST_WITH_A : FIRST_WITH_F))) {
-        error_set(error, CODE_BAD_REQUEST, "the architecture %.64s is not supported", text);
+        error_set(error, CODE_BAD_REQUEST, "the architecture '%.64s' is not supported", text);
         return hint_supported(plan, error);
     }
     plan->targets[plan->target_count++].arch = arch;

@@ -23,6 +23,10 @@ bool translate_is_on(const struct request *request, enum jit_key key)
 
 static const char *what_it_needs(unsigned stages)
 {
+    if (stages == STAGE_SOURCE)
+        return "CUDA source to work on";
+    if (stages & STAGE_PTX)
+        return "CUDA source or LTO-IR that becomes PTX or machine code";
     if (stages & STAGE_SOURCE)
         return stages & STAGE_ASSEMBLY ? "CUDA source, LTO-IR or PTX to work on"
                                        : "CUDA source or LTO-IR to work on";

@@ -12,12 +12,20 @@ static size_t length_through(struct bytes text, size_t from, const char *end)
     return found ? (size_t)(found - text.data) + strlen(end) : text.size;
 }
 
+static size_t line_length(struct bytes text)
+{
+    size_t length = 0;
+    while (length < text.size && text.data[length] != '\n' && text.data[length] != '\r')
+        length++;
+    return length;
+}
+
 static size_t comment_length(struct bytes text)
 {
     if (text.size < 2 || text.data[0] != '/')
         return 0;
     if (text.data[1] == '/')
-        return length_through(text, 2, "\n");
+        return line_length(text);
     return text.data[1] == '*' ? length_through(text, 2, "*/") : 0;
 }
 

@@ -13,6 +13,9 @@
 
 #include "daemon/base/descriptor.h"
 
+/* Every build waits for a parent that is loading. This is enough for a cold network file system. */
+#define LOAD_SECONDS 60
+
 #define WORKER_PROGRAM "../lib/cupj/cupj-worker"
 
 /* Nothing else reaches a worker: no secret, and no NVRTC_APPEND_FLAGS behind the key's back. */
@@ -150,6 +153,18 @@ static void on_control(void *context, int events)
     parent_release(parent);
 }
 
+static void on_deadline(void *context)
+{
+    struct parent *parent = context;
+    if (parent->state != PARENT_LOADING)
+        return;
+    snprintf(parent->report.problem, sizeof parent->report.problem,
+             "it did not load within %d seconds", LOAD_SECONDS);
+    kill(parent->pid, SIGKILL);
+    lose(parent_hold(parent));
+    parent_release(parent);
+}
+
 struct parent *parent_start(const char *root, size_t job_memory, loop_callback *changed,
                             void *context)
 {
@@ -171,6 +186,8 @@ struct parent *parent_start(const char *root, size_t job_memory, loop_callback *
                  worker_program(), strerror(failure));
         return parent;
     }
+    parent->deadline = timer_new(on_deadline, parent);
+    timer_start(parent->deadline, LOAD_SECONDS * 1000UL);
     parent->socket = ends[0];
     parent->control = watch_new(ends[0], on_control, parent);
     watch_set(parent->control, UV_READABLE);
@@ -193,6 +210,7 @@ void parent_release(struct parent *parent)
         kill(parent->pid, parent->state == PARENT_LOADING ? SIGKILL : SIGCONT);
     watch_free(parent->control);
     watch_free(parent->changes);
+    timer_free(parent->deadline);
     free(parent);
 }
 

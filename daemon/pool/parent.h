@@ -22,6 +22,7 @@ struct parent {
     pid_t pid;
     int socket;
     struct watch *control, *changes;
+    struct timer *deadline; /* for its report */
     struct link children;
     uint32_t last_child;
     loop_callback *changed;

@@ -19,12 +19,9 @@ void toolkits_wait(struct toolkits *toolkits, struct waiter *waiter)
 
 void toolkits_wake(struct toolkits *toolkits)
 {
-    /* Those who wait again go behind the count that is woken now. */
-    size_t count = 0;
-    LIST_EACH (waiter, struct waiter, link, &toolkits->waiters)
-        count++;
-    for (struct waiter *waiter;
-         count-- && (waiter = LIST_FIRST(struct waiter, link, &toolkits->waiters));) {
+    struct link woken; /* those who wait again go on the emptied list */
+    list_take_over(&woken, &toolkits->waiters);
+    for (struct waiter *waiter; (waiter = LIST_FIRST(struct waiter, link, &woken));) {
         list_remove(&waiter->link);
         waiter->wake(waiter);
     }

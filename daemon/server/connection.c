@@ -120,11 +120,14 @@ static void shut(struct connection *connection)
     connection->arriving = NULL;
     list_remove(&connection->link);
     channel_close(&connection->channel);
-    /* Newest first: cancelling a running job would otherwise start the next, only to kill it. */
-    for (struct link *link = connection->exchanges.previous, *previous;
-         link != &connection->exchanges; link = previous) {
-        previous = link->previous;
-        exchange_cancel(OWNER(link, struct exchange, link));
+    /* Newest first: cancelling a running job would otherwise start the next, only to kill it.
+     * Cancelling one can also finish another. */
+    struct link left;
+    list_take_over(&left, &connection->exchanges);
+    while (!list_empty(&left)) {
+        struct exchange *exchange = OWNER(left.previous, struct exchange, link);
+        list_move_to_end(&connection->exchanges, &exchange->link);
+        exchange_cancel(exchange);
     }
 }
 
@@ -169,7 +172,7 @@ void connection_update(struct connection *connection)
         serve(connection);
     connection->busy = false;
     charge(connection);
-    if (connection->closed && list_empty(&connection->exchanges)) {
+    if (connection->closed && list_empty(&connection->exchanges) && !connection->decoding) {
         server_forget(connection->server, connection->user);
         free(connection);
     }

@@ -45,13 +45,20 @@ static void on_reply_written(void *context)
     exchange_reply(exchange, buffer_move(&exchange->reply));
 }
 
-void exchange_reply_with(struct exchange *exchange, size_t size, loop_callback *write)
+bool exchange_reserve(struct exchange *exchange, size_t size)
 {
     if (size > SMALL_BYTES && !connection_has_room(exchange->connection, size, &exchange->error)) {
         exchange_fail(exchange);
-        return;
+        return false;
     }
     add_cost(exchange, size);
+    return true;
+}
+
+void exchange_reply_with(struct exchange *exchange, size_t size, loop_callback *write)
+{
+    if (!exchange_reserve(exchange, size))
+        return;
     exchange->state = EXCHANGE_ELSEWHERE;
     loop_offload(size, write, on_reply_written, exchange);
 }
@@ -114,13 +121,15 @@ static void refuse(struct exchange *exchange)
 static void on_decoded(void *context)
 {
     struct exchange *exchange = context;
-    exchange->connection->decoding--;
-    if (exchange->connection->closed)
+    struct connection *connection = exchange->connection;
+    if (connection->closed)
         finish(exchange);
     else if (exchange->error.code != CODE_OK)
         refuse(exchange);
     else
         ops_run(exchange);
+    connection->decoding--;
+    connection_update(connection);
 }
 
 void exchange_run(struct exchange *exchange)

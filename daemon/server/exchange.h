@@ -43,6 +43,10 @@ void exchange_run(struct exchange *exchange);
 /* For a connection that has closed. */
 void exchange_cancel(struct exchange *exchange);
 
+/* Counts `size` more bytes against its user. If there is no room, it fails the exchange and returns
+ * false. */
+bool exchange_reserve(struct exchange *exchange, size_t size);
+
 /* For ops. Each of these takes the exchange. */
 void exchange_reply(struct exchange *exchange, struct buffer reply);
 void exchange_fail(struct exchange *exchange);

@@ -48,6 +48,10 @@ static void op_build(struct exchange *exchange)
         exchange_fail(exchange);
         return;
     }
+    /* Each architecture's jobs wait with a copy of the inputs. */
+    size_t archs = exchange->command.build.archs.count;
+    if (archs > 1 && !exchange_reserve(exchange, (archs - 1) * exchange->bytes))
+        return;
     struct build *build = &exchange->build;
     build->service = service_of(exchange);
     build->request = &exchange->command.build;

@@ -98,6 +98,21 @@ static void on_acceptable(void *context, int events)
     }
 }
 
+/* Closing one connection can finish another, so the next is looked up afresh each time. */
+static void drain_connections(struct server *server, bool at_once)
+{
+    struct link waiting;
+    list_take_over(&waiting, &server->connections);
+    for (struct connection *connection;
+         (connection = LIST_FIRST(struct connection, link, &waiting));) {
+        list_move_to_end(&server->connections, &connection->link);
+        if (at_once)
+            connection_close(connection);
+        else
+            connection_drain(connection, DRAIN_PATIENCE_MS);
+    }
+}
+
 static void on_timer(void *context)
 {
     struct server *server = context;
@@ -106,8 +121,7 @@ static void on_timer(void *context)
             server_drain(server);
     } else if (server->connection_count) {
         timer_start(server->timer, DRAIN_TICK_MS);
-        LIST_EACH (connection, struct connection, link, &server->connections)
-            connection_drain(connection, DRAIN_PATIENCE_MS);
+        drain_connections(server, false);
     } else {
         timer_free(server->timer);
         descriptor_close(&server->spare);
@@ -118,8 +132,7 @@ static void on_timer(void *context)
 void server_drain(struct server *server)
 {
     if (server_is_draining(server)) {
-        LIST_EACH (connection, struct connection, link, &server->connections)
-            connection_close(connection);
+        drain_connections(server, true);
         return;
     }
     log_line("stopping");

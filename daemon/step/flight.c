@@ -18,7 +18,7 @@ struct flight {
     bool listed;
     struct service *service;
     struct digest key;
-    uid_t scope;
+    uid_t uid, scope;
     struct job *job;
     struct link passengers;          /* the first is the feeder */
     const struct passenger *founder; /* NULL once another has fed */
@@ -32,7 +32,7 @@ struct flight {
     struct headstart headstart;
     struct ask ask;
     char *asked_path;
-    uint64_t asked_at;
+    uint64_t asked_at, patience_ms;
     struct timer *stall;
     struct delivery delivery;
     struct entry *entry;
@@ -82,15 +82,16 @@ static void disembark(struct passenger *passenger)
     passenger->flight = NULL;
 }
 
-/* An error is the others' too only if nothing of the feeder's files had gone into it. */
+/* An error is the founder's. It is the others' too only if no client's files had a part in it. */
 static void land(struct flight *flight, const struct error *error)
 {
     stop(flight);
     flight->working = true;
-    bool first = true;
-    for (struct passenger *passenger; (passenger = feeder(flight)); first = false) {
+
+    for (struct passenger *passenger; (passenger = feeder(flight));) {
         disembark(passenger);
-        bool to_blame = first || (flight->record->count == 0 && !flight->asked_path);
+        bool to_blame =
+            passenger == flight->founder || (flight->record->count == 0 && !flight->asked_path);
         passenger->landed(passenger,
                           &(struct landing){flight->entry,
                                             flight->entry && passenger == flight->founder,
@@ -102,6 +103,11 @@ static void land(struct flight *flight, const struct error *error)
 
 static void ask_feeder(struct flight *flight)
 {
+    /* Under --share-users, one user's compile must not choose which of another's files are read. */
+    if (feeder(flight)->origin->caller->uid != flight->uid) {
+        land(flight, NULL);
+        return;
+    }
     flight->asked_at = loop_now();
     struct bytes path = {flight->asked_path, strlen(flight->asked_path) + 1};
     ask_send(&flight->ask, feeder(flight)->origin, path, 1, true);
@@ -125,7 +131,7 @@ static void hand_over(struct flight *flight)
 static bool is_stalled(const struct flight *flight)
 {
     bool asking = flight->ask.pending || flight->headstart.check.ask.pending;
-    return (asking && loop_now() - flight->asked_at >= STALL_MS) ||
+    return (asking && loop_now() - flight->asked_at >= flight->patience_ms) ||
            (!flight->working && pool_is_held_up(&flight->task));
 }
 
@@ -137,16 +143,23 @@ static void on_stall(void *context)
         return;
     timer_start(flight->stall, STALL_MS);
     if (is_stalled(flight)) {
+        flight->patience_ms *= 2; /* or feeders that are all slow would take turns for ever */
         list_move_to_end(&flight->passengers, first);
         hand_over(flight);
     }
+}
+
+static void blame_feeder(struct flight *flight, const struct error *error)
+{
+    flight->founder = feeder(flight);
+    land(flight, error);
 }
 
 static void on_answered(struct ask *ask, const struct answer *answer)
 {
     struct flight *flight = OWNER(ask, struct flight, ask);
     if (!answer) {
-        land(flight, &flight_unanswered);
+        blame_feeder(flight, &flight_unanswered);
         return;
     }
     const struct caller *caller = feeder(flight)->origin->caller;
@@ -159,7 +172,7 @@ static void on_answered(struct ask *ask, const struct answer *answer)
                                                  answer->digests, content, &error);
     blob_release(content);
     if (!sighting) {
-        land(flight, &error);
+        blame_feeder(flight, &error);
         return;
     }
     pool_answer(&flight->task, sighting_frame(sighting));
@@ -303,6 +316,8 @@ void flight_found(struct service *service, const struct flight_plan *plan,
                               .scope = service_scope(service, founder->origin->caller->uid),
                               .job = job,
                               .founder = founder,
+                              .uid = founder->origin->caller->uid,
+                              .patience_ms = STALL_MS,
                               .claimant = {on_claim_decided, is_progressing},
                               .record = record_new(job->flags & JOB_TIMED),
                               .ask.answered = on_answered,

@@ -8,6 +8,9 @@ enum {
     PATIENCE_MS = 250
 };
 
+/* The maker's job is encoded on the loop. */
+#define LARGEST_JOB (16 * MIB)
+
 static struct pch_store *store_of(const struct headstart *headstart)
 {
     return &headstart->service->pch;
@@ -154,7 +157,7 @@ void headstart_prepare(struct headstart *headstart, const struct origin *origin)
     struct preamble *preamble = &headstart->preamble;
     headstart->uid = origin->caller->uid;
     if (job->kind == JOB_COMPILE && headstart->parent->report.has_pch &&
-        store_of(headstart)->limit) {
+        store_of(headstart)->limit && job_size(job) <= LARGEST_JOB) {
         *preamble = preamble_of(job->parts[0].data, job->arena);
         preamble->stop_count += !preamble->stop_count && has_pre_include(job);
     }

@@ -70,6 +70,12 @@ static bool shows(const struct work *work, struct bytes text)
     return found;
 }
 
+static bool mentions_file(struct bytes text)
+{
+    return bytes_contain(text, "__FILE__") || bytes_contain(text, "__builtin_FILE") ||
+           bytes_contain(text, "source_location");
+}
+
 /* In the log, the folder may stand as part of the source's name: the daemon puts another in its
  * place. */
 static bool depends_on_folder(const struct work *work, const struct findings *findings)
@@ -77,10 +83,12 @@ static bool depends_on_folder(const struct work *work, const struct findings *fi
     const struct job *job = work->job;
     struct bytes folder = job_folder(job), log = buffer_bytes(&work->log);
     const char *text = arena_text(job->arena, folder);
-    bool depends =
-        findings->base_file || bytes_contain(job->parts[0].data, "_FILE") || shows(work, folder);
+    bool depends = findings->base_file || findings->name_length || shows(work, folder);
     for (size_t i = 0; i < job->part_count; i++)
-        depends = depends || bytes_contain(job->parts[i].data, text);
+        depends =
+            depends || bytes_contain(job->parts[i].data, text) || mentions_file(job->parts[i].data);
+    for (size_t i = 0; i < job->options.count; i++)
+        depends = depends || mentions_file(bytes_of(job->options.items[i]));
     for (const char *at; !depends && (at = memmem(log.data, log.size, folder.data, folder.size));) {
         log = bytes_after(log, (size_t)(at - log.data));
         depends = !bytes_start_with(log, job->parts[0].name);

@@ -62,6 +62,7 @@ void files_scan(struct bytes text)
         files.findings.clock |=
             before >= 5 && (memcmp(at - 5, "__DAT", 5) == 0 || memcmp(at - 5, "__TIM", 5) == 0);
         files.findings.base_file |= before >= 10 && memcmp(at - 10, "__BASE_FIL", 10) == 0;
+        files.findings.name_length |= before >= 12 && memcmp(at - 12, "sizeof(__FIL", 12) == 0;
     }
 }
 
@@ -186,6 +187,8 @@ static FILE *open_header(const char *path)
         file->scanned = true;
         files_scan(text);
         files.findings.bytes += text.size;
+        if (file->volume == VOLUME_CLIENT && !(files.work->job->flags & JOB_EXACT))
+            text_mend_line_ends((char *)text.data, text.size);
         const char *nul = memchr(text.data, '\0', text.size);
         if (nul && !files.findings.binary) {
             files.findings.binary = file->path;

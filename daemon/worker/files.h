@@ -15,6 +15,7 @@
 struct findings {
     bool clock;         /* __DATE__ or __TIME__ */
     bool base_file;     /* __BASE_FILE__ */
+    bool name_length;   /* sizeof(__FILE__) */
     bool unreadable;    /* a file that the client could not read, this time */
     const char *binary; /* the first file with a NUL in it */
     size_t nul_offset;

@@ -147,3 +147,10 @@ def test_a_long_log_comes_whole(daemon):
 def test_latin1_bytes_in_a_log_come_as_valid_json(daemon):
     reply = daemon.fail("compile_failed", b"#error caf\xe9 au lait\n")
     assert re.search("caf.+ au lait", reply["log"])
+
+
+def test_a_lone_cr_ends_a_line_in_source_headers_and_ptx(cli, daemon):
+    cli.write("h.h", "// a comment\r#define NAME k\r")
+    text = '// a comment\r#include "h.h"\rextern "C" __global__ void NAME() {}\r'
+    ptx = cli.build(cli.write("k.cu", text), "--emit", "ptx").ptx
+    assert daemon.build(ptx.replace("\n", "\r")).kernels.keys() == {"k"}

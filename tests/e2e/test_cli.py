@@ -145,3 +145,10 @@ def test_doctor_passes_a_sound_node_and_says_what_it_found(cli, daemon):
     [toolkit] = daemon.call("ping")["toolkits"]
     for fact in str(daemon.socket), toolkit["version"], "cudadevrt", "driver":
         assert fact in printed
+
+
+def test_a_name_expression_goes_to_the_source_that_has_it(cli):
+    template = cli.write("t.cu", "template <class T> __global__ void t(T *p) { *p = 1; }")
+    other = cli.write("o.cu", 'extern "C" __global__ void other(int *it) { *it = 2; }')
+    reply = cli.build(other, template, "--name", "t<int>")
+    assert reply.kernels.keys() == {"other", reply["names"]["t<int>"]}

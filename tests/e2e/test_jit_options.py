@@ -172,3 +172,24 @@ def test_an_assemblers_option_is_refused_by_name_when_nothing_is_assembled(daemo
     for input, emit in (nvrtc.cubin(SIMPLE), "cubin"), (SIMPLE, "ptx"):
         reply = daemon.fail("bad_request", input, emit=emit, jit=jit)
         assert "optimization_level" in reply.explanation
+
+
+ARITHMETIC = kernel("x[0] = x[1] * x[2] + x[3]; x[4] = sqrtf(x[5]); x[6] = x[7] / x[8];")
+
+
+@pytest.mark.parametrize(
+    "option, instruction",
+    [("--fmad=false", "mul.rn"), ("--prec-div=false", "div.full"), ("-ftz=true", "fma.rn.ftz")],
+)
+def test_a_sources_floating_point_option_holds_under_lto(daemon, option, instruction):
+    with_option = {"data": ARITHMETIC, "options": [option]}
+    assert instruction in daemon.build(with_option, emit="ptx", jit={"lto": True}).ptx
+    refusal = daemon.fail("bad_request", with_option, CALLEE, jit={"lto": True})
+    assert "whole link" in refusal.explanation
+
+
+def test_an_option_that_lto_ir_is_too_early_or_too_late_for_is_refused(daemon):
+    ltoir = daemon.build(ARITHMETIC, emit="ltoir").image
+    assert "prec_sqrt" in daemon.fail("bad_request", ltoir, jit={"prec_sqrt": False}).explanation
+    too_early = daemon.fail("bad_request", ARITHMETIC, emit="ltoir", jit={"fma": False})
+    assert "fma" in too_early.explanation

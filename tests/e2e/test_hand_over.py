@@ -1,0 +1,86 @@
+"""Clients that share a compile, and come and go at awkward moments."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import jobs, processes
+from harness.sources import source, stored_number, storing
+from harness.users import ALICE, BOB, connect_as
+
+USES_VALUE = source(storing("VALUE", before='#include "value.h"'))
+
+
+def ask_from(connection, folder):
+    connection.send_build(USES_VALUE, emit="ptx", files=True, cwd=str(folder))
+
+
+def folder_with(tmp_path, name, header):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "value.h").write_text(header)
+    return tmp_path / name
+
+
+def test_clients_that_are_all_slow_to_serve_still_get_their_result(start_daemon, tmp_path):
+    daemon = start_daemon("--job-timeout", 30)
+    folder = folder_with(tmp_path, "both", "#define VALUE 5\n")
+
+    def build_slowly(_):
+        with daemon.connect() as connection:
+            ask_from(connection, folder)
+            while "ask" in (message := connection.receive()):
+                time.sleep(1.1 if message["want"] == "contents" else 0)
+                connection.answer(message)
+            return stored_number(message.expect("ok").ptx)
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(build_slowly, range(2))) == [5, 5]
+
+
+def test_a_waiter_is_not_failed_for_the_headers_of_a_feeder_that_left(start_daemon, tmp_path):
+    daemon = start_daemon("--job-timeout", 2, "--pch-size", 0)
+    bad = folder_with(tmp_path, "bad", '#include "gate.h"\n')
+    good = folder_with(tmp_path, "good", "#define VALUE 6\n")
+    with daemon.connect() as feeder, daemon.connect() as waiter:
+        ask_from(feeder, bad)
+        feeder.answer(feeder.receive())
+        assert b"gate.h" in feeder.receive()["paths"]
+        ask_from(waiter, good)
+        waiter.call("ping")
+        feeder.close()
+        assert b"gate.h" in waiter.receive()["paths"]  # left unanswered, so that job times out
+        assert stored_number(waiter.reply().expect("ok").ptx) == 6
+
+
+def test_one_users_compile_never_asks_another_for_files(start_daemon, tmp_path):
+    daemon = start_daemon("--share-users")
+    prying = folder_with(tmp_path, "alice", '#include "secret.h"\n')
+    with connect_as(ALICE, daemon) as alice, connect_as(BOB, daemon) as bob:
+        ask_from(alice, prying)
+        alice.answer(alice.receive())
+        assert b"secret.h" in alice.receive()["paths"]
+        ask_from(bob, folder_with(tmp_path, "bob", "#define VALUE 7\n"))
+        assert stored_number(bob.reply().expect("ok").ptx) == 7
+        assert bob.asked_paths == ["value.h"]
+
+
+def test_a_large_request_that_offers_files_and_half_closes_gets_an_answer(connection):
+    connection.send_build(source('#include "x.h"\n' + " " * 3_000_000), files=True)
+    connection.half_close()
+    while "ask" in (message := connection.receive()):
+        pass
+    assert "files" in message.expect("bad_request").explanation
+
+
+def test_a_drain_survives_a_hand_over_to_a_client_that_has_half_closed(start_daemon, tmp_path):
+    daemon = start_daemon()
+    with daemon.connect() as feeder, daemon.connect() as waiter:
+        ask_from(feeder, tmp_path)
+        feeder.receive()
+        ask_from(waiter, tmp_path)
+        waiter.call("ping")
+        waiter.half_close()
+        jobs.wait_for_workers(daemon, parked=1)
+        daemon.process.terminate()
+        processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
+        daemon.stop()  # the second signal closes both, and the exit must be clean
+        assert waiter.receive()["ok"] is False
