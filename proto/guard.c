@@ -1,6 +1,7 @@
 #include "proto/guard.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "proto/text.h"
@@ -18,16 +19,28 @@ static struct bytes rest(const struct guard *guard)
     return (struct bytes){guard->line + guard->at, guard->size - guard->at};
 }
 
+/* The code unit of a \uXXXX at the start of `text`, or -1. */
+static long code_unit(struct bytes text)
+{
+    char digits[5] = "";
+    if (text.size >= 6 && bytes_start_with(text, "\\u"))
+        memcpy(digits, text.data + 2, 4);
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtol(digits, NULL, 16) : -1;
+}
+
+/* 0 for a bad escape, which half a surrogate pair is too. */
 static size_t escape_length(struct bytes text)
 {
+    enum {
+        HIGH_SURROGATE = 0xD800 >> 10,
+        LOW_SURROGATE = 0xDC00 >> 10
+    };
     if (text.size >= 2 && text.data[1] && strchr("\"\\/bfnrt", text.data[1]))
         return 2;
-    if (text.size < 6 || text.data[1] != 'u')
-        return 0;
-    for (size_t i = 2; i < 6; i++)
-        if (!isxdigit((uint8_t)text.data[i]))
-            return 0;
-    return 6;
+    long unit = code_unit(text);
+    if (unit / 1024 == HIGH_SURROGATE)
+        return code_unit(bytes_after(text, 6)) / 1024 == LOW_SURROGATE ? 12 : 0;
+    return unit < 0 || unit / 1024 == LOW_SURROGATE ? 0 : 6;
 }
 
 static bool refuse(struct guard *guard, const char *what)

@@ -165,3 +165,12 @@ def test_a_failed_compile_has_a_message_and_the_log(daemon):
     assert reply["error"]["message"]
     assert "mine.cu(2)" in reply["log"]
     assert "undeclared_name" in reply["log"]
+
+
+@pytest.mark.parametrize("escapes", [rb"\ude00", rb"\ud83d", rb"\ud83d\u0041", rb"\uf93d\ude00"])
+def test_half_a_surrogate_pair_is_refused_and_not_echoed(connection, escapes):
+    connection.send_bytes(
+        b'{"id":"%s","op":"ping"}\n{"id":"\\ud83d\\ude00","op":"ping"}\n' % escapes
+    )
+    assert connection.reply().expect("bad_request")["id"] is None
+    assert connection.reply().expect("ok")["id"] == "\U0001f600"
