@@ -1,6 +1,5 @@
 #include "daemon/build/targets.h"
 
-#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -185,22 +184,18 @@ const struct device *targets_device(const struct plan *plan, const struct target
         error_hint(error, "build without %s", purpose);
         return NULL;
     }
-    const struct device *only = plan->request->device ? named_device(plan, error) : NULL,
-                        *best = NULL;
-    if (plan->request->device && !only)
+    const struct device *first = plan->request->device ? named_device(plan, error) : gpus->devices;
+    if (!first)
         return NULL;
-    for (const struct device *device = gpus->devices; device < gpus->devices + gpus->count;
-         device++)
-        if ((!only || device == only) && can_load(device, targets, count) &&
-            (!best || (best->exclusive && !device->exclusive)))
+    const struct device *end = first + (plan->request->device ? 1 : gpus->count), *best = NULL;
+    for (const struct device *device = first; device < end; device++)
+        if (can_load(device, targets, count) && (!best || (best->exclusive && !device->exclusive)))
             best = device;
     if (!best) {
-        const struct device *device = only ? only : &gpus->devices[0];
-        assert(device);
         error_set(error, CODE_LINK_FAILED,
                   "the image is for %s, and cannot be loaded on %s, which is sm_%u",
-                  arch_name(targets->arch).text, device->name, device->arch);
-        error_hint(error, "build for sm_%u, or without verify", device->arch);
+                  arch_name(targets->arch).text, first->name, first->arch);
+        error_hint(error, "build for sm_%u, or without verify", first->arch);
     }
     return best;
 }

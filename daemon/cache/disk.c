@@ -77,6 +77,14 @@ static void update_status(struct disk *disk)
     disk->status = *status;
 }
 
+static void free_if_done(struct disk *disk)
+{
+    if (disk->closing && !disk->running) {
+        database_free(disk->database);
+        free(disk);
+    }
+}
+
 static void on_performed(void *context)
 {
     struct disk *disk = context;
@@ -90,6 +98,7 @@ static void on_performed(void *context)
     free(operation);
     disk->running = NULL;
     run_next(disk);
+    free_if_done(disk);
 }
 
 static void run_next(struct disk *disk)
@@ -100,9 +109,6 @@ static void run_next(struct disk *disk)
     if (disk->running) {
         list_remove(&disk->running->link);
         loop_offload(SIZE_MAX, perform, on_performed, disk);
-    } else if (disk->closing) {
-        database_free(disk->database);
-        free(disk);
     }
 }
 
@@ -134,7 +140,7 @@ void disk_close(struct disk *disk)
     if (!disk)
         return;
     disk->closing = true;
-    run_next(disk);
+    free_if_done(disk);
 }
 
 const struct database_status *disk_status(const struct disk *disk)

@@ -178,3 +178,20 @@ def test_share_users_shares_results_but_not_headers_or_clear(start_daemon, conne
     assert build(bob, 1) == ("memory", 1)
     assert bob.call("clear").code == "denied"
     assert daemon.call("clear")["entries"] == 2
+
+
+@pytest.mark.parametrize("mode, served", [(0o755, True), (0o777, False)])
+def test_an_unnamed_socket_gets_files_only_if_nobody_could_have_planted_it(
+    public, service, tmp_path, mode, served
+):
+    """The client has a /run of the test's own, whose system socket is another user's daemon."""
+    run = tmp_path / "run"
+    (run / "cupj").mkdir(parents=True)
+    (run / "cupj").chmod(mode)
+    (run / "cupj/cupj.sock").symlink_to(service.socket)
+    with Cli(
+        tmp_path, None, public / "bin/cupj-client", users.with_mount("--bind", run, "/run")
+    ) as cli:
+        cli.write("value.h", "#define VALUE 9\n")
+        reply = cli.build(cli.write("k.cu", USES_VALUE))
+        assert reply.code == ("ok" if served else "compile_failed") and not cli.private_sockets()
