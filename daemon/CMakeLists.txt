@@ -19,8 +19,8 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
 # All but main(), so that tests and fuzzers can link it.
 add_library(daemon-core STATIC
     base/channel.c base/config.c base/log.c base/loop.c base/machine.c
-    build/build.c build/diagnose.c build/inputs.c build/options.c build/plan.c build/targets.c
-    build/translate.c
+    build/build.c build/diagnose.c build/inputs.c build/linkable.c build/options.c build/plan.c
+    build/targets.c build/translate.c
     cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/shelf.c cache/stamps.c
     pool/gpus.c pool/parent.c pool/pool.c pool/queue.c pool/toolkits.c pool/worker.c
     server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "daemon/build/linkable.h"
 #include "daemon/build/targets.h"
 #include "daemon/build/translate.h"
 
@@ -375,6 +376,8 @@ struct job *plan_link(const struct plan *plan, const struct target *target, stru
                   "this build needs a link, and the toolkit has no libnvJitLink beside %.500s",
                   plan->means.toolkit->library);
         error_hint(error, "install nvJitLink, or let the daemon use a GPU for the driver's linker");
+        return NULL;
+    } else if (!linkable_check(plan, target, error)) {
         return NULL;
     }
     job->flags = plan->lto ? JOB_LTO : 0;

@@ -11,6 +11,7 @@
 #include <limits.h>
 
 #include "daemon/base/digest.h"
+#include "daemon/job/linker_limits.h"
 #include "proto/build_id.h"
 
 enum {
@@ -25,6 +26,7 @@ struct report {
     char release[24];  /* 13.0.88 */
     char build_id[BUILD_ID_SIZE];
     unsigned linker_version, ptx_version, ltoir_version; /* 0 without nvJitLink */
+    struct linker_limits linker_limits;
     bool has_headers, has_fatbin, has_pch;
     unsigned archs[MOST_ARCHS], arch_count;
     char library[PATH_MAX];

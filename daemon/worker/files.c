@@ -108,6 +108,8 @@ static struct file *known_file(const char *path)
 
 static struct file *file_at(const char *path)
 {
+    if (text_starts_with(path, VIRTUAL_ROOT "cwd/"))
+        path += strlen(VIRTUAL_ROOT "cwd/");
     struct file *file = known_file(path);
     if (!file) {
         struct arena *arena = files.work->job->arena;

@@ -33,7 +33,8 @@ static int vendor_type(enum input_type type)
     return type == INPUT_CUBIN ? 1 : type == INPUT_PTX ? 2 : (int)type;
 }
 
-unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *identity)
+unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *identity,
+                        struct linker_limits *limits)
 {
     const struct {
         const char *name;
@@ -73,6 +74,11 @@ unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *i
     state handle = NULL;
     linker.has_no_cache =
         linker.create(&handle, 2, (const char *[]){"-arch=sm_90", "-no-cache"}) == 0;
+    if (handle)
+        linker.destroy(&handle);
+    handle = NULL;
+    limits->no_relocatable_output =
+        linker.create(&handle, 2, (const char *[]){"-arch=sm_90", "-r"}) != 0;
     if (handle)
         linker.destroy(&handle);
     linker.runtime = runtime;
