@@ -3,14 +3,15 @@
 import ctypes
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 
-from harness.paths import toolkit_library
+from harness.paths import TOOLKIT, release_of, toolkit_library
 
 
 class Nvrtc:
-    def __init__(self):
+    def __init__(self, toolkit=TOOLKIT):
         # A wheel's NVRTC does not find its builtins by itself.
-        self._builtins = ctypes.CDLL(str(toolkit_library("libnvrtc-builtins.so.*")))
-        self._library = ctypes.CDLL(str(toolkit_library("libnvrtc.so.*")))
+        self._builtins = ctypes.CDLL(str(toolkit_library("libnvrtc-builtins.so.*", toolkit)))
+        self._library = ctypes.CDLL(str(toolkit_library("libnvrtc.so.*", toolkit)))
+        self._uncached = ["--no-cache"] if release_of(toolkit) >= (12, 9) else []
 
     def cubin(self, source, *options, arch="sm_90", name="kernel.cu"):
         return self._compile("CUBIN", source, name, f"-arch={arch}", *options)
@@ -29,7 +30,7 @@ class Nvrtc:
         self._library.nvrtcCreateProgram(
             byref(program), source.encode(), name.encode(), 0, None, None
         )
-        words = [option.encode() for option in (*options, "--no-cache")]
+        words = [option.encode() for option in (*options, *self._uncached)]
         try:
             status = self._library.nvrtcCompileProgram(
                 program, len(words), (c_char_p * len(words))(*words)
