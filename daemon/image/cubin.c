@@ -8,6 +8,7 @@
 enum {
     FIRST_ABI_WITH_NOTES = 8, /* CUDA 13, and sm_100 on in CUDA 12 */
     OLD_FLAG_ACCELERATED = 0x800,
+    FLAG_ACCELERATED = 0x8, /* in CUDA 12 only, which has .note.nv.cuver for .note.nv.cuinfo */
     SYMBOL_IS_KERNEL = 0x10,
     FORMAT_SIZED = 4,
     COMPAT_ACCELERATED = 0x09,
@@ -32,6 +33,8 @@ static bool next_attribute(struct reader *reader, struct attribute *attribute, s
 
 static bool is_accelerated(const struct elf *elf)
 {
+    if (elf_find(elf, ".note.nv.cuver").size && elf->header.e_flags & FLAG_ACCELERATED)
+        return true;
     struct reader reader = {elf_find(elf, ".nv.compat"), false}, body;
     for (struct attribute attribute; next_attribute(&reader, &attribute, &body);)
         if (attribute.tag == COMPAT_ACCELERATED)
@@ -86,7 +89,7 @@ static void read_info(const struct elf *elf, const struct index *index)
         if (kernel && attribute.tag == INFO_REGISTERS)
             kernel->registers = value;
         else if (kernel && attribute.tag == INFO_STACK_BYTES && value != UINT32_MAX)
-            kernel->local_bytes += value;
+            kernel->local_bytes = value; /* CUDA 12.4 and 12.5 give it twice */
     }
 }
 
