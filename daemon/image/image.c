@@ -136,22 +136,36 @@ static bool list_object(struct listing *listing, struct bytes data)
     return fatbin.size == 0 || list_fatbin(listing, fatbin, relocatable.size == 0);
 }
 
-static bool list_library(struct listing *listing, struct bytes data)
+struct reader image_archive(struct bytes data)
 {
-    struct reader reader = {bytes_after(data, SARMAG), false};
-    while (reader.left.size && !reader.failed) {
+    return (struct reader){bytes_after(data, SARMAG), !bytes_start_with(data, ARMAG)};
+}
+
+bool image_next_object(struct reader *archive, struct bytes *object)
+{
+    while (archive->left.size && !archive->failed) {
         struct ar_hdr header;
-        reader_copy(&reader, &header, sizeof header);
+        reader_copy(archive, &header, sizeof header);
         size_t size = 0;
         for (size_t i = 0; i < sizeof header.ar_size && isdigit((uint8_t)header.ar_size[i]); i++)
             size = size * 10 + (size_t)(header.ar_size[i] - '0');
-        struct bytes member = reader_bytes(&reader, size);
-        reader.left = bytes_after(reader.left, size % 2);
-        if (bytes_start_with(member, ELFMAG) && image_type(member) == INPUT_OBJECT &&
-            !list_object(listing, member))
-            return false;
+        struct bytes member = reader_bytes(archive, size);
+        archive->left = bytes_after(archive->left, size % 2);
+        if (bytes_start_with(member, ELFMAG) && image_type(member) == INPUT_OBJECT) {
+            *object = member;
+            return true;
+        }
     }
-    return !reader.failed && bytes_start_with(data, ARMAG);
+    return false;
+}
+
+static bool list_library(struct listing *listing, struct bytes data)
+{
+    struct reader archive = image_archive(data);
+    for (struct bytes object; image_next_object(&archive, &object);)
+        if (!list_object(listing, object))
+            return false;
+    return !archive.failed;
 }
 
 static bool list_units(struct listing *listing, struct bytes data, enum input_type type)

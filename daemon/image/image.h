@@ -31,6 +31,10 @@ enum input_type image_type(struct bytes data);
 bool image_units(struct bytes data, enum input_type type, struct arena *arena,
                  struct code_unit **units);
 
+/* Steps through the host objects of an `ar` archive. The reader has failed if that is damaged. */
+struct reader image_archive(struct bytes data);
+bool image_next_object(struct reader *archive, struct bytes *object);
+
 struct kernels {
     struct kernel *items;
     size_t count;

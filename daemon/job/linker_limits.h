@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+#include "proto/jit.h"
+
 struct linker_limits {
     bool no_relocatable_output;
+    bool lacks_option[JIT_COUNT];
 };

@@ -10,6 +10,8 @@
 #include "daemon/worker/library.h"
 #include "daemon/worker/link.h"
 
+#define DUPLICATE "Multiple definition of '"
+
 typedef struct nvjitlink_state *state;
 
 struct getter {
@@ -23,7 +25,8 @@ static struct {
     int (*add)(state, int, const void *, size_t, const char *);
     int (*complete)(state);
     struct getter errors, information, outputs[OUTPUT_PTX + 1];
-    bool has_no_cache;
+    unsigned version;
+    bool has_no_cache, has_relocatable_output;
     struct bytes runtime;
 } linker;
 
@@ -31,6 +34,32 @@ static struct {
 static int vendor_type(enum input_type type)
 {
     return type == INPUT_CUBIN ? 1 : type == INPUT_PTX ? 2 : (int)type;
+}
+
+/* No link is run here: what one leaves behind would reach every worker. */
+static bool takes_option(const char *option)
+{
+    state handle = NULL;
+    bool taken = linker.create(&handle, 2, (const char *[]){"-arch=sm_90", option}) == 0;
+    if (handle)
+        linker.destroy(&handle);
+    return taken;
+}
+
+static void find_limits(struct linker_limits *limits)
+{
+    linker.has_no_cache = takes_option("-no-cache");
+    linker.has_relocatable_output = takes_option("-r");
+    limits->no_relocatable_output = !linker.has_relocatable_output;
+    for (int key = 0; key < JIT_COUNT; key++) {
+        const struct jit_option *option = &jit_options[key];
+        if (!option->nvjitlink)
+            continue;
+        char text[128];
+        snprintf(text, sizeof text, "%s%s", option->nvjitlink,
+                 option->type == JIT_SWITCH ? "" : "1");
+        limits->lacks_option[key] = !takes_option(text);
+    }
 }
 
 unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *identity,
@@ -71,16 +100,8 @@ unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *i
         memcpy(functions[i].function, &function, sizeof function);
     }
 
-    state handle = NULL;
-    linker.has_no_cache =
-        linker.create(&handle, 2, (const char *[]){"-arch=sm_90", "-no-cache"}) == 0;
-    if (handle)
-        linker.destroy(&handle);
-    handle = NULL;
-    limits->no_relocatable_output =
-        linker.create(&handle, 2, (const char *[]){"-arch=sm_90", "-r"}) != 0;
-    if (handle)
-        linker.destroy(&handle);
+    find_limits(limits);
+    linker.version = version;
     linker.runtime = runtime;
     return version;
 }
@@ -96,6 +117,33 @@ static struct bytes fetch(state handle, const struct getter *getter, struct aren
     return (struct bytes){data, size};
 }
 
+static bool has_option(const struct strings *options, const char *start)
+{
+    for (size_t i = 0; i < options->count; i++)
+        if (text_starts_with(options->items[i], start))
+            return true;
+    return false;
+}
+
+static int add_part(state handle, const struct part *part, struct arena *arena)
+{
+    /* It reads PTX up to a NUL, whatever the size. Every part has one behind it. */
+    if (part->type != INPUT_LIBRARY || linker.version > 1200)
+        return linker.add(handle, vendor_type(part->type), part->data.data,
+                          part->data.size + (part->type == INPUT_PTX), part->name);
+
+    /* 12.0 crashes on any archive, even its own device runtime, and takes the objects in it. */
+    int status = 0;
+    struct reader archive = image_archive(part->data);
+    for (struct bytes object; status == 0 && image_next_object(&archive, &object);) {
+        struct code_unit *units = NULL;
+        if (image_units(object, INPUT_OBJECT, arena, &units) && units)
+            status =
+                linker.add(handle, vendor_type(INPUT_OBJECT), object.data, object.size, part->name);
+    }
+    return status;
+}
+
 /* Returns the image, or nothing. */
 static struct bytes run(struct work *work, const struct part *parts, size_t count,
                         const struct strings *options, enum output output)
@@ -107,15 +155,15 @@ static struct bytes run(struct work *work, const struct part *parts, size_t coun
         strings_add(&all, arena, "-no-cache");
     for (size_t i = 0; i < options->count; i++)
         strings_add(&all, arena, options->items[i]);
+    /* Under LTO, 12.1 crashes unless it has both lists or neither. */
+    if (linker.version == 1201 && has_option(options, "-lto") &&
+        has_option(options, "-kernels-used=") && !has_option(options, "-variables-used="))
+        strings_add(&all, arena, "-variables-used=*");
 
     state handle = NULL;
     int status = linker.create(&handle, (uint32_t)all.count, all.items);
-    for (size_t i = 0; i < count && status == 0; i++) {
-        /* It reads PTX up to a NUL, whatever the size. Every part has one behind it. */
-        size_t size = parts[i].data.size + (parts[i].type == INPUT_PTX);
-        status =
-            linker.add(handle, vendor_type(parts[i].type), parts[i].data.data, size, parts[i].name);
-    }
+    for (size_t i = 0; i < count && status == 0; i++)
+        status = add_part(handle, &parts[i], arena);
     if (status == 0)
         status = linker.complete(handle);
     work_log(work, fetch(handle, &linker.information, arena));
@@ -133,20 +181,85 @@ static bool attempt(struct work *work, const struct part *parts, size_t count)
     return work->outcome.outputs[output].size > 0;
 }
 
-/* The symbols that `parts` define for others, by way of a relocatable link. False if that fails. */
+static struct bytes run_with(struct work *work, const struct part *parts, size_t count,
+                             const char *option)
+{
+    return run(work, parts, count, &(struct strings){&option, option != NULL, 1}, OUTPUT_CUBIN);
+}
+
+/* Names with a dot are the linker's own. */
+static void add_defined(const struct elf *elf, bool weak_too, struct arena *arena,
+                        struct strings *names)
+{
+    for (size_t i = 0; i < elf->symbol_count; i++) {
+        struct elf_symbol symbol = elf_symbol(elf, i);
+        bool weak =
+            ELF64_ST_BIND(symbol.entry.st_info) == STB_WEAK && symbol.entry.st_shndx != SHN_UNDEF;
+        if ((elf_symbol_is_strong(&symbol) || (weak && weak_too)) && !strchr(symbol.name, '.'))
+            strings_add(names, arena, symbol.name);
+    }
+}
+
+/* Given an input twice, the linker names each symbol that it defines for others. */
+static void add_duplicated(struct work *work, const struct part *part, struct strings *names)
+{
+    run_with(work, (struct part[]){*part, *part}, 2, NULL);
+    work_log_printed(work);
+    for (const char *at = buffer_text(&work->log); (at = strstr(at, DUPLICATE));) {
+        at += strlen(DUPLICATE);
+        const char *name = arena_text(work->job->arena, (struct bytes){at, strcspn(at, "'\n")});
+        if (!strchr(name, '.'))
+            strings_add(names, work->job->arena, name);
+    }
+    work->log.size = 0;
+}
+
+/* The symbols that `parts` define for others. False if that cannot be told. The log then has, or
+ * the linker has printed, those that two of the parts define. */
 static bool strong_symbols(struct work *work, const struct part *parts, size_t count,
                            struct strings *names)
 {
+    struct arena *arena = work->job->arena;
     struct elf elf;
-    struct strings options = {(const char *[]){"-r"}, 1, 1};
-    if (!elf_open(&elf, run(work, parts, count, &options, OUTPUT_CUBIN)))
-        return false;
-    for (size_t i = 0; i < elf.symbol_count; i++) {
-        struct elf_symbol symbol = elf_symbol(&elf, i);
-        if (elf_symbol_is_strong(&symbol) && !strchr(symbol.name, '.'))
-            strings_add(names, work->job->arena, symbol.name);
+    if (linker.has_relocatable_output) {
+        if (!elf_open(&elf, run_with(work, parts, count, "-r")))
+            return false;
+        add_defined(&elf, false, arena, names);
+        return true;
     }
+    for (const struct part *part = parts; part < parts + count; part++) {
+        if (part->type == INPUT_CUBIN && elf_open(&elf, part->data))
+            add_defined(&elf, false, arena, names);
+        else
+            add_duplicated(work, part, names);
+    }
+    if (count > 1)
+        run_with(work, parts, count, NULL);
     return true;
+}
+
+static bool has_compressed_cubin(const struct part *part, const struct job *job)
+{
+    struct code_unit *unit = NULL;
+    image_units(part->data, part->type, job->arena, &unit);
+    for (; unit; unit = unit->next)
+        if (unit->type == INPUT_CUBIN && !unit->data.size &&
+            arch_serves(unit->arch, job->arch.number))
+            return true;
+    return false;
+}
+
+/* Whether nothing is left of `part` in a link that keeps even what is unused, as -r and -g do. */
+static bool is_dropped(struct work *work, const struct part *part)
+{
+    struct elf elf;
+    struct strings names = {0};
+    work->log.size = 0;
+    /* Before 12.6 it is not silent, but it says no more than this. */
+    if (!elf_open(&elf, run_with(work, part, 1, linker.has_relocatable_output ? "-r" : "-g")))
+        return bytes_contain(buffer_bytes(&work->log), "ERROR 3: bad input");
+    add_defined(&elf, true, work->job->arena, &names);
+    return !names.count;
 }
 
 /* nvJitLink drops code that was built without -rdc, and says nothing. The daemon refuses what it
@@ -155,8 +268,11 @@ static bool check_fatbins(struct work *work)
 {
     for (size_t i = 0; i < work->job->part_count; i++) {
         const struct part *part = &work->job->parts[i];
-        struct strings names = {0};
-        if (part->type == INPUT_FATBIN && strong_symbols(work, part, 1, &names) && !names.count) {
+        bool dropped = part->type == INPUT_FATBIN && has_compressed_cubin(part, work->job) &&
+                       is_dropped(work, part);
+        work_log_printed(work);
+        work->log.size = 0;
+        if (dropped) {
             work_fail(work, CODE_BAD_REQUEST,
                       "%s has no relocatable code, and the linker would drop it", part->name);
             return work_hint(work, "build it with -rdc=true");
@@ -216,7 +332,7 @@ static bool check_lto_duplicates(struct work *work)
     if (!plain_count || !strong_symbols(work, plain, plain_count, &names))
         return true;
     work_log_printed(work);
-    if (!bytes_contain(buffer_bytes(&work->log), "Multiple definition of")) {
+    if (!bytes_contain(buffer_bytes(&work->log), DUPLICATE)) {
         work->log.size = 0;
         lto[lto_count++] = ltoir_defining(work, &names);
         run(work, lto, lto_count, &(struct strings){(const char *[]){"-lto", "-ptx"}, 2, 2},
@@ -228,10 +344,46 @@ static bool check_lto_duplicates(struct work *work)
     return false;
 }
 
+/* From 13.4 every link with LTO reports a step of its own. In 12, once the assembler has run, the
+ * linker's errors start with a mark that was meant for a terminal. */
+static void tidy_log(struct work *work)
+{
+    bool verbose = has_option(&work->job->options, "-verbose");
+    struct buffer log = buffer_move(&work->log);
+    for (struct bytes rest = buffer_bytes(&log); rest.size;) {
+        const char *end = memchr(rest.data, '\n', rest.size);
+        struct bytes line = {rest.data, end ? (size_t)(end - rest.data) + 1 : rest.size};
+        rest = bytes_after(rest, line.size);
+        if (verbose || !bytes_contain(line, "LTOIR Container created"))
+            buffer_add_bytes(&work->log, bytes_after(line, bytes_start_with(line, "@E@") ? 3 : 0));
+    }
+    buffer_free(&log);
+}
+
+/* The daemon cannot see which release made compressed code, and CUDA 12 does not say. */
+static void explain_bad_input(struct work *work)
+{
+    for (size_t i = 0; i < work->job->part_count && !work->outcome.hint[0]; i++) {
+        const struct part *part = &work->job->parts[i];
+        const char *complaint = arena_printf(work->job->arena, "bad input:%s\n", part->name);
+        struct bytes log = buffer_bytes(&work->log);
+        if (bytes_contain(log, complaint) && !bytes_contain(log, "error") &&
+            has_compressed_cubin(part, work->job)) {
+            work_fail(work, CODE_LINK_FAILED, "nvJitLink %u.%u cannot read %s",
+                      linker.version / 100, linker.version % 100, part->name);
+            work_hint(work, "it is damaged, or from a newer toolkit than the linker: give the "
+                            "daemon that toolkit");
+        }
+    }
+}
+
 void nvjitlink_run(struct work *work)
 {
     /* It keeps state between links: after one with LTO, a variable defined twice crashes it. */
     work->last = true;
     if (check_fatbins(work) && (!(work->job->flags & JOB_LTO) || check_lto_duplicates(work)))
         link_with_runtime(work, attempt, linker.runtime);
+    tidy_log(work);
+    if (work->outcome.code == CODE_LINK_FAILED)
+        explain_bad_input(work);
 }
