@@ -36,8 +36,10 @@ const struct jit_option jit_options[JIT_COUNT] = {
         "-Xptxas=-v", "-verbose", 12, "the assembler's and linker's report in the log"},
     [JIT_SPLIT_COMPILE] = {"split_compile", JIT_NUMBER, 0, 64, ANY_CODE,
         "--split-compile=", "-split-compile=", 34, "threads for the optimiser; 0 is one a core"},
-    [JIT_DEVICE_STACK_PROTECTOR] = {"device_stack_protector", JIT_SWITCH, 0, 0, OPTIMIZER,
-        "--device-stack-protector=true", "-device-stack-protector", -1, "stack canaries"},
+    /* nvJitLink rejects the -device-stack-protector that its header lists. */
+    [JIT_DEVICE_STACK_PROTECTOR] = {"device_stack_protector", JIT_SWITCH, 0, 0, STAGE_ASSEMBLY,
+        "--device-stack-protector=true", "-Xptxas=--device-stack-protector=true", -1,
+        "stack canaries"},
     [JIT_LTO] = {"lto", JIT_SWITCH, 0, 0, OPTIMIZER,
         NULL, NULL, -1, "link-time optimisation"},
     /* In LTO-IR, a square root is settled already, and a division or a fusion is not yet. */

@@ -5,7 +5,8 @@
 
 enum {
     FIRST_WITH_A = 90,
-    FIRST_WITH_F = 100
+    FIRST_WITH_F = 100,
+    FIRST_RELEASE_WITH_F = 1209
 };
 
 static bool is_native(const char *text)
@@ -55,6 +56,12 @@ static bool add_target(struct plan *plan, struct arch arch, const char *text, st
         (arch.suffix && arch.number < (arch.suffix == 'a' ? FIRST_WITH_A : FIRST_WITH_F))) {
         error_set(error, CODE_BAD_REQUEST, "the architecture '%.64s' is not supported", text);
         return hint_supported(plan, error);
+    }
+    if (arch.suffix == 'f' && toolkit->version < FIRST_RELEASE_WITH_F) {
+        error_set(error, CODE_BAD_REQUEST,
+                  "the architecture '%.64s' is a family, and NVRTC %s has none", text,
+                  toolkit->release);
+        return error_hint(error, "use the suffix a or none, or CUDA 12.9 or later");
     }
     plan->targets[plan->target_count++].arch = arch;
     return true;
