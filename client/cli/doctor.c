@@ -85,19 +85,20 @@ static void check_versions(struct doctor *doctor, const cJSON *ping)
 
 static void check_toolkit_parts(struct doctor *doctor, const cJSON *toolkit)
 {
+    /* pip installs NVRTC without any of these, and the drop-in needs none of them. */
     static const struct {
-        const char *key, *subject;
-        enum verdict without;
-        const char *loss, *fix;
+        const char *key, *subject, *loss, *fix;
     } parts[] = {
-        {"headers", "headers", VERDICT_FAULT, "<cuda_fp16.h> and its like cannot be included",
-         "install the toolkit's cuda-cudart-dev and cuda-cccl packages"},
-        {"linker", "nvJitLink", VERDICT_FAULT, "a link needs a GPU, and there is no LTO",
-         "install the toolkit's libnvjitlink package"},
-        {"cudadevrt", "cudadevrt", VERDICT_FAULT, "kernels cannot launch kernels",
-         "install the toolkit's cuda-cudart-dev package"},
-        {"fatbin", "nvFatbin", VERDICT_NOTE, "--emit fatbin is refused",
-         "install the toolkit's libnvfatbin package"},
+        {"headers", "headers", "a build cannot include <cuda_fp16.h> and its like without -I",
+         "install the packages cuda-cudart-dev and cuda-cccl, or the wheels nvidia-cuda-runtime "
+         "and nvidia-cuda-cccl"},
+        {"linker", "nvJitLink", "a link needs a GPU, and there is no LTO",
+         "install the package libnvjitlink, or the wheel nvidia-nvjitlink"},
+        {"cudadevrt", "cudadevrt",
+         "a kernel that launches a kernel needs libcudadevrt.a as an input",
+         "install the package cuda-cudart-dev, or the wheel nvidia-cuda-runtime from 12.9 on"},
+        {"fatbin", "nvFatbin", "--emit fatbin is refused",
+         "install the package libnvfatbin, or the wheel nvidia-nvfatbin, from 12.4 on"},
     };
     for (size_t i = 0; i < COUNT(parts); i++) {
         const cJSON *part = json_member(toolkit, parts[i].key);
@@ -105,10 +106,19 @@ static void check_toolkit_parts(struct doctor *doctor, const cJSON *toolkit)
         if (detail[0]) {
             report(doctor, VERDICT_OK, parts[i].subject, "%s", detail);
         } else {
-            report(doctor, parts[i].without, parts[i].subject, "missing, so %s", parts[i].loss);
+            report(doctor, VERDICT_NOTE, parts[i].subject, "missing, so %s", parts[i].loss);
             prescribe(parts[i].fix);
         }
     }
+}
+
+static void check_features(struct doctor *doctor, const cJSON *toolkit)
+{
+    const cJSON *feature;
+    cJSON_ArrayForEach (feature, json_member(toolkit, "off"))
+        if (feature->string && cJSON_IsString(feature))
+            report(doctor, VERDICT_NOTE, "toolkit", "%s is turned off: %s", feature->string,
+                   feature->valuestring);
 }
 
 /* The source is new each time, so that the compiler runs and no cache answers for it. */
@@ -152,6 +162,7 @@ static void check_toolkit(struct doctor *doctor, const cJSON *toolkit)
         prescribe("upgrade the driver, or give cupjd an older toolkit with --toolkit DIR");
     }
     check_toolkit_parts(doctor, toolkit);
+    check_features(doctor, toolkit);
     check_compile(doctor, toolkit);
 }
 
