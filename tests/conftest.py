@@ -11,6 +11,26 @@ from harness.cli import Cli  # noqa: E402
 from harness.daemon import Daemon  # noqa: E402
 from harness.nvrtc import Nvrtc  # noqa: E402
 
+# What these test is the same whichever release the toolkit is, or they choose their own releases.
+SAME_ON_EVERY_RELEASE = {
+    f"test_{topic}.py"
+    for topic in (
+        *("daemon", "disk_cache", "faults", "fleet", "hand_over", "install", "limits"),
+        *("private_daemon", "protocol", "release_gaps", "scaling", "scheduling", "slow_clients"),
+        *("systemd", "users"),
+    )
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (
+            item.path.name in SAME_ON_EVERY_RELEASE
+            or "daemon_with_two_toolkits" in item.fixturenames
+        ):
+            item.add_marker(pytest.mark.same_on_every_release)
+
 
 @pytest.fixture(scope="session")
 def daemon():
@@ -27,10 +47,9 @@ def start_daemon():
 
 
 @pytest.fixture(scope="session")
-def daemon_with_two_toolkits(tmp_path_factory):
-    """Its default toolkit has nvFatbin. The other is CUDA 12."""
-    complete = toolkits.with_nvfatbin(tmp_path_factory.mktemp("toolkit"))
-    with Daemon(toolkits=[complete, toolkits.cuda12()]) as shared:
+def daemon_with_two_toolkits():
+    """Its toolkits are 13.0, which is the default, and 12.9. Both have nvFatbin."""
+    with Daemon(toolkits=[toolkits.release("13.0"), toolkits.cuda12()]) as shared:
         yield shared
 
 
