@@ -31,7 +31,7 @@ def test_an_architectures_suffix_is_kept_through_key_and_link(daemon):
     assert not daemon.attempt(WGMMA, CALLEE, arch="sm_90")["ok"]
 
 
-@pytest.mark.parametrize("arch", ["sm_52", "sm_999"])
+@pytest.mark.parametrize("arch", ["sm_35", "sm_999"])
 def test_an_unsupported_architecture_is_named_beside_the_supported(daemon, arch):
     explanation = daemon.fail("bad_request", SIMPLE, arch=arch).explanation
     [toolkit] = daemon.call("ping")["toolkits"]

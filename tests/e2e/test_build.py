@@ -15,7 +15,7 @@ from harness.sources import (
     stored_number,
     storing,
 )
-from harness.toolkits import archive, nvcc
+from harness.toolkits import archive, linkable_nvcc
 
 FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
 
@@ -24,9 +24,9 @@ CALLEE_AS = {
     "ptx": lambda nvrtc: nvrtc.ptx(CALLEE, "-rdc=true"),
     "cubin": lambda nvrtc: nvrtc.relocatable(CALLEE),
     "ltoir": lambda nvrtc: nvrtc.ltoir(CALLEE),
-    "fatbin": lambda nvrtc: nvcc(CALLEE, "-fatbin", "-rdc=true"),
-    "object": lambda nvrtc: nvcc(CALLEE, "-dc"),
-    "library": lambda nvrtc: archive(nvcc(CALLEE, "-dc")),
+    "fatbin": lambda nvrtc: linkable_nvcc(nvrtc, CALLEE, "-fatbin", "-rdc=true"),
+    "object": lambda nvrtc: linkable_nvcc(nvrtc, CALLEE, "-dc"),
+    "library": lambda nvrtc: archive(linkable_nvcc(nvrtc, CALLEE, "-dc")),
 }
 
 
@@ -45,7 +45,7 @@ def test_inputs_of_several_types_link_into_one_image(daemon, nvrtc):
 
     ptx = nvrtc.ptx(lone_kernel("from_ptx"), "-rdc=true")
     cubin = nvrtc.relocatable(lone_kernel("from_cubin"))
-    reply = daemon.build(CALLER, ptx, cubin, nvcc(CALLEE, "-dc"))
+    reply = daemon.build(CALLER, ptx, cubin, linkable_nvcc(nvrtc, CALLEE, "-dc"))
     assert reply.kernels.keys() == {"kernel", "from_ptx", "from_cubin"}
     assert "nvJitLink" in reply["linker"]
 
@@ -79,6 +79,7 @@ def test_an_unfinished_image_can_be_linked_later(daemon, emit):
     assert "kernel" in daemon.build(CALLER, callee.image).kernels
 
 
+@toolkits.since(13, 0, "nvJitLink's -r")
 def test_a_relocatable_image_may_leave_symbols_undefined(daemon):
     other = 'extern "C" __global__ void other() {}'
     partial = daemon.build(CALLER, other, emit="relocatable").image
@@ -86,8 +87,8 @@ def test_a_relocatable_image_may_leave_symbols_undefined(daemon):
     assert daemon.build(partial, CALLEE).kernels.keys() == {"kernel", "other"}
 
 
-def test_a_fatbin_holds_every_architecture(daemon_with_two_toolkits):
-    daemon = daemon_with_two_toolkits
+def test_a_fatbin_holds_every_architecture(start_daemon, tmp_path):
+    daemon = start_daemon(toolkits=[toolkits.with_nvfatbin(tmp_path)])
     reply = daemon.build(SIMPLE, arch=["sm_80", "sm_90"], emit="fatbin")
     assert reply.image.startswith(FATBIN_MAGIC)
     assert reply["images"][0]["arch"] == "sm_80,sm_90"
@@ -153,3 +154,11 @@ def test_inspect_lists_a_cubins_architecture_and_kernels(daemon, nvrtc):
     [image] = reply["images"]
     assert (reply["type"], image["arch"], image["relocatable"]) == ("cubin", "sm_80", True)
     assert reply.kernels.keys() == {"kernel"}
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_90a", "sm_100", "sm_100a", "sm_120a"])
+def test_a_cubins_architecture_is_read_with_its_suffix(daemon, nvrtc, arch):
+    if arch.rstrip("a") not in daemon.call("ping")["toolkits"][0]["archs"]:
+        pytest.skip(f"this NVRTC has no {arch}")
+    for cubin in nvrtc.cubin(SIMPLE, arch=arch), daemon.build(CALLER, CALLEE, arch=arch).image:
+        assert [image["arch"] for image in daemon.call("inspect", data=cubin)["images"]] == [arch]

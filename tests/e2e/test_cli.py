@@ -51,8 +51,10 @@ def test_name_gives_the_lowered_name(cli):
 
 def test_jit_takes_numbers_booleans_and_lists(cli):
     cli.write("a.cu", HUNGRY + "__global__ void spare() {}")
-    jit = "--jit", "max_registers=32", "--jit", "lto=true", "--jit", "kernels_used=kernel"
-    [(name, figures)] = cli.build("a.cu", *jit).expect("ok").kernels.items()
+    jit = "--jit", "max_registers=32", "--jit", "verbose=true", "--jit", "kernels_used=kernel"
+    reply = cli.build("a.cu", *jit).expect("ok")
+    [(name, figures)] = reply.kernels.items()
+    assert "registers" in reply["log"]
     assert (name, figures["registers"]) == ("kernel", 32)
 
 

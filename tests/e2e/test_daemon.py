@@ -69,7 +69,7 @@ def test_a_bad_flag_is_named(flag, tmp_path):
 def test_missing_builtins_are_found_at_start_and_by_doctor(start_daemon, tmp_path):
     # CUDA 12's, as the loader's cache may lead to those of the installed toolkit.
     (tmp_path / "lib").mkdir()
-    shutil.copy(next(toolkits.cuda12().rglob("libnvrtc.so.12")), tmp_path / "lib")
+    shutil.copy(toolkits.nvrtc_of(toolkits.cuda12()), tmp_path / "lib")
     daemon = start_daemon(toolkits=[tmp_path], environment={"LD_LIBRARY_PATH": None})
     assert "libnvrtc-builtins" in daemon.log
 

@@ -1,11 +1,12 @@
 """The examples do what their comments say."""
 
+import re
 import shutil
 import sys
 
 import pytest
 
-from harness import processes
+from harness import processes, toolkits
 from harness.paths import BUILD, REPOSITORY
 
 EXAMPLES = REPOSITORY / "client/examples"
@@ -20,8 +21,11 @@ def kernels_in(daemon, path):
     return {kernel["name"] for kernel in image["kernels"]}
 
 
-def test_the_c_example_gives_the_same_cubin_with_and_without_a_daemon(daemon, tmp_path):
+@pytest.mark.same_on_every_release
+def test_the_c_example_gives_the_same_cubin_with_and_without_a_daemon(start_daemon, tmp_path):
     program = BUILD / "examples/example-fallback"
+    its_nvrtc = re.search(r"libnvrtc\S* => (\S+)", processes.output_of("ldd", program))[1]
+    daemon = start_daemon(toolkits=[its_nvrtc])
     served = run_example(daemon.socket, program, tmp_path / "served")
     alone = run_example(daemon.folder / "nobody", program, tmp_path / "alone")
     assert "in this process" in alone and "in this process" not in served
@@ -34,6 +38,7 @@ def test_the_python_example_builds_a_template(daemon, tmp_path):
     assert kernel in said
 
 
+@toolkits.needs_device_runtime
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java 16 or later")
 def test_the_java_example_links_ptx_and_the_device_runtime(daemon, tmp_path):
     run_example(daemon.socket, "java", EXAMPLES / "SocketClient.java", tmp_path)

@@ -1,9 +1,12 @@
 """A JIT option has its effect, or is refused by name. None is ignored."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from harness import elf
 from harness.sources import CALLEE, CALLER, HUNGRY, SIMPLE, kernel
+from harness.toolkits import RELEASE
 
 ARITHMETIC = kernel("x[0] = x[1] * x[2] + x[3]; x[4] = x[5] / x[6]; x[7] = sqrtf(x[8]);")
 BOUNDED = HUNGRY.replace("void kernel", "void __launch_bounds__(64) kernel")
@@ -25,22 +28,123 @@ TWO_KERNELS = SIMPLE + 'extern "C" __global__ void spare() {}'
 TWO_VARIABLES = SIMPLE + "__device__ int wanted_variable = 1; __device__ int spare_variable = 2;"
 
 
-@pytest.fixture(params=["lone source", "ptx", "linked source", "lto"])
+ROADS = "lone source", "ptx", "linked source", "lto"
+
+# The options that some releases lack: the first and last of those, and the roads that it bears on.
+GAPS = {
+    "max_threads_per_block": ((12, 0), (12, 2), ROADS),
+    "override_directive_values": ((12, 0), (12, 3), ROADS),
+    "device_stack_protector": ((12, 0), (12, 5), ROADS),
+    "jump_table_density": ((12, 0), (12, 2), ROADS),
+    "cache_mode": ((12, 4), (12, 5), ROADS),
+    "split_compile": ((12, 0), (12, 2), ["ptx", "lto"]),
+    "kernels_used": ((12, 0), (12, 0), ["lto"]),
+    "variables_used": ((12, 0), (12, 0), ["lto"]),
+    "position_independent_code": ((13, 5), (13, 5), ["ptx", "linked source"]),
+}
+
+
+def lacking(road, jit):
+    return [
+        option
+        for option, (first, last, roads) in GAPS.items()
+        if jit.get(option) and first <= RELEASE <= last and road in roads
+    ]
+
+
+class Road:
+    """One of the ways from a source to an image."""
+
+    def __init__(self, name, daemon, nvrtc=None):
+        self.name, self.daemon, self.nvrtc = name, daemon, nvrtc
+
+    def attempt(self, text, emit=None, **jit):
+        inputs = [self.nvrtc.ptx(text) if self.name == "ptx" else text]
+        inputs += ["__device__ int linked;"] if self.name == "linked source" else []
+        jit |= {"lto": True} if self.name == "lto" else {}
+        return self.daemon.attempt(*inputs, emit=emit, jit=jit)
+
+    def __call__(self, text, **fields):
+        """Builds. If this release lacks an option, checks the refusal and skips the rest."""
+        reply = self.attempt(text, **fields)
+        if options := lacking(self.name, fields):
+            explanation = reply.expect("bad_request").explanation
+            assert any(f"{option} does not work" in explanation for option in options)
+            assert "{}.{}".format(*RELEASE) in explanation
+            pytest.skip(f"this release lacks {options[0]}, which is refused")
+        return reply.expect("ok")
+
+
+@pytest.fixture(params=ROADS)
 def build(request, daemon, nvrtc):
-    """Builds a source by each of the roads to machine code."""
+    return Road(request.param, daemon, nvrtc)
 
-    def by_road(text, **jit):
-        match request.param:
-            case "lone source":
-                return daemon.build(text, jit=jit)
-            case "ptx":
-                return daemon.build(nvrtc.ptx(text), jit=jit)
-            case "linked source":
-                return daemon.build(text, "__device__ int linked;", jit=jit)
-            case "lto":
-                return daemon.build(text, jit={"lto": True, **jit})
 
-    return by_road
+EVERY_OPTION = {
+    "max_registers": 32,
+    "threads_per_block": 1024,
+    "max_threads_per_block": 1024,
+    "min_cta_per_sm": 2,
+    "override_directive_values": True,
+    "optimization_level": 4,
+    "cache_mode": "cg",
+    "position_independent_code": True,
+    "debug": True,
+    "line_info": True,
+    "verbose": True,
+    "split_compile": 0,
+    "device_stack_protector": True,
+    "lto": True,
+    "ftz": True,
+    "prec_div": False,
+    "prec_sqrt": False,
+    "fma": False,
+    "jump_table_density": 50,
+    "kernels_used": ["kernel"],
+    "variables_used": ["wanted_variable"],
+    "optimize_unused_variables": True,
+}
+
+
+@pytest.mark.parametrize("emit", ["cubin", "ptx", "relocatable"])
+def test_no_option_gives_a_crash_or_a_vendors_error(build, emit):
+    if not (usual := build.attempt(TWO_VARIABLES, emit=emit))["ok"]:
+        assert usual.code == "bad_request"
+        return
+    for option, value in EVERY_OPTION.items():
+        reply = build.attempt(TWO_VARIABLES, emit=emit, **{option: value})
+        if not reply["ok"]:
+            message = reply.expect("bad_request")["error"]["message"]
+            assert option in message or "emit relocatable" in message
+
+
+@pytest.mark.parametrize(
+    "option, words",
+    [
+        ("max_threads_per_block", "-Xptxas=--maxntid=64"),
+        ("override_directive_values", "-Xptxas=--override-directive-values"),
+        ("device_stack_protector", "--device-stack-protector=true"),
+        ("jump_table_density", "--jump-table-density=50"),
+    ],
+)
+def test_an_option_is_refused_just_where_nvrtc_rejects_it(daemon, nvrtc, option, words):
+    refused = not daemon.attempt(SIMPLE, jit={option: EVERY_OPTION[option]})["ok"]
+    with pytest.raises(AssertionError, match="(?i)un.* option") if refused else nullcontext():
+        nvrtc.cubin(SIMPLE, words)
+
+
+@pytest.mark.parametrize(
+    "option, words, text",
+    [
+        ("cache_mode", "-Xptxas=-dlcm=cg", SIMPLE),
+        ("position_independent_code", "-Xptxas=--position-independent-code=true", INDIRECT_CALL),
+    ],
+    ids=["cache_mode", "position_independent_code"],
+)
+def test_an_option_is_refused_just_where_nvrtc_ignores_it(daemon, nvrtc, option, words, text):
+    refused = not daemon.attempt(text, emit="relocatable", jit={option: EVERY_OPTION[option]})["ok"]
+    given, usual = nvrtc.relocatable(text, words), nvrtc.relocatable(text)
+    assert refused == (elf.machine_code(given) == elf.machine_code(usual))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +164,7 @@ def test_an_option_that_bounds_registers_lowers_their_count(build, jit, most):
 
 def test_override_directive_values_lets_options_win_over_launch_bounds(daemon):
     def registers(**jit):
-        return daemon.build(BOUNDED, jit=jit).kernels["kernel"]["registers"]
+        return Road("lone source", daemon)(BOUNDED, **jit).kernels["kernel"]["registers"]
 
     assert registers(max_threads_per_block=1024, override_directive_values=True) <= 64 < registers()
 
@@ -107,16 +211,24 @@ def test_split_compile_gives_the_same_kernels(build):
     assert build(TWO_KERNELS, split_compile=2).kernels == build(TWO_KERNELS).kernels
 
 
-def test_device_stack_protector_adds_a_check(daemon):
-    guarded = daemon.build(CALLER, STACK_BUFFER, jit={"device_stack_protector": True}).image
-    assert elf.machine_code(guarded) != elf.machine_code(daemon.build(CALLER, STACK_BUFFER).image)
+def test_device_stack_protector_adds_a_check(build):
+    text = INDIRECT_CALL.replace(CALLEE, STACK_BUFFER)
+    guarded = build(text, device_stack_protector=True).image
+    assert elf.machine_code(guarded) != elf.machine_code(build(text).image)
 
 
-def test_jump_table_density_decides_whether_a_switch_jumps(daemon):
+@pytest.mark.parametrize("emit", ["ptx", "ltoir"])
+def test_device_stack_protector_is_refused_where_it_would_leave_no_trace(daemon, emit):
+    reply = daemon.fail(
+        "bad_request", STACK_BUFFER, emit=emit, jit={"device_stack_protector": True}
+    )
+    assert "device_stack_protector" in reply.explanation
+
+
+@pytest.mark.parametrize("road", ["lone source", "lto"])
+def test_jump_table_density_decides_whether_a_switch_jumps(daemon, road):
     def jumps(density):
-        return (
-            "brx.idx" in daemon.build(SWITCH, emit="ptx", jit={"jump_table_density": density}).ptx
-        )
+        return "brx.idx" in Road(road, daemon)(SWITCH, emit="ptx", jump_table_density=density).ptx
 
     assert jumps(50)
     assert not jumps(101)
@@ -131,9 +243,12 @@ def test_kernels_used_drops_the_other_kernels(build):
     assert build(TWO_KERNELS, kernels_used=["kernel"]).kernels.keys() == {"kernel"}
 
 
+def test_kernels_used_keeps_the_variables(daemon):
+    assert b"spare_variable" in Road("lto", daemon)(TWO_VARIABLES, kernels_used=["kernel"]).image
+
+
 def test_variables_used_drops_the_other_variables(daemon):
-    jit = {"lto": True, "variables_used": ["wanted_variable"]}
-    image = daemon.build(TWO_VARIABLES, jit=jit).image
+    image = Road("lto", daemon)(TWO_VARIABLES, variables_used=["wanted_variable"]).image
     assert b"wanted_variable" in image
     assert b"spare_variable" not in image
 

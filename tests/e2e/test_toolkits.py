@@ -3,7 +3,6 @@
 import pytest
 
 from harness import toolkits
-from harness.paths import TOOLKIT
 
 KERNEL = "#include <cuda_fp16.h>\n__global__ void k(__half *p) { *p += *p; }"
 
@@ -34,10 +33,7 @@ def test_a_toolkit_that_is_not_there_is_answered_with_those_that_are(daemon_with
 def test_an_environment_serves_as_a_toolkit(start_daemon, tmp_path, layout):
     root = tmp_path / "an [env]"
     if layout == "conda":
-        (root / "targets").mkdir(parents=True)
-        (root / "targets/x86_64-linux").mkdir()
-        (root / "targets/x86_64-linux/include").symlink_to(TOOLKIT / "include")
-        (root / "targets/x86_64-linux/lib").symlink_to(min(TOOLKIT.glob("lib*")))
+        toolkits.without("nothing", root / "targets/x86_64-linux")
     else:
         (root / "lib/python3.12").mkdir(parents=True)
         (root / "lib/python3.12/site-packages").symlink_to(toolkits.cuda12())

@@ -11,7 +11,8 @@ class Nvrtc:
         # A wheel's NVRTC does not find its builtins by itself.
         self._builtins = ctypes.CDLL(str(toolkit_library("libnvrtc-builtins.so.*", toolkit)))
         self._library = ctypes.CDLL(str(toolkit_library("libnvrtc.so.*", toolkit)))
-        self._uncached = ["--no-cache"] if release_of(toolkit) >= (12, 9) else []
+        self.release = release_of(toolkit)
+        self._uncached = ["--no-cache"] if self.release >= (12, 9) else []
 
     def cubin(self, source, *options, arch="sm_90", name="kernel.cu"):
         return self._compile("CUBIN", source, name, f"-arch={arch}", *options)

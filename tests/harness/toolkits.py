@@ -1,6 +1,8 @@
 """Other toolkits than the one under test, and the inputs that only nvcc and ar can make."""
 
+import ctypes
 import functools
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -19,6 +21,23 @@ from harness.paths import (
 from harness.processes import output_of
 
 NEWEST = "13.5"
+RELEASE = release_of()
+
+
+def since(major, minor, what):
+    """Marks a test that needs something which came with that release."""
+    reason = f"{what} came with CUDA {major}.{minor}"
+    return pytest.mark.skipif((major, minor) > RELEASE, reason=reason)
+
+
+needs_device_runtime = pytest.mark.skipif(
+    not toolkit_libraries("libcudadevrt.a"), reason="wheels before 12.9 have no libcudadevrt.a"
+)
+needs_cuda_std = pytest.mark.skipif(
+    not any((folder / "cuda/std/cstdint").exists() for folder in toolkit_includes()),
+    reason="wheels before 12.3 have no cuda/std",
+)
+needs_cub = since(12, 6, "a CUB that NVRTC can compile")
 
 
 def _first_present(what, *paths):
@@ -70,14 +89,55 @@ def with_nvfatbin(folder):
     return folder
 
 
+def _nvcc_program():
+    homes = TOOLKIT, INSTALLED_TOOLKIT, DEPS / "nvcc/nvidia/cu13"
+    return _first_present("nvcc", *(home / "bin/nvcc" for home in homes))
+
+
 @functools.cache
 def nvcc(source, *options):
-    homes = TOOLKIT, INSTALLED_TOOLKIT, DEPS / "nvcc/nvidia/cu13"
-    program = _first_present("nvcc", *(home / "bin/nvcc" for home in homes))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "input.cu").write_text(source)
-        output_of(program, "-arch=sm_90", *options, "input.cu", "-o", "output", cwd=folder)
+        output_of(_nvcc_program(), "-arch=sm_90", *options, "input.cu", "-o", "output", cwd=folder)
         return Path(folder, "output").read_bytes()
+
+
+@functools.cache
+def _nvcc_release():
+    printed = output_of(_nvcc_program(), "--version")
+    return tuple(map(int, re.search(r"release (\d+)\.(\d+)", printed).groups()))
+
+
+def compressed_fatbin(cubin):
+    """An sm_90 cubin, compressed in the way that every release reads."""
+    library = ctypes.CDLL(str(toolkit_library("libnvfatbin.so.*", cuda12())))
+    handle, size = ctypes.c_void_p(), ctypes.c_size_t()
+    options = (ctypes.c_char_p * 2)(b"-compress=true", b"-compress-all")
+    assert library.nvFatbinCreate(ctypes.byref(handle), options, ctypes.c_size_t(2)) == 0
+    assert library.nvFatbinAddCubin(handle, cubin, ctypes.c_size_t(len(cubin)), b"90", b"a") == 0
+    assert library.nvFatbinSize(handle, ctypes.byref(size)) == 0
+    fatbin = ctypes.create_string_buffer(size.value)
+    assert library.nvFatbinGet(handle, fatbin) == 0
+    library.nvFatbinDestroy(ctypes.byref(handle))
+    assert cubin not in fatbin.raw
+    return fatbin.raw
+
+
+def linkable_nvcc(nvrtc, source, *options):
+    """nvcc's fatbin or object. If nvcc is of a later release, `nvrtc` makes the code in it."""
+    made = nvcc(source, *options)
+    if _nvcc_release() <= nvrtc.release:
+        return made
+    relocatable = bool({"-dc", "-rdc=true"} & set(options))
+    fatbin = compressed_fatbin(nvrtc.relocatable(source) if relocatable else nvrtc.cubin(source))
+    if "-fatbin" in options:
+        return fatbin
+    section = "__nv_relfatbin" if relocatable else ".nv_fatbin"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "object.o").write_bytes(made)
+        Path(folder, "fatbin").write_bytes(fatbin)
+        output_of("objcopy", "--update-section", f"{section}=fatbin", "object.o", cwd=folder)
+        return Path(folder, "object.o").read_bytes()
 
 
 def archive(member):
