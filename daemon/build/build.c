@@ -65,7 +65,7 @@ static void make_plan(struct build *build)
     build->toolkit = keep(build, toolkit->parent);
     build->driver = keep(build, service->toolkits.driver.parent);
     struct means means = {&build->toolkit->report, &build->driver->report, &service->gpus,
-                          service->config->gpu != GPU_OFF};
+                          service->config->gpu != GPU_OFF, build->placed};
     if (!plan_make(&build->plan, request, &means, &build->error))
         return;
     size_t targets = build->plan.target_count;
@@ -81,6 +81,20 @@ static void compile(struct build *build)
         for (size_t i = 0; i < build->request->input_count; i++)
             if (build->plan.targets[t].compiles[i])
                 start_step(build, build->plan.targets[t].compiles[i]);
+}
+
+static void start_again(struct build *build)
+{
+    build->stage = build->stage_start = build->step_count = 0;
+}
+
+static void check_place(struct build *build)
+{
+    for (size_t i = 0; i < build->step_count && !build->placed; i++) {
+        build->placed = build->steps[i]->outcome->flags & OUTCOME_NEEDS_PLACE;
+        if (build->placed)
+            start_again(build);
+    }
 }
 
 static struct part part_of(const struct step *step, const char *name)
@@ -188,8 +202,9 @@ static void verify(struct build *build)
     }
 }
 
-static void (*const stages[])(struct build *) = {make_plan,    compile, link_targets, take_images,
-                                                 check_images, bundle,  take_images,  verify};
+static void (*const stages[])(struct build *) = {make_plan,    compile,     check_place,
+                                                 link_targets, take_images, check_images,
+                                                 bundle,       take_images, verify};
 
 static void note_failures(struct build *build)
 {
@@ -212,7 +227,7 @@ static void restart_if_orphaned(struct build *build)
         (build->driver->state == PARENT_BROKEN && build->driver->stale)) {
         build->restarted = true;
         build->error.code = CODE_OK;
-        build->stage = build->stage_start = build->step_count = 0;
+        start_again(build);
     }
 }
 

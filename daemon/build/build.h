@@ -33,7 +33,8 @@ struct build {
     size_t stage, stage_start; /* the next stage, and the first step of the last */
     size_t running;
     struct waiter waiter;
-    bool restarted;
+    bool restarted; /* after its parent died */
+    bool placed;    /* see struct means */
 };
 
 void build_start(struct build *build);

@@ -36,8 +36,11 @@ static const struct {
     {"Unexpected non-ASCII character", "", "outside comments, PTX must be ASCII"},
 };
 
+/* An exact build's log has a NUL after each of the assembler's parts. */
 static struct bytes next_line(struct bytes *log)
 {
+    while (log->size && log->data[0] == '\0')
+        *log = bytes_after(*log, 1);
     const char *end = memchr(log->data, '\n', log->size);
     struct bytes line = {log->data, end ? (size_t)(end - log->data) : log->size};
     *log = bytes_after(*log, line.size + 1);
@@ -46,12 +49,13 @@ static struct bytes next_line(struct bytes *log)
 
 static struct bytes first_error(struct bytes log)
 {
-    static const char *const marks[] = {"error:", "error #", "error   :", "fatal   :", "ERROR"};
+    static const char *const marks[] = {"error:",    "Error:",    "error #",
+                                        "error   :", "fatal   :", "ERROR"};
     for (size_t pass = 0; pass < 2; pass++) { /* nvJitLink's own ERROR lines say the least */
         for (struct bytes rest = log; rest.size;) {
             struct bytes line = next_line(&rest);
             for (size_t i = 0; i < COUNT(marks) - (pass == 0); i++)
-                if (line.data[0] != ' ' && bytes_contain(line, marks[i]))
+                if (!bytes_start_with(line, " ") && bytes_contain(line, marks[i]))
                     return line;
         }
     }

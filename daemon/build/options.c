@@ -1,5 +1,6 @@
 #include "daemon/build/options.h"
 
+#include <ctype.h>
 #include <string.h>
 
 enum meaning {
@@ -17,6 +18,7 @@ enum meaning {
     PCH,     /* precompiled headers are the daemon's business */
     WRITES,  /* a file, or a result that differs from run to run */
     NO_CODE, /* succeeds, and gives nothing to load */
+    TILE,    /* gives Tile IR, which is in no cubin and records the current folder */
     NVCC
 };
 
@@ -27,7 +29,10 @@ enum value {
     PREFIX /* anything may follow the name */
 };
 
+#define WHITE_SPACE " \t\n\v\f\r"
+
 #define USE_ARCH "give the architectures as arch, or with --arch"
+#define ONLY_EXACT_TILE "only an exact build returns Tile IR, as under cupj-client run"
 #define NO_HOST "leave it out: there is no host compiler here"
 
 static const struct known {
@@ -65,6 +70,10 @@ static const struct known {
     {"-time", "--time", VALUE, WRITES, "the reply has the time, as wall_ms"},
     {"-fdevice-time-trace", "--fdevice-time-trace", VALUE, WRITES,
      "profile with NVRTC in your own process"},
+    {"-use-bundled-headers", "--use-bundled-headers", VALUE, WRITES,
+     "leave it out: the toolkit's headers are found unasked, and others with -I"},
+    {"-enable-tile", "--enable-tile", NO_VALUE, TILE, ONLY_EXACT_TILE},
+    {"-tile-only", "--tile-only", NO_VALUE, TILE, ONLY_EXACT_TILE},
     {"-optix-ir", "--optix-ir", NO_VALUE, NO_CODE, "only an exact build returns OptiX IR"},
     {"-fdevice-syntax-only", "--fdevice-syntax-only", NO_VALUE, NO_CODE, "leave it out"},
     {"-gencode", "--generate-code", VALUE, NVCC, USE_ARCH},
@@ -122,12 +131,22 @@ static const char *after_name(const char *option, const char *name, enum value v
         return NULL;
     const char *rest = option + strlen(name);
     bool glued = value == PREFIX || (value == GLUED && name[1] != '-');
-    return !*rest || glued || (value != NO_VALUE && (*rest == '=' || *rest == ' ')) ? rest : NULL;
+    return !*rest || glued || (value != NO_VALUE && (*rest == '=' || isspace((unsigned char)*rest)))
+               ? rest
+               : NULL;
+}
+
+/* NVRTC ignores white space around an option. */
+static const char *trimmed(const char *option, struct arena *arena)
+{
+    struct bytes text = bytes_of(option + strspn(option, WHITE_SPACE));
+    while (text.size && strchr(WHITE_SPACE, text.data[text.size - 1]))
+        text.size--;
+    return text.data[text.size] ? arena_text(arena, text) : text.data;
 }
 
 static const struct known *recognise(const char *option, const char **rest)
 {
-    option += strspn(option, " \t");
     for (const struct known *known = known_options;
          *option && known < known_options + COUNT(known_options); known++)
         if ((*rest = after_name(option, known->name, known->value)) ||
@@ -153,10 +172,12 @@ static bool check_allowed(const struct known *known, const char *option, bool ex
                           struct error *error)
 {
     const char *why = NULL;
-    if (known->meaning == WRITES || (known->meaning == PCH && exact))
+    if (known->meaning == WRITES)
         why = "is refused: no request makes the service read or write a file of its own";
     else if (known->meaning == NO_CODE && !exact)
         why = "is refused: it gives no code to load";
+    else if (known->meaning == TILE && !exact)
+        why = "is refused: the image would lack the Tile functions";
     else if (known->meaning == NVCC && !exact)
         why = "is nvcc's, and NVRTC does not take it";
     if (!why)
@@ -189,11 +210,19 @@ static bool note(enum meaning meaning, const char *value, struct arena *arena,
         out->whole_program = meaning == WHOLE_PROGRAM;
     }
     out->lto |= meaning == LTO;
-    out->timed |= meaning == TIMED || meaning == NO_CODE; /* OptiX IR records its folder too */
+    /* OptiX IR records its folder too. */
+    out->timed |= meaning == TIMED || meaning == NO_CODE || meaning == TILE;
     if (meaning == INCLUDE && value[0] == '/')
         strings_add(&out->folders, arena,
                     value[strlen(value) - 1] == '/' ? value : arena_printf(arena, "%s/", value));
     return meaning != PTXAS || check_ptxas(value, arena, error);
+}
+
+/* One with a wrong value goes on to NVRTC, which says so. */
+static bool asks_for_pch(const struct known *known, const char *value)
+{
+    return known->meaning == PCH &&
+           (known->value == NO_VALUE || strcmp(value, "true") == 0 || strcmp(value, "false") == 0);
 }
 
 bool options_read(const struct strings *options, bool exact, struct arena *arena,
@@ -201,7 +230,7 @@ bool options_read(const struct strings *options, bool exact, struct arena *arena
 {
     for (size_t i = 0; i < options->count; i++) {
         const char *option = options->items[i], *value;
-        const struct known *known = recognise(option, &value);
+        const struct known *known = recognise(trimmed(option, arena), &value);
         if (!known) {
             strings_add(&out->passed, arena, option);
             continue;
@@ -211,7 +240,8 @@ bool options_read(const struct strings *options, bool exact, struct arena *arena
             return false;
         if (split && i + 1 == options->count) /* it would swallow an option that the worker adds */
             return error_set(error, CODE_BAD_REQUEST, "the option %s lacks its value", option);
-        value = split ? options->items[++i] : value + strspn(value, " =");
+        value =
+            split ? trimmed(options->items[++i], arena) : value + strspn(value, WHITE_SPACE "=");
         if (!note(known->meaning, value, arena, out, error))
             return false;
         if (known->meaning == ARCH && !exact && out->arch && strcmp(out->arch, value) != 0)
@@ -223,11 +253,12 @@ bool options_read(const struct strings *options, bool exact, struct arena *arena
             out->arch = value;
         if (!exact)
             note_for_lto(known, value, arena, &out->for_lto);
-        if (!exact && (known->meaning == ARCH || known->meaning == PCH))
+        if (!exact && known->meaning == ARCH)
             continue;
-        strings_add(&out->passed, arena, option);
+        struct strings *list = asks_for_pch(known, value) ? &out->pch : &out->passed;
+        strings_add(list, arena, option);
         if (split)
-            strings_add(&out->passed, arena, value);
+            strings_add(list, arena, options->items[i]);
     }
     return true;
 }

@@ -3,6 +3,6 @@
 
 #include "daemon/build/request.h"
 
-/* The order is kept. With `exact`, every option that is not refused is passed on as it is. */
+/* The order is kept. With `exact`, options are passed on as they are, but for -pch and its like. */
 bool options_read(const struct strings *options, bool exact, struct arena *arena,
                   struct source_options *out, struct error *error);

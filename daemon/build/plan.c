@@ -194,9 +194,10 @@ static unsigned link_stages(const struct plan *plan, const struct target *target
     return stages | (assembles && target->output == OUTPUT_CUBIN ? STAGE_ASSEMBLY : 0);
 }
 
-static struct job *source_job(const struct request *request, const struct input *input, bool timed,
+static struct job *source_job(const struct plan *plan, const struct input *input, bool timed,
                               bool lto)
 {
+    const struct request *request = plan->request;
     struct job *job = job_new(request->arena, JOB_COMPILE, 1 + input->header_count);
     job->parts[0] = input->part;
     for (size_t i = 0; i < input->header_count; i++)
@@ -204,8 +205,8 @@ static struct job *source_job(const struct request *request, const struct input 
     for (size_t i = 0; i < input->source.passed.count; i++)
         strings_add(&job->options, request->arena, input->source.passed.items[i]);
     job->names = input->names;
-    job->flags = timed ? JOB_TIMED : 0;
-    if ((timed || lto) && request->cwd)
+    job->flags = (timed || plan->means.placed ? JOB_TIMED : 0) | (lto ? JOB_LTO : 0);
+    if (job->flags && request->cwd)
         job->cwd = request->cwd;
     return job;
 }
@@ -218,7 +219,7 @@ static struct job *compile_job(const struct plan *plan, const struct target *tar
     bool lto = plan->lto || target->output == OUTPUT_LTOIR;
     bool timed =
         input->source.timed || request->jit[JIT_DEBUG].number || request->jit[JIT_LINE_INFO].number;
-    struct job *job = source_job(request, input, timed, lto);
+    struct job *job = source_job(plan, input, timed, lto);
     job->output = lto ? OUTPUT_LTOIR : target->output;
     job->arch = target->arch;
     job->arch.virtual |= job->output == OUTPUT_PTX; /* spares the assembler */
@@ -267,13 +268,20 @@ static bool plan_target(const struct plan *plan, struct target *target, unsigned
     return true;
 }
 
-/* Whether it is absolute, and NVRTC will spell it just so wherever it shows. */
-static bool is_plain_path(const char *path)
+/* Whether the source lies in a folder such as mkdtemp() makes: directly in the client's temporary
+ * folder, and named by six or more characters that NVRTC spells just so wherever they show. Such a
+ * name is random, so no program can count on it. */
+static bool has_random_folder(const char *name, const char *tmp)
 {
-    for (const char *c = path; *c; c++)
-        if (!isalnum((unsigned char)*c) && !strchr("/._-+@=,", *c))
-            return false;
-    return path[0] == '/' && !strstr(path, "//") && !strstr(path, "/./") && !strstr(path, "/../");
+    size_t size = strlen(tmp);
+    while (size && tmp[size - 1] == '/')
+        size--;
+    if (tmp[0] != '/' || strncmp(name, tmp, size) != 0 || name[size] != '/')
+        return false;
+    const char *folder = name + size + 1, *end = folder;
+    while (*end && (isalnum((unsigned char)*end) || strchr("._-+@=,", *end)))
+        end++;
+    return end - folder >= 6 && *end == '/' && !strchr(end + 1, '/');
 }
 
 static bool plan_exact(struct plan *plan, struct error *error)
@@ -285,11 +293,13 @@ static bool plan_exact(struct plan *plan, struct error *error)
         return refuse(
             error, "an exact build has one CUDA source, and no arch, emit, jit, linker or verify",
             "give NVRTC's own options instead");
-    struct job *job = source_job(request, input, input->source.timed, input->source.lto);
-    job->flags |= JOB_EXACT;
-    /* Frameworks name a program after a fresh temporary folder each time. */
-    if (is_plain_path(input->part.name) && !input->source.timed && !input->source.lto)
+    struct job *job = source_job(plan, input, input->source.timed, input->source.lto);
+    if (!job->flags && has_random_folder(input->part.name, request->tmp ? request->tmp : "/tmp"))
         job->flags |= JOB_ANY_FOLDER;
+    job->flags |= JOB_EXACT;
+    /* The daemon makes its own precompiled headers. An NVRTC that has none refuses these. */
+    for (size_t i = 0; i < input->source.pch.count && !plan->means.toolkit->takes_pch_options; i++)
+        strings_add(&job->options, request->arena, input->source.pch.items[i]);
     plan->targets = arena_zeroed(request->arena, 1, sizeof *plan->targets);
     plan->targets->compiles = arena_zeroed(request->arena, 1, sizeof(struct job *));
     plan->targets->compiles[0] = job;

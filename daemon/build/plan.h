@@ -10,6 +10,7 @@ struct means {
     const struct report *driver;
     const struct gpus *gpus;
     bool contexts; /* the daemon may make them */
+    bool placed;   /* a first try has ended in OUTCOME_NEEDS_PLACE */
 };
 
 struct target {

@@ -15,6 +15,7 @@ enum linker {
 /* What a source's NVRTC options come to. */
 struct source_options {
     struct strings passed;  /* those that go on to NVRTC */
+    struct strings pch;     /* those that ask for automatic precompiled headers */
     struct strings folders; /* each -I, with a slash at its end */
     struct strings for_lto; /* those that an LTO link has to hear of, in its own words */
     const char *arch;       /* the value of -arch, or NULL */
@@ -48,6 +49,6 @@ struct request {
     enum emit emit;
     enum linker linker;
     struct jit_value jit[JIT_COUNT];
-    const char *device, *toolkit, *cwd; /* or NULL */
-    bool verify, raw, files, exact;
+    const char *device, *toolkit, *cwd, *tmp; /* or NULL */
+    bool verify, raw, files, exact, empty_outputs;
 };

@@ -26,7 +26,7 @@ struct entry {
     struct outcome outcome;
     struct digest variant; /* of the manifest */
 
-    /* The first output, which is the only one unless the job was exact. */
+    /* The output that the job asked for; empty if it was exact. */
     struct bytes image;
     struct digest image_digest;
     struct kernels kernels;

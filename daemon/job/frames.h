@@ -13,11 +13,22 @@
 #include "daemon/base/digest.h"
 #include "daemon/job/linker_limits.h"
 #include "proto/build_id.h"
+#include "proto/protocol.h"
 
 enum {
     PARENT_SOCKET = 3,
     MOST_ARCHS = 64
 };
+
+/* What a toolkit's start-up test can turn off. */
+enum feature {
+    FEATURE_HEADERS,
+    FEATURE_CURRENT_FOLDER,
+    FEATURE_PCH,
+    FEATURE_NEW_OUTPUTS,
+    FEATURE_COUNT
+};
+extern word_list feature_words;
 
 /* A toolkit's parent passes with it a descriptor that turns readable when the toolkit changes. */
 struct report {
@@ -27,7 +38,9 @@ struct report {
     char build_id[BUILD_ID_SIZE];
     unsigned linker_version, ptx_version, ltoir_version; /* 0 without nvJitLink */
     struct linker_limits linker_limits;
-    bool has_headers, has_fatbin, has_pch;
+    bool has_headers, has_fatbin;
+    bool takes_pch_options;
+    char off[FEATURE_COUNT][256]; /* why the feature is off; or "" */
     unsigned archs[MOST_ARCHS], arch_count;
     char library[PATH_MAX];
     char runtime[PATH_MAX]; /* libcudadevrt.a, or "" */

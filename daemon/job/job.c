@@ -4,6 +4,8 @@
 
 #include "daemon/job/frames.h"
 
+word_list feature_words = {"includes", "debug_info", "pch", "new_outputs", NULL};
+
 struct job *job_new(struct arena *arena, enum job_kind kind, size_t part_count)
 {
     struct job *job = arena_zeroed(arena, 1, sizeof *job);
@@ -44,6 +46,8 @@ void job_hash(struct job *job, struct hasher *hasher)
     strings_hash(&job->options, hasher);
     strings_hash(&job->names, hasher);
     hasher_number(hasher, job->part_count);
+    if (job->flags & JOB_ANY_FOLDER)
+        hasher_number(hasher, job_folder(job).size);
     for (size_t i = 0; i < job->part_count; i++) {
         const struct part *part = &job->parts[i];
         size_t skipped = i == 0 ? job_unkeyed_folder(job).size : 0;

@@ -21,8 +21,8 @@ enum job_flag {
     JOB_EXACT = 1,        /* NVRTC's own behaviour: no toolkit headers, no tidying, every output */
     JOB_TIMED = 2,        /* debug or line information, which records the files' times */
     JOB_MAY_RELOCATE = 4, /* switch to -rdc if the source needs the device runtime */
-    JOB_ANY_FOLDER = 8,   /* only the last part of the source's name is in the key */
-    JOB_LTO = 16
+    JOB_ANY_FOLDER = 8,   /* of the folder in the source's name, only the length is in the key */
+    JOB_LTO = 16          /* a link with LTO; or a compile to LTO-IR, which records `cwd` */
 };
 
 /* The name of the source that a precompiled header is made from. */
@@ -32,7 +32,7 @@ enum output {
     OUTPUT_CUBIN,
     OUTPUT_PTX,
     OUTPUT_LTOIR,
-    OUTPUT_OPTIXIR,
+    OUTPUT_UNUSED, /* stored entries have a place for it */
     OUTPUT_OTHER,
     OUTPUT_COUNT
 };

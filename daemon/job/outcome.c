@@ -12,6 +12,12 @@ void outcome_encode(const struct outcome *outcome, struct buffer *out)
     for (size_t i = 0; i < OUTPUT_COUNT; i++)
         buffer_add_sized(out, outcome->outputs[i]);
     strings_encode(&outcome->lowered, out);
+    if (outcome->named_count)
+        buffer_add_u32(out, (uint32_t)outcome->named_count);
+    for (size_t i = 0; i < outcome->named_count; i++) {
+        buffer_add_sized(out, bytes_of(outcome->named[i].type));
+        buffer_add_sized(out, outcome->named[i].data);
+    }
 }
 
 void outcome_decode(struct outcome *outcome, struct reader *reader, struct arena *arena)
@@ -28,4 +34,10 @@ void outcome_decode(struct outcome *outcome, struct reader *reader, struct arena
     for (size_t i = 0; i < OUTPUT_COUNT; i++)
         outcome->outputs[i] = reader_sized(reader);
     outcome->lowered = strings_decode(reader, arena);
+    outcome->named_count = reader->left.size ? reader_count(reader, 18) : 0;
+    outcome->named = arena_zeroed(arena, outcome->named_count, sizeof *outcome->named);
+    for (size_t i = 0; i < outcome->named_count; i++) {
+        outcome->named[i].type = reader_sized(reader).data;
+        outcome->named[i].data = reader_sized(reader);
+    }
 }

@@ -8,7 +8,15 @@ enum outcome_flag {
     OUTCOME_VOLATILE = 1,     /* depends on the clock or on a passing fault: never stored */
     OUTCOME_SHOWS_FOLDER = 2, /* it holds for no other folder in the source's name */
     OUTCOME_USED_PCH = 4,
-    OUTCOME_READ_MUCH = 8 /* it read enough headers for precompiling them to pay */
+    OUTCOME_READ_MUCH = 8, /* it read enough headers for precompiling them to pay */
+    /* There is no result, as it may have recorded the made-up current folder or file times. The
+     * job has to run with JOB_TIMED and the client's own. */
+    OUTCOME_NEEDS_PLACE = 16
+};
+
+struct named_output {
+    const char *type; /* see nvrtc_output_type() */
+    struct bytes data;
 };
 
 struct outcome {
@@ -19,12 +27,15 @@ struct outcome {
     const char *message; /* "" where the log says it */
     const char *hint;
     struct bytes log;
-    struct bytes outputs[OUTPUT_COUNT];
-    struct strings lowered; /* one for each of the job's names */
+    struct bytes outputs[OUTPUT_COUNT]; /* the one that the job asked for */
+    struct strings lowered;             /* one for each of the job's names */
+    /* For an exact compile instead: each output that NVRTC has a function for, empty or not. */
+    struct named_output *named;
+    size_t named_count;
 };
 
 void outcome_encode(const struct outcome *outcome, struct buffer *out);
-/* The outcome points into the reader's bytes, which may be anything. */
+/* Reads to the reader's end. The outcome points into its bytes, which may be anything. */
 void outcome_decode(struct outcome *outcome, struct reader *reader, struct arena *arena);
 
 /* OUTPUT_OTHER of JOB_PROBE is an array of these. */

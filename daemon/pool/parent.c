@@ -170,8 +170,12 @@ struct parent *parent_start(const char *root, size_t job_memory, loop_callback *
 {
     static uint64_t serial;
     struct parent *parent = NEW(struct parent);
-    *parent = (struct parent){
-        .holders = 1, .serial = ++serial, .socket = -1, .changed = changed, .context = context};
+    *parent = (struct parent){.holders = 1,
+                              .serial = ++serial,
+                              .has_toolkit = root != NULL,
+                              .socket = -1,
+                              .changed = changed,
+                              .context = context};
     list_init(&parent->children);
 
     int ends[2] = {-1, -1};

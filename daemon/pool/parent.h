@@ -15,6 +15,7 @@ enum parent_state {
 struct parent {
     unsigned holders;
     uint64_t serial;
+    bool has_toolkit; /* and not the driver */
     enum parent_state state;
     bool stale; /* it died after it was ready, or its toolkit has changed on disk */
     struct report report;

@@ -98,19 +98,12 @@ void pool_answer(struct task *task, struct buffer frame)
     worker_answer(task->worker, frame);
 }
 
-/* Keeps as many idle workers as there are slots, and of those the last used. */
-static void trim_idle(struct pool *pool)
+/* A spare would keep a parent alive that nobody needs any more. */
+static void end_stale_spares(struct pool *pool)
 {
-    size_t idle = 0;
     LIST_EACH (worker, struct worker, link, &pool->workers)
-        idle += worker->state == WORKER_IDLE && !worker->device[0];
-    LIST_EACH (worker, struct worker, link, &pool->workers) {
-        if (worker->state == WORKER_IDLE && !worker->device[0] &&
-            (idle > pool->config->workers || worker->parent->stale)) {
+        if (worker->state == WORKER_IDLE && !worker->device[0] && worker->parent->stale)
             worker_end(worker);
-            idle--;
-        }
-    }
 }
 
 static void on_finished(struct worker *worker, struct delivery delivery)
@@ -128,7 +121,7 @@ static void on_finished(struct worker *worker, struct delivery delivery)
         task->finished(task, delivery);
     else
         buffer_free(&delivery.owner);
-    trim_idle(pool);
+    end_stale_spares(pool);
 }
 
 static void on_ended(struct worker *worker)
@@ -139,14 +132,17 @@ static void on_ended(struct worker *worker)
     timer_free(worker->deadline);
     timer_free(worker->patience);
     /* A worker that died while it was idle is no fault of the job that it was then given. */
-    bool never_began = worker->used && !worker->started && worker->cause.code == CODE_WORKER_DIED;
+    bool never_began =
+        worker->was_idle && !worker->started && worker->cause.code == CODE_WORKER_DIED;
     pool->deaths += task && !never_began;
     if (task)
         task->failed(task, never_began ? NULL : &worker->cause);
     schedule(pool);
 }
 
-static const struct worker_events events = {on_asked, on_finished, on_ended};
+static void on_started(struct worker *worker);
+
+static const struct worker_events events = {on_started, on_asked, on_finished, on_ended};
 
 static struct worker *worker_of_device(const struct pool *pool, const char *device)
 {
@@ -156,38 +152,50 @@ static struct worker *worker_of_device(const struct pool *pool, const char *devi
     return NULL;
 }
 
-static struct worker *idle_worker(struct pool *pool, const struct task *task)
+static struct worker *idle_worker(struct pool *pool, const struct parent *parent,
+                                  const char *device)
 {
-    if (task->device[0])
-        return worker_of_device(pool, task->device);
-    struct worker *last_used = NULL;
+    if (device[0])
+        return worker_of_device(pool, device);
     LIST_EACH (worker, struct worker, link, &pool->workers)
-        if (worker->state == WORKER_IDLE && worker->parent == task->parent &&
-            worker->uid == task->uid && !task->fresh)
-            last_used = worker;
-    return last_used;
+        if (worker->state == WORKER_IDLE && worker->parent == parent && !worker->device[0])
+            return worker;
+    return NULL;
 }
 
-static struct worker *new_worker(struct pool *pool, const struct task *task)
+static struct worker *new_worker(struct pool *pool, struct parent *parent, const char *device)
 {
-    struct worker *worker = worker_new(task->parent, &events);
+    struct worker *worker = worker_new(parent, &events);
     if (!worker)
         return NULL;
     worker->pool = pool;
-    worker->uid = task->uid;
-    snprintf(worker->device, sizeof worker->device, "%s", task->device);
+    snprintf(worker->device, sizeof worker->device, "%s", device);
     worker->deadline = timer_new(on_deadline, worker);
     worker->patience = timer_new(on_patience, worker);
     list_append(&pool->workers, &worker->link);
     return worker;
 }
 
+/* Forks a spare for the next job, which then need not wait for a fork and a sandbox. */
+static void on_started(struct worker *worker)
+{
+    struct parent *parent = worker->parent;
+    if (!parent->has_toolkit || parent->stale || idle_worker(worker->pool, parent, ""))
+        return;
+    struct worker *spare = new_worker(worker->pool, parent, "");
+    if (spare) {
+        spare->was_idle = true;
+        timer_start(spare->deadline, IDLE_WORKER_MS);
+    }
+}
+
 /* False, with errno set, if there is no worker to be had. */
 static bool start(struct pool *pool, struct task *task)
 {
-    struct worker *worker = idle_worker(pool, task);
-    if (!worker && !(worker = new_worker(pool, task)))
+    struct worker *worker = idle_worker(pool, task->parent, task->device);
+    if (!worker && !(worker = new_worker(pool, task->parent, task->device)))
         return false;
+    worker->uid = task->uid;
     worker->task = task;
     task->worker = worker;
     task->started_at = loop_now();
@@ -217,7 +225,6 @@ static struct task *next_gpu_task(struct pool *pool)
 
 static struct task *next_task(struct pool *pool)
 {
-
     struct ticket *ticket = pool_has_free_slot(pool) ? queue_next(&pool->queue) : NULL;
     return ticket ? OWNER(ticket, struct task, ticket) : next_gpu_task(pool);
 }

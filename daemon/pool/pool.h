@@ -1,5 +1,5 @@
-/* Runs jobs on worker processes: so many at once, each user's on that user's own workers, and each
- * GPU's one at a time on the worker that holds its context. */
+/* Runs jobs on worker processes: so many at once, each of a toolkit's in a process that has run
+ * nothing, and each GPU's one at a time on the worker that holds its context. */
 #pragma once
 
 #include "daemon/base/config.h"
@@ -13,7 +13,6 @@ struct task {
     const char *device; /* a UUID, or "" */
     uid_t uid;
     uint64_t connection;
-    bool fresh;          /* needs a process that has run nothing */
     struct buffer frame; /* the job; the pool takes it */
     int fd;              /* goes with the job, or -1 */
     uint64_t *runs;      /* counts one up when the job starts; or NULL */

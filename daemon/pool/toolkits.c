@@ -53,6 +53,9 @@ static void log_state(const struct toolkit *toolkit)
         log_line("%s: %s", name, parent->report.problem);
     else if (toolkit->root)
         log_line("%s: NVRTC %s is ready", name, parent->report.release);
+    for (size_t i = 0; i < FEATURE_COUNT && parent->state == PARENT_READY && !parent->stale; i++)
+        if (parent->report.off[i][0])
+            log_line("%s: %s is off: %s", name, feature_words[i], parent->report.off[i]);
 }
 
 static void on_changed(void *context)

@@ -69,6 +69,7 @@ static void handle(struct worker *worker, struct frame frame)
     delivery.owner = channel_take(&worker->channel, frame.size, &delivery.outcome);
     if (frame.type == FRAME_STARTED) {
         worker->started = true;
+        worker->events->started(worker);
     } else if (frame.type == FRAME_ASK) {
         worker->state = WORKER_ASKING;
         char *path = memory_text(delivery.outcome);
@@ -77,8 +78,9 @@ static void handle(struct worker *worker, struct frame frame)
         free(path);
     } else {
         worker->state = WORKER_IDLE;
-        worker->used = true;
-        if (frame.type == FRAME_LAST)
+        worker->was_idle = true;
+        /* NVRTC and nvJitLink keep some of a job's options for the life of a process. */
+        if (frame.type == FRAME_LAST || worker->parent->has_toolkit)
             worker_end(worker);
         worker->events->finished(worker, delivery);
     }

@@ -23,6 +23,7 @@ struct delivery {
 };
 
 struct worker_events {
+    void (*started)(struct worker *worker);
     void (*asked)(struct worker *worker, const char *path);
     /* Takes the delivery. */
     void (*finished)(struct worker *worker, struct delivery delivery);
@@ -33,8 +34,8 @@ struct worker_events {
 struct worker {
     enum worker_state state;
     struct parent *parent;
-    bool used;    /* it has finished a job */
-    bool started; /* it has received its current one */
+    bool was_idle; /* it was not forked for its current job */
+    bool started;  /* it has received that job */
     struct error cause;
 
     /* The pool's. */

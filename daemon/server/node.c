@@ -32,7 +32,12 @@ static void write_report(struct writer *writer, const struct toolkits *toolkits,
     writer_close(writer, ']');
     writer_bool(writer, "headers", report->has_headers);
     writer_bool(writer, "fatbin", report->has_fatbin);
-    writer_bool(writer, "pch", report->has_pch);
+    writer_bool(writer, "pch", !report->off[FEATURE_PCH][0]);
+    writer_open(writer, "off", '{');
+    for (size_t i = 0; i < FEATURE_COUNT; i++)
+        if (report->off[i][0])
+            writer_text(writer, feature_words[i], report->off[i]);
+    writer_close(writer, '}');
     if (report->linker_version)
         reply_version(writer, "linker", "", report->linker_version);
     if (report->runtime[0])
@@ -65,6 +70,7 @@ static void write_toolkits(struct writer *writer, struct toolkits *toolkits)
 void node_write_service(struct writer *writer, struct service *service, size_t connection_limit)
 {
     writer_number(writer, "protocol", PROTOCOL_VERSION);
+    writer_number(writer, "revision", PROTOCOL_REVISION);
     writer_text(writer, "version", CUPJ_VERSION);
     writer_number(writer, "pid", (uint64_t)getpid());
     writer_number(writer, "uid", geteuid());

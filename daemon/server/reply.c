@@ -91,17 +91,18 @@ static void write_images(struct writer *writer, const struct build *build)
     writer_close(writer, ']');
 }
 
-static void write_exact(struct writer *writer, const struct outcome *outcome, bool raw)
+static void write_exact(struct writer *writer, const struct outcome *outcome,
+                        const struct request *request)
 {
-    static const char *const types[OUTPUT_OTHER] = {"cubin", "ptx", "ltoir", "optixir"};
     writer_number(writer, "nvrtc_status", outcome->nvrtc_status);
-    write_data(writer, "raw_log", outcome->log, raw);
+    write_data(writer, "raw_log", outcome->log, request->raw);
     writer_open(writer, "images", '[');
-    for (size_t i = 0; i < OUTPUT_OTHER; i++) {
-        if (outcome->outputs[i].size) {
+    for (size_t i = 0; i < outcome->named_count; i++) {
+        const struct named_output *output = &outcome->named[i];
+        if (output->data.size || request->empty_outputs) {
             writer_open(writer, NULL, '{');
-            writer_text(writer, "type", types[i]);
-            write_data(writer, "data", outcome->outputs[i], raw);
+            writer_text(writer, "type", output->type);
+            write_data(writer, "data", output->data, request->raw);
             writer_close(writer, '}');
         }
     }
@@ -131,8 +132,10 @@ static void write_log_and_tools(struct writer *writer, const struct build *build
     struct buffer log = {0};
     unsigned kinds = 0;
     for (size_t i = 0; i < build->step_count; i++) {
-        if (build->steps[i]->outcome)
-            buffer_add_text(&log, build->steps[i]->outcome->log.data);
+        const struct outcome *outcome = build->steps[i]->outcome;
+        for (struct bytes rest = outcome ? outcome->log : bytes_of(""); rest.size;
+             rest = bytes_after(rest, strlen(rest.data) + 1))
+            buffer_add_text(&log, rest.data);
         kinds |= 1U << build->steps[i]->job->kind;
     }
     writer_string(writer, "log", buffer_bytes(&log));
@@ -176,7 +179,7 @@ struct buffer reply_build(const struct build *build)
         build->request->exact && build->step_count ? build->steps[0]->outcome : NULL;
     if (exact && exact->code != CODE_WORKER_DIED && exact->code != CODE_UNAVAILABLE) {
         write_names(&writer, build);
-        write_exact(&writer, exact, build->request->raw);
+        write_exact(&writer, exact, build->request);
     } else if (ok) {
         write_names(&writer, build);
         write_images(&writer, build);

@@ -156,7 +156,7 @@ void headstart_prepare(struct headstart *headstart, const struct origin *origin)
     const struct job *job = headstart->job;
     struct preamble *preamble = &headstart->preamble;
     headstart->uid = origin->caller->uid;
-    if (job->kind == JOB_COMPILE && headstart->parent->report.has_pch &&
+    if (job->kind == JOB_COMPILE && !headstart->parent->report.off[FEATURE_PCH][0] &&
         store_of(headstart)->limit && job_size(job) <= LARGEST_JOB) {
         *preamble = preamble_of(job->parts[0].data, job->arena);
         preamble->stop_count += !preamble->stop_count && has_pre_include(job);

@@ -42,7 +42,7 @@ static struct bytes skip_comments(struct bytes text)
     return text;
 }
 
-/* Whether the directive ends where its line does, and means the same on any line of any file. */
+/* Whether the directive ends where its line does. */
 static bool stands_alone(struct bytes line)
 {
     const char *open = NULL;
@@ -52,8 +52,7 @@ static bool stands_alone(struct bytes line)
         else if (at[0] == '*' && at[1] == '/')
             open = NULL;
     }
-    return !open && !bytes_contain(line, "R\"") && !bytes_contain(line, "__LINE__") &&
-           !bytes_contain(line, "_FILE__");
+    return !open && !bytes_contain(line, "R\"");
 }
 
 enum directive {
@@ -61,17 +60,31 @@ enum directive {
     IF,
     IFDEF,
     IFNDEF,
-    ENDIF
+    ENDIF,
+    ELIF
 };
 
-/* -1 for one that a precompiled header does not carry over, such as #pragma or #line. */
+/* -1 for one that a precompiled header does not carry over: #pragma, #line, or an #include of a
+ * macro, which could be the source's own name. */
 static int directive_of(struct bytes line, struct arena *arena)
 {
     static word_list words = {"include", "if",   "ifdef",  "ifndef", "endif",
-                              "else",    "elif", "define", "undef",  NULL};
+                              "elif",    "else", "define", "undef",  NULL};
     struct bytes word = skip_any(bytes_after(line, 1), " \t");
-    word.size -= skip_any(word, "abcdefghijklmnopqrstuvwxyz_").size;
-    return word_find(words, arena_text(arena, word));
+    struct bytes rest = skip_any(word, "abcdefghijklmnopqrstuvwxyz_");
+    word.size -= rest.size;
+    rest = skip_any(rest, " \t");
+    int directive = word_find(words, arena_text(arena, word));
+    bool literal = bytes_start_with(rest, "<") || bytes_start_with(rest, "\"");
+    return directive == INCLUDE && !literal ? -1 : directive;
+}
+
+static size_t count_lines(const char *from, const char *to)
+{
+    size_t lines = 0;
+    while (from < to)
+        lines += *from++ == '\n';
+    return lines;
 }
 
 struct preamble preamble_of(struct bytes source, struct arena *arena)
@@ -79,12 +92,18 @@ struct preamble preamble_of(struct bytes source, struct arena *arena)
     struct preamble preamble = {0};
     source.size = source.size < MOST_BYTES ? source.size : MOST_BYTES;
     char *text = arena_zeroed(arena, source.size + 1, 1);
-    size_t size = 0, depth = 0;
+    const char *copied = source.data;
+    size_t size = 0, depth = 0, dropped_lines = 0;
     for (bool included = false; bytes_start_with(source = skip_comments(source), "#");) {
         struct bytes line = logical_line(source);
         int directive = directive_of(line, arena);
         if (directive < 0 || !stands_alone(line) || (directive == ENDIF && !depth))
             break;
+        /* Any macro in a condition may come to __LINE__, so a condition stays on its line. */
+        dropped_lines += count_lines(copied, line.data);
+        for (; dropped_lines && (directive == IF || directive == ELIF); dropped_lines--)
+            text[size++] = '\n';
+        copied = line.data + line.size;
         memcpy(text + size, line.data, line.size);
         size += line.size;
         source = bytes_after(source, line.size);

@@ -8,7 +8,7 @@ enum {
 };
 
 struct preamble {
-    struct bytes text; /* the directives alone, one after the other */
+    struct bytes text; /* the directives alone, and blank lines before an #if */
     /* The lengths at which it may be cut: after an #include, and outside any #if. The last is the
      * whole. */
     size_t stops[MOST_STOPS];

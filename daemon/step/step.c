@@ -3,10 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Part of every key. Change it when the same job would give another result, as after a fix in the
- * worker: no tier then finds what older versions stored. */
-#define KEY_VERSION "cupj key 1"
-
 /* After this many flights whose results did not hold for it, a step flies alone. Otherwise many
  * clients, each with files of its own, would compile one after another. */
 enum {
@@ -16,6 +12,14 @@ enum {
 
 static void advance(struct step *step);
 
+/* Part of every key. Raise it for the jobs whose result a fix could change, and for no others: no
+ * tier then finds what older releases stored for them. */
+static const char *key_version(const struct job *job)
+{
+    /* Under version 1, a compile could inherit options from the one before it on its worker. */
+    return job->kind == JOB_COMPILE ? "cupj key 2" : "cupj key 1";
+}
+
 static void compute_key(struct step *step)
 {
     const struct report *toolkit = step->toolkit;
@@ -23,7 +27,7 @@ static void compute_key(struct step *step)
     struct hasher hasher;
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
-    hasher_text(&hasher, KEY_VERSION);
+    hasher_text(&hasher, key_version(step->job));
     hasher_number(&hasher, service_scope(step->service, step->origin->caller->uid));
     hasher_digest(&hasher, &step->parent->report.compiler);
     if (step->job->kind != JOB_COMPILE)

@@ -5,12 +5,21 @@
 
 #include "daemon/worker/files.h"
 #include "daemon/worker/nvrtc.h"
+#include "daemon/worker/sandbox.h"
+#include "daemon/worker/shows.h"
 
 #define PCH_USED "using precompiled header file \"" FILES_PCH "\"\n"
 #define PCH_MADE "creating precompiled header file \"" FILES_PCH "\"\n"
 
 /* Under this, using a precompiled header takes as long as parsing. */
 #define MUCH_HEADER_BYTES (32 * KIB)
+
+static const struct report *tested; /* NULL until the start-up test is over */
+
+void compile_restrict(const struct report *report)
+{
+    tested = report;
+}
 
 static bool run(struct work *work, const char *option)
 {
@@ -41,12 +50,18 @@ static bool remove_notice(struct work *work, const char *notice)
     return true;
 }
 
-/* True if this gave what a plain compile would have. A message can point at the text that the
- * header was made from, and an error can be the header's fault. */
+static bool shows_anywhere(const struct work *work, const char *text)
+{
+    return bytes_contain(buffer_bytes(&work->log), text) ||
+           outcome_shows(&work->outcome, bytes_of(text));
+}
+
+/* True if this gave what a plain compile would have. A message or __BASE_FILE__ can name the text
+ * that the header was made from, and an error can be the header's fault. */
 static bool run_with_pch(struct work *work)
 {
     return run(work, "--use-pch=" FILES_PCH) && remove_notice(work, PCH_USED) &&
-           !bytes_contain(buffer_bytes(&work->log), PCH_SOURCE_NAME);
+           !shows_anywhere(work, PCH_SOURCE_NAME);
 }
 
 /* NVRTC declares kernel launches and the cuda* calls only under -rdc. */
@@ -56,45 +71,39 @@ static bool wants_device_runtime(struct bytes log)
            bytes_contain(log, "identifier \"cuda");
 }
 
-/* Whether `text` reached an output. PTX spells a string as a list of numbers. */
-static bool shows(const struct work *work, struct bytes text)
-{
-    struct buffer spelled = {0};
-    for (size_t i = 0; i < text.size; i++)
-        buffer_printf(&spelled, i ? ", %u" : "%u", (uint8_t)text.data[i]);
-    const char *plain = arena_text(work->job->arena, text);
-    bool found = bytes_contain(work->outcome.outputs[OUTPUT_PTX], buffer_text(&spelled));
-    for (size_t i = 0; i < OUTPUT_COUNT; i++)
-        found = found || bytes_contain(work->outcome.outputs[i], plain);
-    buffer_free(&spelled);
-    return found;
-}
-
-static bool mentions_file(struct bytes text)
-{
-    return bytes_contain(text, "__FILE__") || bytes_contain(text, "__builtin_FILE") ||
-           bytes_contain(text, "source_location");
-}
-
 /* In the log, the folder may stand as part of the source's name: the daemon puts another in its
- * place. */
-static bool depends_on_folder(const struct work *work, const struct findings *findings)
+ * place. It cannot tell that name from a quotation of the source. */
+static bool shows_folder(const struct work *work)
 {
     const struct job *job = work->job;
     struct bytes folder = job_folder(job), log = buffer_bytes(&work->log);
-    const char *text = arena_text(job->arena, folder);
-    bool depends = findings->base_file || findings->name_length || shows(work, folder);
-    for (size_t i = 0; i < job->part_count; i++)
-        depends =
-            depends || bytes_contain(job->parts[i].data, text) || mentions_file(job->parts[i].data);
-    for (size_t i = 0; i < job->options.count; i++)
-        depends = depends || mentions_file(bytes_of(job->options.items[i]));
-    for (const char *at; !depends && (at = memmem(log.data, log.size, folder.data, folder.size));) {
+    const char *last = (const char *)memrchr(folder.data, '/', folder.size - 1) + 1;
+    bool shows = outcome_shows(&work->outcome, (struct bytes){last, strcspn(last, "/")});
+    for (const char *at;
+         !shows && log.size && (at = memmem(log.data, log.size, folder.data, folder.size));) {
         log = bytes_after(log, (size_t)(at - log.data));
-        depends = !bytes_start_with(log, job->parts[0].name);
+        shows = !bytes_start_with(log, job->parts[0].name) ||
+                bytes_contain(job->parts[0].data, job->parts[0].name);
         log = bytes_after(log, folder.size);
     }
-    return depends;
+    return shows;
+}
+
+/* Whether the result may hold the made-up current folder or file times. In a cubin or PTX that can
+ * be seen, and LTO-IR holds the folder only. Of any other output, nothing is known. */
+static bool needs_place(const struct work *work)
+{
+    const struct outcome *outcome = &work->outcome;
+    unsigned flags = work->job->flags;
+    if (flags & JOB_TIMED)
+        return false;
+    for (size_t i = 0; i < outcome->named_count; i++) {
+        const char *type = outcome->named[i].type;
+        if (outcome->named[i].data.size && strcmp(type, "cubin") != 0 && strcmp(type, "ptx") != 0 &&
+            !(flags & JOB_LTO && strcmp(type, "ltoir") == 0))
+            return true;
+    }
+    return !(flags & JOB_LTO) && shows_anywhere(work, FILES_CWD);
 }
 
 /* Token pasting can spell __DATE__ where no search of the text finds it. */
@@ -102,7 +111,8 @@ static bool shows_clock(const struct work *work, const char *now)
 {
     char date[12];
     snprintf(date, sizeof date, "%.7s%.4s", now + 4, now + 20);
-    return now[0] && (shows(work, bytes_of(date)) || shows(work, (struct bytes){now + 11, 8}));
+    return now[0] && (outcome_shows(&work->outcome, bytes_of(date)) ||
+                      outcome_shows(&work->outcome, (struct bytes){now + 11, 8}));
 }
 
 static void set_flags(struct work *work, const struct findings *findings)
@@ -115,7 +125,7 @@ static void set_flags(struct work *work, const struct findings *findings)
         (work->outcome.flags & OUTCOME_USED_PCH ? 0 : job_size(job) - job->parts[0].data.size);
     if (header_bytes >= MUCH_HEADER_BYTES)
         work->outcome.flags |= OUTCOME_READ_MUCH;
-    if (job->flags & JOB_ANY_FOLDER && depends_on_folder(work, findings))
+    if (job->flags & JOB_ANY_FOLDER && shows_folder(work))
         work->outcome.flags |= OUTCOME_SHOWS_FOLDER;
 }
 
@@ -128,16 +138,65 @@ static void explain_failure(struct work *work, const struct findings *findings)
         work_hint(work, "save as UTF-8");
     } else if (status == NVRTC_ERROR_INVALID_OPTION) {
         work->outcome.code = CODE_BAD_REQUEST;
-    } else if ((status == NVRTC_ERROR_COMPILATION ||
-                status == NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID) &&
-               !bytes_contain(buffer_bytes(&work->log), "error: out of memory")) {
+    } else if (status == NVRTC_ERROR_COMPILATION ||
+               status == NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID) {
         /* A whole program is linked by its assembler. */
         bool undefined = bytes_contain(buffer_bytes(&work->log), "Unresolved extern");
         work->outcome.code = undefined ? CODE_LINK_FAILED : CODE_COMPILE_FAILED;
     } else {
         work_fail(work, CODE_WORKER_DIED, "NVRTC gave up with %s", nvrtc_status_name(status));
-        work->last = true;
     }
+}
+
+static bool check_feature(struct work *work, enum feature feature, bool used)
+{
+    return !used || !tested || !tested->off[feature][0] ||
+           work_fail(work, CODE_UNAVAILABLE, "%s is off for this NVRTC: %s", feature_words[feature],
+                     tested->off[feature]);
+}
+
+/* Whether NVRTC would have done the same in the client's own process. If not, the work has failed.
+ */
+static bool check_trust(struct work *work, const struct findings *findings)
+{
+    bool exact = work->job->flags & JOB_EXACT;
+    if (sandbox_denial())
+        return work_fail(work, CODE_UNAVAILABLE, "NVRTC called %s, which the sandbox denies",
+                         sandbox_denial());
+    if (findings->failed)
+        return work_fail(work, CODE_UNAVAILABLE, "a worker cannot open %s for NVRTC",
+                         findings->failed);
+    if (findings->unreadable && exact)
+        return work_fail(work, CODE_UNAVAILABLE, "the client could not read %s",
+                         findings->unreadable);
+    return check_feature(work, FEATURE_HEADERS, findings->included) &&
+           check_feature(work, FEATURE_CURRENT_FOLDER, work->job->flags & (JOB_TIMED | JOB_LTO));
+}
+
+/* NVRTC prints what it has no memory left to log. */
+static void take_printed(struct work *work)
+{
+    size_t logged = work->log.size;
+    if (work_log_printed(work) && (work->job->flags & JOB_EXACT || work->outcome.code != CODE_OK)) {
+        const char *printed = buffer_text(&work->log) + logged;
+        work_fail(work, CODE_WORKER_DIED, "NVRTC printed: %.*s", (int)strcspn(printed, "\n"),
+                  printed);
+    }
+}
+
+static void tidy(struct work *work)
+{
+    struct buffer log = buffer_move(&work->log);
+    work_log(work, buffer_bytes(&log));
+    buffer_free(&log);
+    struct bytes *ptx = &work->outcome.outputs[OUTPUT_PTX];
+    ptx->size -= ptx->size > 0; /* its NUL */
+}
+
+static void drop_outputs(struct work *work)
+{
+    memset(work->outcome.outputs, 0, sizeof work->outcome.outputs);
+    work->outcome.named_count = 0;
 }
 
 static void begin(struct work *work)
@@ -163,15 +222,17 @@ void compile_run(struct work *work)
 
     work->outcome.flags = with_pch ? OUTCOME_USED_PCH : 0;
     set_flags(work, &findings);
-    if (!compiled)
+    bool trusted = check_trust(work, &findings);
+    if (trusted && needs_place(work)) {
+        work->outcome.flags |= OUTCOME_NEEDS_PLACE;
+        drop_outputs(work);
+    } else if (trusted && !compiled) {
         explain_failure(work, &findings);
-    if (job->flags & JOB_EXACT)
-        return;
-    struct buffer log = buffer_move(&work->log);
-    work_log(work, buffer_bytes(&log));
-    buffer_free(&log);
-    struct bytes *ptx = &work->outcome.outputs[OUTPUT_PTX];
-    ptx->size -= ptx->size > 0; /* its NUL */
+    }
+    if (!(job->flags & JOB_EXACT))
+        tidy(work);
+    if (trusted)
+        take_printed(work);
 }
 
 void compile_pch(struct work *work)
@@ -180,9 +241,10 @@ void compile_pch(struct work *work)
     bool made = run(work, "--create-pch=" FILES_PCH) && remove_notice(work, PCH_MADE);
     struct findings findings = files_end();
     set_flags(work, &findings);
-    memset(work->outcome.outputs, 0, sizeof work->outcome.outputs);
+    drop_outputs(work);
     /* A warning from a header would vanish from the logs of those who use it. */
-    if (!made || buffer_text(&work->log)[0] || findings.base_file ||
-        (work->outcome.flags & (OUTCOME_VOLATILE | OUTCOME_READ_MUCH)) != OUTCOME_READ_MUCH)
+    if (check_trust(work, &findings) &&
+        (!made || buffer_text(&work->log)[0] || findings.base_file ||
+         (work->outcome.flags & (OUTCOME_VOLATILE | OUTCOME_READ_MUCH)) != OUTCOME_READ_MUCH))
         work_fail(work, CODE_COMPILE_FAILED, "these headers cannot be precompiled");
 }

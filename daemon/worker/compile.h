@@ -5,3 +5,5 @@
 
 void compile_run(struct work *work);
 void compile_pch(struct work *work);
+/* From now on, a compile fails if it needs what the report has turned off. */
+void compile_restrict(const struct report *report);

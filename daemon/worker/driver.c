@@ -216,8 +216,8 @@ static void open_logs(struct options *options)
 
 static void close_logs(struct work *work, struct options *options)
 {
-    work_log(work, (struct bytes){options->information, LOG_BYTES});
-    work_log(work, (struct bytes){options->errors, LOG_BYTES});
+    work_log(work, (struct bytes){options->information, strnlen(options->information, LOG_BYTES)});
+    work_log(work, (struct bytes){options->errors, strnlen(options->errors, LOG_BYTES)});
     free(options->information);
     free(options->errors);
 }

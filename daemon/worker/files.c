@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,6 +17,7 @@
 #include "proto/text.h"
 
 #define INTERPOSED __attribute__((visibility("default")))
+#define LIBC(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
 enum volume {
     VOLUME_VIRTUAL = 1,
@@ -62,7 +64,6 @@ void files_scan(struct bytes text)
         files.findings.clock |=
             before >= 5 && (memcmp(at - 5, "__DAT", 5) == 0 || memcmp(at - 5, "__TIM", 5) == 0);
         files.findings.base_file |= before >= 10 && memcmp(at - 10, "__BASE_FIL", 10) == 0;
-        files.findings.name_length |= before >= 12 && memcmp(at - 12, "sizeof(__FIL", 12) == 0;
     }
 }
 
@@ -70,7 +71,18 @@ void files_scan(struct bytes text)
 static const char *current_folder(void)
 {
     const char *cwd = files.work->job->cwd;
-    return *cwd ? cwd : VIRTUAL_ROOT "cwd";
+    return *cwd ? cwd : FILES_CWD;
+}
+
+/* From 13.1 on, NVRTC joins a relative path to the current folder before it opens it. */
+static const char *as_written(const char *path)
+{
+    const char *cwd = current_folder();
+    size_t size = strcmp(cwd, "/") == 0 ? 0 : strlen(cwd);
+    const struct header *toolkits;
+    if (strncmp(path, cwd, size) != 0 || path[size] != '/' || headers_find(path, &toolkits))
+        return path;
+    return path + size + strspn(path + size, "/");
 }
 
 static bool in_client_folder(const char *path)
@@ -87,8 +99,8 @@ static void fetch(struct file *file)
     const struct header *header = NULL;
     bool ours = !(files.work->job->flags & JOB_EXACT) && headers_find(file->path, &header);
     file->volume = VOLUME_CLIENT;
-    if (!text_starts_with(file->path, VIRTUAL_ROOT) && (!ours || in_client_folder(file->path)))
-        file->served = work_ask(files.work, file->path, &file->content);
+    if (!ours || in_client_folder(file->path))
+        file->served = files.work->ask(files.work, file->path, &file->content);
     if (header && file->served.kind == STAMP_ABSENT) {
         bool timed = files.work->job->flags & JOB_TIMED;
         file->volume = VOLUME_TOOLKIT;
@@ -108,8 +120,6 @@ static struct file *known_file(const char *path)
 
 static struct file *file_at(const char *path)
 {
-    if (text_starts_with(path, VIRTUAL_ROOT "cwd/"))
-        path += strlen(VIRTUAL_ROOT "cwd/");
     struct file *file = known_file(path);
     if (!file) {
         struct arena *arena = files.work->job->arena;
@@ -121,8 +131,9 @@ static struct file *file_at(const char *path)
     return file;
 }
 
-/* NVRTC looks on disk for each text that it was given in memory, and for the source's folder. Only
- * debug information shows what it finds, so the client is spared the question. */
+/* NVRTC looks on disk for its own texts, for the source and for the source's folder. Only debug
+ * information shows what it finds, so the client is spared the question. A header that was given in
+ * memory is not among these: #pragma once goes by the file that lies under its name. */
 static bool is_idle_probe(const char *path)
 {
     const struct job *job = files.work->job;
@@ -130,15 +141,10 @@ static bool is_idle_probe(const char *path)
         return true;
     if (known_file(path))
         return false;
-    const char *name = job->parts[0].name;
-    size_t folder_size = job_folder(job).size, size = strlen(path);
-    if (folder_size && size >= folder_size - 1 &&
-        !strncmp(path + size - (folder_size - 1), name, folder_size - 1))
+    const char *name = as_written(job->parts[0].name);
+    if (text_starts_with(name, path) && name + strlen(path) == strrchr(name, '/'))
         return true;
-    for (size_t i = 0; i < job->part_count && !(job->flags & JOB_TIMED); i++)
-        if (strcmp(path, job->parts[i].name) == 0)
-            return true;
-    return false;
+    return !(job->flags & JOB_TIMED) && strcmp(path, name) == 0;
 }
 
 static int fail_with(int number)
@@ -164,8 +170,9 @@ int __xstat(int version, const char *path,
         *status = (struct stat){.st_dev = VOLUME_VIRTUAL, .st_ino = 2, .st_mode = S_IFREG | 0644};
         return 0;
     }
+    path = as_written(path);
     const struct file *file = is_idle_probe(path) ? NULL : file_at(path);
-    if (!file || file->served.kind == STAMP_ABSENT)
+    if (!file || file->served.kind != STAMP_FILE)
         return fail_with(ENOENT);
     *status = (struct stat){.st_dev = file->volume,
                             .st_ino = file->served.identity,
@@ -176,11 +183,21 @@ int __xstat(int version, const char *path,
     return 0;
 }
 
+/* NVRTC would report the failure as an error in the source. */
+static FILE *checked(FILE *stream, const char *path)
+{
+    if (!stream)
+        files.findings.failed = arena_text(files.work->job->arena, bytes_of(path));
+    return stream;
+}
+
 static FILE *open_header(const char *path)
 {
-    struct file *file = file_at(path);
+    struct file *file = file_at(as_written(path));
+    files.findings.included = true;
     if (file->served.kind != STAMP_FILE) {
-        files.findings.unreadable |= file->served.kind != STAMP_ABSENT;
+        if (file->served.kind != STAMP_ABSENT)
+            files.findings.unreadable = file->path;
         errno = file->served.kind == STAMP_ABSENT ? ENOENT : EACCES;
         return NULL;
     }
@@ -199,34 +216,55 @@ static FILE *open_header(const char *path)
     }
     if (!(files.work->job->flags & JOB_EXACT))
         text = text_without_bom(text);
-    return fmemopen((void *)text.data, text.size, "r");
+    return checked(fmemopen((void *)text.data, text.size, "r"), path);
+}
+
+/* Making or using a precompiled header takes a scratch file in $TMPDIR. */
+static bool is_scratch(const char *path)
+{
+    return files.work && text_starts_with(path, FILES_TMPDIR "/");
 }
 
 INTERPOSED FILE *fopen(const char *path, const char *mode)
 {
-    if (!files.work) {
-        FILE *(*libc_fopen)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen");
-        return libc_fopen(path, mode);
-    }
+    if (!files.work)
+        return LIBC(fopen)(path, mode);
     if (strcmp(path, FILES_PCH) == 0 && lseek(files.work->pch, 0, SEEK_SET) == 0) {
         files.pch_exists = true;
-        return fdopen(dup(files.work->pch), mode);
+        return checked(fdopen(dup(files.work->pch), mode), path);
     }
     if (mode[0] == 'r')
         return open_header(path);
-    /* Making or using a precompiled header takes a scratch file in $TMPDIR. */
-    if (text_starts_with(path, VIRTUAL_ROOT) && files.work->pch >= 0)
-        return fdopen(memfd_create("cupj-scratch", MFD_CLOEXEC), mode);
     errno = EACCES;
-    return NULL;
+    return checked(
+        is_scratch(path) ? fdopen(memfd_create("cupj-scratch", MFD_CLOEXEC), mode) : NULL, path);
+}
+
+INTERPOSED int mkstemp(char *path)
+{
+    return is_scratch(path) ? memfd_create("cupj-scratch", MFD_CLOEXEC) : LIBC(mkstemp)(path);
+}
+
+INTERPOSED int unlink(const char *path)
+{
+    return is_scratch(path) ? 0 : unlinkat(AT_FDCWD, path, 0);
+}
+
+INTERPOSED int remove(const char *path)
+{
+    return is_scratch(path) ? 0 : LIBC(remove)(path);
+}
+
+/* Before 12.9, NVRTC takes no seed, and puts the pid into internal names. */
+INTERPOSED pid_t getpid(void)
+{
+    return files.work ? (pid_t)(files.work->job->seed >> 1) : (pid_t)syscall(SYS_getpid);
 }
 
 INTERPOSED char *getcwd(char *out, size_t size)
 {
-    if (!files.work) {
-        char *(*libc_getcwd)(char *, size_t) = dlsym(RTLD_NEXT, "getcwd");
-        return libc_getcwd(out, size);
-    }
+    if (!files.work)
+        return LIBC(getcwd)(out, size);
     if (!out)
         return strdup(current_folder());
     if ((size_t)snprintf(out, size, "%s", current_folder()) < size)

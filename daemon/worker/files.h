@@ -10,13 +10,17 @@
 
 /* The name under which NVRTC finds the work's precompiled header. */
 #define FILES_PCH VIRTUAL_ROOT "header.pch"
+/* The current folder of a job that has no `cwd`. A result that shows it is of no use. */
+#define FILES_CWD VIRTUAL_ROOT "cwd"
+#define FILES_TMPDIR VIRTUAL_ROOT "tmp"
 
 /* What a compile has met in the text that it read. */
 struct findings {
-    bool clock;         /* __DATE__ or __TIME__ */
-    bool base_file;     /* __BASE_FILE__ */
-    bool name_length;   /* sizeof(__FILE__) */
-    bool unreadable;    /* a file that the client could not read, this time */
+    bool clock;             /* __DATE__ or __TIME__ */
+    bool base_file;         /* __BASE_FILE__ */
+    bool included;          /* it tried to open a header */
+    const char *unreadable; /* a file that the client could not read, this time */
+    const char *failed; /* a file that could not be opened here, or that NVRTC wanted to write */
     const char *binary; /* the first file with a NUL in it */
     size_t nul_offset;
     size_t bytes; /* of the headers */

@@ -118,8 +118,11 @@ bool headers_load(const struct strings *folders, struct report *report)
         if (!in_folders(folder) && !add_tree(folder, report))
             return false;
         strings_add(&headers.folders, headers.arena, arena_text(headers.arena, bytes_of(folder)));
+        /* NVRTC's own wheel brings nvrtc.h, and nothing that a kernel would include. */
+        const struct header *usual = NULL;
+        headers_find(arena_printf(headers.arena, "%s/cuda_fp16.h", folder), &usual);
+        report->has_headers |= usual != NULL;
     }
-    report->has_headers = headers.by_path.count > 0;
     standins_each(add_standin);
     strings_add(&headers.folders, headers.arena, STANDIN_FOLDER);
     report->headers = hasher_result(&headers.contents);

@@ -13,7 +13,7 @@ static void identify(void *library, struct hasher *identity)
 {
     char id[BUILD_ID_SIZE];
     struct link_map *map;
-    if (build_id_of(library, id)) {
+    if (build_id_in_headers(library, id)) {
         hasher_text(identity, id);
     } else if (dlinfo(library, RTLD_DI_LINKMAP, &map) == 0) {
         struct buffer content = {0};

@@ -5,13 +5,20 @@
 #include <string.h>
 
 #include "daemon/worker/library.h"
+#include "proto/dynamic.h"
 
 /* Address space only. The precompiled header of all of CUB takes a quarter of it. */
 #define PCH_HEAP_BYTES GIB
 
 typedef struct nvrtc_program *program;
 
+enum {
+    OLD_OUTPUTS = OUTPUT_OTHER, /* those that every release has; the first are enum output's */
+    MOST_OUTPUTS = 16
+};
+
 struct getter {
+    char type[OUTPUT_TYPE_SIZE];
     int (*size)(program, size_t *);
     int (*get)(program, char *);
 };
@@ -27,11 +34,13 @@ static struct {
     int (*add_name)(program, const char *);
     int (*compile)(program, int, const char *const *);
     int (*lowered_name)(program, const char *, const char **);
-    struct getter log, outputs[OUTPUT_OTHER];
+    struct getter log, outputs[MOST_OUTPUTS];
+    size_t output_count;
     int (*set_pch_heap)(size_t);
     int (*pch_status)(program);
     bool has_no_cache, has_seed;
-} nvrtc;
+} nvrtc = {.outputs = {{.type = "cubin"}, {.type = "ptx"}, {.type = "ltoir"}, {.type = "optixir"}},
+           .output_count = OLD_OUTPUTS};
 
 #define GETTER(name, getter)                                                                       \
     {name "Size", &(getter).size, false},                                                          \
@@ -53,20 +62,63 @@ static const struct symbol symbols[] = {
     GETTER("nvrtcGetCUBIN", nvrtc.outputs[OUTPUT_CUBIN]),
     GETTER("nvrtcGetPTX", nvrtc.outputs[OUTPUT_PTX]),
     GETTER("nvrtcGetLTOIR", nvrtc.outputs[OUTPUT_LTOIR]),
-    GETTER("nvrtcGetOptiXIR", nvrtc.outputs[OUTPUT_OPTIXIR]),
+    GETTER("nvrtcGetOptiXIR", nvrtc.outputs[OLD_OUTPUTS - 1]),
     {"nvrtcSetPCHHeapSize", &nvrtc.set_pch_heap, true},
     {"nvrtcGetPCHCreateStatus", &nvrtc.pch_status, true},
 };
 
+static bool is_listed(const char *type)
+{
+    for (size_t i = 0; i < nvrtc.output_count; i++)
+        if (strcmp(nvrtc.outputs[i].type, type) == 0)
+            return true;
+    return strcmp(type, "programlog") == 0;
+}
+
+static void find_new_outputs(void *library)
+{
+    struct dynamic dynamic = dynamic_of(library);
+    for (size_t i = 0; i < dynamic.count && nvrtc.output_count < MOST_OUTPUTS; i++) {
+        const char *name = dynamic.names + dynamic.symbols[i].st_name;
+        struct getter getter;
+        bool sizes;
+        if (!nvrtc_output_type(name, getter.type, &sizes) || sizes || is_listed(getter.type))
+            continue;
+        char size_name[2 * OUTPUT_TYPE_SIZE];
+        snprintf(size_name, sizeof size_name, "%sSize", name);
+        if ((getter.get = dlsym(library, name)) && (getter.size = dlsym(library, size_name)))
+            nvrtc.outputs[nvrtc.output_count++] = getter;
+    }
+}
+
+bool nvrtc_has_new_outputs(void)
+{
+    return nvrtc.output_count > OLD_OUTPUTS;
+}
+
+bool nvrtc_new_outputs_take_programs(void)
+{
+    for (size_t i = OLD_OUTPUTS; i < nvrtc.output_count; i++)
+        if (nvrtc.outputs[i].size(NULL, &(size_t){0}) != NVRTC_ERROR_INVALID_PROGRAM ||
+            nvrtc.outputs[i].get(NULL, &(char){0}) != NVRTC_ERROR_INVALID_PROGRAM)
+            return false;
+    return true;
+}
+
+void nvrtc_forget_new_outputs(void)
+{
+    nvrtc.output_count = OLD_OUTPUTS;
+}
+
+/* NULL data if NVRTC does not give it. */
 static struct bytes fetch(program handle, const struct getter *getter, struct arena *arena)
 {
     size_t size = 0;
     if (getter->size(handle, &size) != NVRTC_SUCCESS)
-        size = 0;
+        return (struct bytes){0};
     char *data = arena_zeroed(arena, size + 1, 1);
-    if (size && getter->get(handle, data) != NVRTC_SUCCESS)
-        size = 0;
-    return (struct bytes){data, size};
+    return getter->get(handle, data) == NVRTC_SUCCESS ? (struct bytes){data, size}
+                                                      : (struct bytes){0};
 }
 
 /* Whether NVRTC's log names `option`, when it is given that and `next` for an empty source. */
@@ -91,10 +143,13 @@ static bool takes_option(const char *option)
 /* A precompiled header holds addresses in this heap. Made before the forks, it lies at the same
  * place in every worker. NVRTC makes it only when it first sets out to use such a header, even a
  * missing one. */
-static bool make_pch_heap(void)
+static const char *make_pch_heap(void)
 {
-    return nvrtc.set_pch_heap && nvrtc.set_pch_heap(PCH_HEAP_BYTES) == NVRTC_SUCCESS &&
-           !complains_of("--use-pch=/", nvrtc.has_no_cache ? "--no-cache" : "-w");
+    if (!nvrtc.set_pch_heap || !nvrtc.pch_status)
+        return "NVRTC has precompiled headers from 12.8 on";
+    bool made = nvrtc.set_pch_heap(PCH_HEAP_BYTES) == NVRTC_SUCCESS &&
+                !complains_of("--use-pch=/", nvrtc.has_no_cache ? "--no-cache" : "-w");
+    return made ? "" : "NVRTC could not reserve 1 GiB of address space for them";
 }
 
 bool nvrtc_load(const struct layout *layout, struct report *report)
@@ -129,7 +184,9 @@ bool nvrtc_load(const struct layout *layout, struct report *report)
         report->arch_count = (unsigned)count;
     nvrtc.has_no_cache = takes_option("--no-cache");
     nvrtc.has_seed = takes_option("--frandom-seed=1");
-    report->has_pch = make_pch_heap();
+    report->takes_pch_options = takes_option("--pch");
+    snprintf(report->off[FEATURE_PCH], sizeof report->off[FEATURE_PCH], "%s", make_pch_heap());
+    find_new_outputs(library);
     return true;
 }
 
@@ -167,15 +224,29 @@ static int create_program(const struct job *job, program *handle)
     return status;
 }
 
+/* One that NVRTC refuses to give is left out, and the drop-in then asks its own NVRTC. */
+static void collect_outputs(struct outcome *outcome, program handle, struct arena *arena)
+{
+    outcome->named = arena_zeroed(arena, nvrtc.output_count, sizeof *outcome->named);
+    outcome->named_count = 0;
+    for (size_t i = 0; i < nvrtc.output_count; i++) {
+        struct bytes data = fetch(handle, &nvrtc.outputs[i], arena);
+        if (data.data)
+            outcome->named[outcome->named_count++] =
+                (struct named_output){nvrtc.outputs[i].type, data};
+    }
+}
+
 static void collect(struct work *work, program handle)
 {
     const struct job *job = work->job;
     struct outcome *outcome = &work->outcome;
     work->log.size = 0;
     buffer_add_bytes(&work->log, fetch(handle, &nvrtc.log, job->arena));
-    for (size_t i = 0; i < OUTPUT_OTHER; i++)
-        if (job->flags & JOB_EXACT || i == job->output)
-            outcome->outputs[i] = fetch(handle, &nvrtc.outputs[i], job->arena);
+    if (job->flags & JOB_EXACT)
+        collect_outputs(outcome, handle, job->arena);
+    else
+        outcome->outputs[job->output] = fetch(handle, &nvrtc.outputs[job->output], job->arena);
     outcome->lowered = (struct strings){0};
     for (size_t i = 0; i < job->names.count; i++) {
         const char *name = NULL;

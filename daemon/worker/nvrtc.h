@@ -3,13 +3,7 @@
 
 #include "daemon/job/layout.h"
 #include "daemon/worker/work.h"
-
-enum {
-    NVRTC_SUCCESS = 0,
-    NVRTC_ERROR_INVALID_OPTION = 5,
-    NVRTC_ERROR_COMPILATION = 6,
-    NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID = 10
-};
+#include "proto/nvrtc.h"
 
 /* False, with the report's problem set, on failure. */
 bool nvrtc_load(const struct layout *layout, struct report *report);
@@ -19,3 +13,10 @@ bool nvrtc_load(const struct layout *layout, struct report *report);
  * the job is to make one. */
 bool nvrtc_run(struct work *work, const struct strings *extra);
 const char *nvrtc_status_name(unsigned status);
+
+/* Whether NVRTC has outputs that came after CUDA 12.0, such as Tile IR. They are known only by the
+ * names of their functions. */
+bool nvrtc_has_new_outputs(void);
+/* Whether those functions take a program, as an output's do. If not, this may crash. */
+bool nvrtc_new_outputs_take_programs(void);
+void nvrtc_forget_new_outputs(void);

@@ -5,10 +5,14 @@
 #include <linux/landlock.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "proto/buffer.h"
@@ -106,12 +110,61 @@ static int add_rules(scmp_filter_ctx filter)
     return result;
 }
 
+#if defined(__x86_64__)
+#define SECOND_ARGUMENT(context) (context)->uc_mcontext.gregs[REG_RSI]
+#define RESULT(context) (context)->uc_mcontext.gregs[REG_RAX]
+#elif defined(__aarch64__)
+#define SECOND_ARGUMENT(context) (context)->uc_mcontext.regs[1]
+#define RESULT(context) (context)->uc_mcontext.regs[0]
+#endif
+
+static struct {
+    volatile sig_atomic_t happened;
+    int call;
+    char path[200];
+} denial;
+
+/* libc asks these for a buffer's size and the count of cores, and does as well without. */
+static bool is_harmless(const char *path)
+{
+    return !*path || text_starts_with(path, "/sys/devices/system/cpu") ||
+           text_starts_with(path, "/proc/sys/vm/") || strcmp(path, "/proc/stat") == 0;
+}
+
+/* Fails the call, as the filter could have, and keeps the first that matters. */
+static void on_denied(int signal, siginfo_t *info, void *registers)
+{
+    (void)signal;
+    ucontext_t *context = registers;
+    bool has_path = info->si_syscall == SYS_openat || info->si_syscall == SYS_newfstatat;
+    const char *path = has_path ? (const char *)SECOND_ARGUMENT(context) : NULL;
+    if (!denial.happened && !(path && is_harmless(path))) {
+        denial.happened = true;
+        denial.call = info->si_syscall;
+        if (path)
+            memcpy(denial.path, path, strnlen(path, sizeof denial.path - 1));
+    }
+    RESULT(context) = -EPERM;
+}
+
+const char *sandbox_denial(void)
+{
+    static char text[256];
+    if (!denial.happened)
+        return NULL;
+    char *call = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, denial.call);
+    snprintf(text, sizeof text, "%s(%s)", call ? call : "syscall", denial.path);
+    free(call);
+    return text;
+}
+
 const char *sandbox_enter(void)
 {
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+    struct sigaction action = {.sa_sigaction = on_denied, .sa_flags = SA_SIGINFO};
+    if (sigaction(SIGSYS, &action, NULL) != 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return strerror(errno);
     deny_all_paths();
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
     int result = filter ? add_rules(filter) : -ENOMEM;
     if (result == 0)
         result = seccomp_load(filter);

@@ -4,53 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/image/image.h"
 #include "daemon/worker/changes.h"
-#include "daemon/worker/compile.h"
 #include "daemon/worker/fatbin.h"
+#include "daemon/worker/files.h"
 #include "daemon/worker/headers.h"
 #include "daemon/worker/link.h"
 #include "daemon/worker/nvjitlink.h"
 #include "daemon/worker/nvrtc.h"
-
-/* It reads a header, so that an NVRTC that has stopped using the calls in files.c fails here. */
-#define TEST_SOURCE "#include <stdbool.h>\n__global__ void test(float *x) { *x = 1 / *x; }\n"
-
-/* Also the warm-up: what NVRTC loads at its first compile, no worker has to. */
-static struct bytes test_compile(struct arena *arena, enum output output, const char *option,
-                                 struct report *report)
-{
-    struct job *job = job_new(arena, JOB_COMPILE, 1);
-    job->output = output;
-    job->parts[0] = (struct part){.name = "test.cu", .data = bytes_of(TEST_SOURCE)};
-    strings_add(&job->options, arena, option);
-    struct work work = work_begin(job, -1, -1);
-    compile_run(&work);
-    if (work.outcome.code != CODE_OK)
-        snprintf(report->problem, sizeof report->problem, "a test compile failed: %s %s",
-                 work.outcome.message, buffer_text(&work.log));
-    buffer_free(&work.log);
-    return work.outcome.outputs[output];
-}
-
-static unsigned version_of(struct bytes data, enum input_type type, struct arena *arena)
-{
-    struct code_unit *unit;
-    return data.size && image_units(data, type, arena, &unit) ? unit->version : 0;
-}
-
-static void test(struct arena *arena, struct report *report)
-{
-    struct bytes ptx = test_compile(arena, OUTPUT_PTX, "-arch=sm_90", report);
-    report->ptx_version = version_of(ptx, INPUT_PTX, arena);
-    const char *release = ptx.size ? strstr(ptx.data, ", V") : NULL;
-    if (release)
-        snprintf(report->release, sizeof report->release, "%.*s", (int)strcspn(release + 3, "\n"),
-                 release + 3);
-    if (report->linker_version)
-        report->ltoir_version =
-            version_of(test_compile(arena, OUTPUT_LTOIR, "-dlto", report), INPUT_LTOIR, arena);
-}
+#include "daemon/worker/selftest.h"
 
 static void load_linkers(const struct layout *layout, struct arena *arena, struct report *report)
 {
@@ -86,10 +47,10 @@ void tools_load(const char *root, struct report *report, int *changes)
             changes_watch(pieces[i]);
     changes_watch_link(root);
 
-    setenv("TMPDIR", VIRTUAL_ROOT "tmp", true);
+    setenv("TMPDIR", FILES_TMPDIR, true);
     if (nvrtc_load(&layout, report) && headers_load(&layout.includes, report)) {
         load_linkers(&layout, arena, report);
-        test(arena, report);
+        selftest_run(report);
     }
     *changes = changes_descriptor();
 }

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/worker/blame.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/driver.h"
 #include "daemon/worker/fatbin.h"
@@ -20,7 +21,8 @@
 #include "daemon/worker/sandbox.h"
 #include "proto/stamp.h"
 
-/* The allocator keeps what a large job took, so a worker that has grown this far is replaced. */
+/* The allocator keeps what a large job took, so a GPU's worker that has grown this far is
+ * replaced. */
 #define RETIRE_ABOVE_BYTES GIB
 
 static void (*const runners[])(struct work *) = {
@@ -28,6 +30,8 @@ static void (*const runners[])(struct work *) = {
     [JOB_BUNDLE] = fatbin_run,   [JOB_DRIVER_LINK] = driver_link, [JOB_VERIFY] = driver_verify,
     [JOB_PROBE] = driver_probe,  [JOB_HOLD] = driver_hold,
 };
+
+static bool isolated; /* until then, standard error is the daemon's log */
 
 uint64_t work_clock_us(void)
 {
@@ -70,7 +74,7 @@ static void send_frame(int socket, struct buffer *frame)
     buffer_free(&whole);
 }
 
-struct served_file work_ask(struct work *work, const char *path, struct bytes *content)
+static struct served_file ask_daemon(struct work *work, const char *path, struct bytes *content)
 {
     struct served_file file = {.kind = STAMP_ABSENT};
     if (work->socket < 0)
@@ -89,7 +93,11 @@ struct served_file work_ask(struct work *work, const char *path, struct bytes *c
 
 struct work work_begin(struct job *job, int socket, int pch)
 {
-    return (struct work){job, {.message = "", .hint = ""}, {0}, socket, pch, false};
+    return (struct work){.job = job,
+                         .outcome = {.message = "", .hint = ""},
+                         .socket = socket,
+                         .ask = ask_daemon,
+                         .pch = pch};
 }
 
 bool work_fail(struct work *work, enum code code, const char *format, ...)
@@ -119,10 +127,12 @@ char *work_output(struct work *work, enum output output, size_t size)
 
 void work_log(struct work *work, struct bytes text)
 {
-    size_t size = strnlen(text.data, text.size);
-    buffer_add(&work->log, text.data, size);
-    if (size && text.data[size - 1] != '\n')
-        buffer_add_char(&work->log, '\n');
+    for (size_t size; text.size; text = bytes_after(text, size + 1)) {
+        size = strnlen(text.data, text.size);
+        buffer_add(&work->log, text.data, size);
+        if (size && text.data[size - 1] != '\n')
+            buffer_add_char(&work->log, '\n');
+    }
 }
 
 static void forget_printed(void)
@@ -131,15 +141,19 @@ static void forget_printed(void)
         lseek(STDERR_FILENO, 0, SEEK_SET);
 }
 
-void work_log_printed(struct work *work)
+bool work_log_printed(struct work *work)
 {
+    if (!isolated)
+        return false;
     struct buffer printed = {0};
     fflush(stdout);
     lseek(STDERR_FILENO, 0, SEEK_SET);
     buffer_read(&printed, STDERR_FILENO, LIMIT_LINE_BYTES);
     forget_printed();
     work_log(work, buffer_bytes(&printed));
+    bool any = printed.size > 0;
     buffer_free(&printed);
+    return any;
 }
 
 static bool has_grown(void)
@@ -168,6 +182,7 @@ static bool serve_one(int socket, const char *obstacle)
         work_fail(&work, CODE_UNAVAILABLE, "the workers' sandbox cannot be set up: %s", obstacle);
     else
         runners[job->kind](&work);
+    blame_check(&work);
     work.outcome.wall_us = work_clock_us() - start;
     work.outcome.log = buffer_bytes(&work.log);
     work.last |= has_grown();
@@ -188,7 +203,7 @@ static void volunteer_for_the_oom_killer(void)
     descriptor_close(&fd);
 }
 
-void work_serve(int socket, bool sandboxed)
+const char *work_isolate(bool sandboxed)
 {
     /* The daemon's log is not for the worker to write, and nvJitLink prints errors that matter. */
     int printed = memfd_create("cupj-printed", MFD_CLOEXEC);
@@ -197,8 +212,13 @@ void work_serve(int socket, bool sandboxed)
     close(printed);
     volunteer_for_the_oom_killer();
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    isolated = true;
+    return sandboxed ? sandbox_enter() : NULL;
+}
 
-    const char *obstacle = sandboxed ? sandbox_enter() : NULL;
+void work_serve(int socket, bool sandboxed)
+{
+    const char *obstacle = work_isolate(sandboxed);
     while (serve_one(socket, obstacle))
         continue;
     /* The daemon hangs up once it has the last outcome. An exit before that could overtake it. */

@@ -9,11 +9,15 @@ struct work {
     struct job *job;
     struct outcome outcome;
     struct buffer log;
-    int socket; /* to the daemon; -1 in the parent's self-test */
-    int pch;    /* or -1 */
-    bool last;  /* this process must not run another job */
+    int socket; /* to the daemon; -1 for a job of the worker's own, which sees no client's file */
+    /* Asks about a path of the client's. The start-up test puts its own in. */
+    struct served_file (*ask)(struct work *work, const char *path, struct bytes *content);
+    int pch;   /* or -1 */
+    bool last; /* this process must not run another job */
 };
 
+/* Readies a fresh fork for NVIDIA's code. Returns why it cannot be sandboxed, or NULL. */
+const char *work_isolate(bool sandboxed);
 _Noreturn void work_serve(int socket, bool sandboxed);
 
 struct work work_begin(struct job *job, int socket, int pch);
@@ -22,11 +26,9 @@ bool work_fail(struct work *work, enum code code, const char *format, ...) PRINT
 bool work_hint(struct work *work, const char *hint);
 /* Room for an output, which the caller fills. */
 char *work_output(struct work *work, enum output output, size_t size);
-/* Adds a vendor's log, which may end in several NULs or none. */
+/* Adds a vendor's log, which may have NULs between its parts and at its end. */
 void work_log(struct work *work, struct bytes text);
-/* Adds what the vendor's code printed instead of logging it. */
-void work_log_printed(struct work *work);
-/* Asks the daemon about a path of the client's. */
-struct served_file work_ask(struct work *work, const char *path, struct bytes *content);
+/* Adds what the vendor's code printed instead of logging it. False if that is nothing. */
+bool work_log_printed(struct work *work);
 
 uint64_t work_clock_us(void);

@@ -1,0 +1,51 @@
+#include "daemon/worker/blame.h"
+
+#include <string.h>
+
+/* The tools give the same status for a failed allocation as for an error in the code. */
+static const char *const shortages[] = {"error: out of memory",      "Memory allocation failure",
+                                        "LLVM ERROR: out of memory", "std::bad_alloc",
+                                        "Cannot allocate memory",    "ERROR_OUT_OF_MEMORY"};
+
+static const char *const marks[] = {"error", "Error", "ERROR", "fatal"};
+
+static bool has_any(struct bytes line, const char *const *texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (bytes_contain(line, texts[i]))
+            return true;
+    return false;
+}
+
+/* Whether the line reports an error, and not just that there were some. */
+static bool names_a_cause(struct bytes line)
+{
+    return has_any(line, marks, COUNT(marks)) && !bytes_contain(line, "aborted due to errors") &&
+           !bytes_contain(line, " detected in th");
+}
+
+void blame_check(struct work *work)
+{
+    struct outcome *outcome = &work->outcome;
+    if ((outcome->code != CODE_COMPILE_FAILED && outcome->code != CODE_LINK_FAILED) ||
+        *outcome->message)
+        return;
+    bool short_of_memory = false, explained = false;
+    for (struct bytes rest = buffer_bytes(&work->log); rest.size;) {
+        const char *end = memchr(rest.data, '\n', rest.size);
+        struct bytes line = {rest.data, end ? (size_t)(end - rest.data) : rest.size};
+        rest = bytes_after(rest, line.size + 1);
+        if (bytes_start_with(line, " ")) /* it quotes the source */
+            continue;
+        short_of_memory |= has_any(line, shortages, COUNT(shortages));
+        explained |= names_a_cause(line);
+    }
+    if (short_of_memory) {
+        work_fail(work, CODE_WORKER_DIED, "the job ran out of memory");
+        work_hint(work, "give the daemon more memory, or lift its ulimit -v");
+    } else if (!explained && work->job->kind == JOB_COMPILE) {
+        work_fail(work, CODE_WORKER_DIED, "NVRTC failed, and its log names no cause");
+    } else if (!explained) {
+        outcome->flags |= OUTCOME_VOLATILE;
+    }
+}
