@@ -1,8 +1,8 @@
 add_library(client-base OBJECT base/clock.c base/filesystem.c)
 
 add_library(cupj-objects OBJECT
-    lib/client.c lib/connection.c lib/encode.c lib/exchange.c lib/record.c lib/request.c
-    lib/result.c lib/retarget.c lib/serve.c lib/socket.c)
+    lib/client.c lib/connection.c lib/encode.c lib/exchange.c lib/provide.c lib/record.c
+    lib/request.c lib/result.c lib/retarget.c lib/serve.c lib/socket.c)
 target_link_libraries(cupj-objects PRIVATE proto)
 set(library_objects
     $<TARGET_OBJECTS:cupj-objects> $<TARGET_OBJECTS:client-base> $<TARGET_OBJECTS:proto>)
@@ -31,8 +31,8 @@ endforeach()
 # On the archive, since a hit takes less time than loading one more shared library.
 add_executable(cupj-client
     cli/arguments.c cli/build.c cli/control.c cli/devices.c cli/doctor.c cli/inspect.c
-    cli/launch.c cli/main.c cli/mirror.c cli/output.c cli/print.c cli/progress.c cli/provide.c
-    cli/run.c cli/seek.c cli/session.c cli/stats.c cli/visible.c cli/warm.c base/locate.c)
+    cli/launch.c cli/main.c cli/output.c cli/preload.c cli/print.c cli/progress.c cli/run.c
+    cli/session.c cli/stats.c cli/visible.c cli/warm.c base/locate.c)
 target_link_libraries(cupj-client PRIVATE cupj-static client-base proto)
 
 add_subdirectory(dropin)

@@ -1,6 +1,8 @@
 #include "client/base/filesystem.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -50,4 +52,17 @@ bool folder_is_usable(const char *path)
     struct stat status;
     return path && path[0] == '/' && stat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
            access(path, W_OK | X_OK) == 0 && !filesystem_is_remote(AT_FDCWD, path);
+}
+
+const char *folder_current(char path[PATH_MAX])
+{
+    if (!getcwd(path, PATH_MAX))
+        return NULL;
+    const char *named = secure_getenv("PWD");
+    struct stat here, there;
+    if (named && named[0] == '/' && strcmp(named, path) != 0 && strlen(named) < PATH_MAX &&
+        stat(named, &there) == 0 && stat(".", &here) == 0 && here.st_dev == there.st_dev &&
+        here.st_ino == there.st_ino)
+        memcpy(path, named, strlen(named) + 1);
+    return path;
 }

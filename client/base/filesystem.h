@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 
 /* Whether other machines may share the file system that holds `path`, which is relative to the
@@ -9,3 +10,6 @@ bool filesystem_is_remote(int folder, const char *path);
 bool folder_is_ours(const char *path);
 /* Whether `path` is absolute, on this node, and open to new files of ours. It may be NULL. */
 bool folder_is_usable(const char *path);
+/* The current folder as NVRTC would record it, which is $PWD if that leads there through a link.
+ * Returns `path`, or NULL if there is none. */
+const char *folder_current(char path[PATH_MAX]);

@@ -12,7 +12,8 @@
 /* The drop-in has NVRTC's name, and so have its copies, but not a hundredth of its size. */
 #define SMALLEST_NVRTC (4 * MIB)
 
-bool locate_in(struct search *search, const char *folder, const char *below)
+/* `folder` may be NULL. `below` is a glob for the folders in it to look in. */
+static bool locate_in(struct search *search, const char *folder, const char *below)
 {
     if (search->found[0] || !folder || !*folder)
         return search->found[0];
@@ -39,9 +40,13 @@ bool locate_in(struct search *search, const char *folder, const char *below)
     return search->found[0];
 }
 
-bool locate_wheel(struct search *search, const char *site)
+bool locate_named(struct search *search, const char *named)
 {
-    return locate_in(search, site, "nvidia/*/lib");
+    struct stat status;
+    if (!search->found[0] && stat(named, &status) == 0 && S_ISREG(status.st_mode))
+        return realpath(named, search->found) != NULL;
+    return locate_in(search, named, "{.,lib64,lib,lib/python3*/site-packages/nvidia/*/lib}") ||
+           locate_in(search, named, "nvidia/*/lib");
 }
 
 static bool locate_in_environment(struct search *search, const char *prefix)

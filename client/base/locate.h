@@ -1,8 +1,11 @@
-/* Finds the real NVRTC that a program would load. */
+/* Finds a real NVRTC where no program has loaded one: for --nvrtc, for warm, and behind a drop-in
+ * that has its name. */
 #pragma once
 
 #include <limits.h>
 #include <stdbool.h>
+
+#define ANY_NVRTC "libnvrtc.so.1[2-9]"
 
 struct search {
     const char *soname; /* a glob: one major version, or any */
@@ -11,10 +14,8 @@ struct search {
 
 /* Each of these sets `found` if it is empty and there is a match, and returns whether it is set. */
 
-/* `folder` may be NULL. `below` is a glob for the folders in it to look in. */
-bool locate_in(struct search *search, const char *folder, const char *below);
-/* In a Python's site-packages. */
-bool locate_wheel(struct search *search, const char *site);
+/* `named` is the library, or a toolkit or environment that has it. */
+bool locate_named(struct search *search, const char *named);
 /* In the virtual or conda environment that `program` is in the bin/ of. */
 bool locate_beside(struct search *search, const char *program);
 /* In the active Python environment, $LD_LIBRARY_PATH, and the usual places of a toolkit. */

@@ -24,10 +24,16 @@ static enum exit_status run_clear(struct session *session, const struct argument
     return reply_finish(&reply, false, show_cleared);
 }
 
+static const struct flag start_flags[] = {
+    {"--private", NULL, "the user's private daemon, even if another answers"},
+    {0},
+};
+
 static enum exit_status run_start(struct session *session, const struct arguments *arguments)
 {
-    (void)arguments;
     session->may_launch = true;
+    if (arguments_value(arguments, &start_flags[0]) && !session_go_private(session))
+        return EXIT_SERVICE;
     struct reply reply = session_ask(session, "ping");
     if (reply_status(&reply) == CUPJ_NO_DAEMON) { /* the launch has said why */
         reply_free(&reply);
@@ -95,6 +101,7 @@ const struct command clear_command = {
 const struct command start_command = {
     .name = "start",
     .summary = "start a private daemon if none answers, and print the socket",
+    .flags = start_flags,
     .run = run_start,
 };
 

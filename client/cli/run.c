@@ -7,9 +7,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "client/base/locate.h"
 #include "client/cli/command.h"
-#include "client/cli/provide.h"
-#include "client/cli/seek.h"
+#include "client/cli/preload.h"
 
 /* As a shell has them. */
 enum {
@@ -20,14 +20,16 @@ enum {
 enum {
     FLAG_RECORD,
     FLAG_REQUIRE,
+    FLAG_SUMMARY,
     FLAG_NVRTC
 };
 
 static const struct flag flags[] = {
     [FLAG_RECORD] = {"--record", "FILE", "add the job's builds to FILE, for warm; %h is the host"},
     [FLAG_REQUIRE] = {"--require", NULL, "fail a compile that the daemon cannot serve"},
+    [FLAG_SUMMARY] = {"--summary", NULL, "at each process's end, say what was served and what not"},
     [FLAG_NVRTC] = {"--nvrtc", "PATH",
-                    "the NVRTC library, toolkit or environment that the command uses"},
+                    "give the command this NVRTC: a library, a toolkit or an environment"},
     {0},
 };
 
@@ -61,27 +63,52 @@ static void keep_daemon_awake(const char *path)
         fcntl(fd, F_DUPFD, 100);
 }
 
-static void preload(const struct session *session, const struct nvrtc *nvrtc)
+/* A process whose NVRTC this daemon will not load has $CUPJ_CLIENT start a private one. */
+static void name_daemon(const struct session *session)
 {
-    const char *others = getenv("LD_PRELOAD");
-    /* After the others, as a sanitizer's runtime must come first. */
-    char *all =
-        formatted("%s%s%s", others ? others : "", others && *others ? ":" : "", nvrtc->dropin);
-    char *answering = session_socket(session), *socket = absolute(answering);
-    setenv("LD_PRELOAD", all, true);
-    setenv("CUPJ_NVRTC", nvrtc->path, true);
+    char *answering = session_socket(session), *socket = absolute(answering), self[PATH_MAX];
     setenv("CUPJ_SOCKET", socket, true);
+    if (realpath("/proc/self/exe", self))
+        setenv("CUPJ_CLIENT", self, true);
     keep_daemon_awake(socket);
-    free(all);
     free(answering);
     free(socket);
+}
+
+/* The exit status if `run` must not go on. If it only cannot use cupj, the command runs as it is.
+ */
+static enum exit_status set_up(struct session *session, const struct arguments *arguments)
+{
+    const char *flagged = arguments_value(arguments, &flags[FLAG_NVRTC]);
+    const char *named = flagged ? flagged : getenv("CUPJ_NVRTC");
+    bool required = arguments_value(arguments, &flags[FLAG_REQUIRE]);
+    struct reply ping = session_ask(session, "ping");
+    bool usable = reply_finish(&ping, false, NULL) == EXIT_DONE;
+    if (!usable && session->named)
+        return EXIT_SERVICE;
+
+    struct search search = {.soname = ANY_NVRTC};
+    if (named && *named && !locate_named(&search, named)) {
+        usable = complain("no NVRTC of CUDA 12 or later was found in %s", named);
+        if (flagged)
+            return EXIT_USAGE;
+    }
+    if (usable && preload_dropin() && (!search.found[0] || preload_nvrtc(search.found)))
+        name_daemon(session);
+    else if (required)
+        return EXIT_SERVICE;
+    else
+        complain("running %s without cupj", *arguments->rest);
+    if (required)
+        setenv("CUPJ_REQUIRE", "1", true);
+    if (arguments_value(arguments, &flags[FLAG_SUMMARY]))
+        setenv("CUPJ_SUMMARY", "1", true);
+    return EXIT_DONE;
 }
 
 static enum exit_status run_run(struct session *session, const struct arguments *arguments)
 {
     const char *record = arguments_value(arguments, &flags[FLAG_RECORD]);
-    const char *named = arguments_value(arguments, &flags[FLAG_NVRTC]);
-    bool required = arguments_value(arguments, &flags[FLAG_REQUIRE]);
     char **command = arguments->rest;
     if (!*command) {
         complain("run needs a command, after --");
@@ -89,25 +116,9 @@ static enum exit_status run_run(struct session *session, const struct arguments 
     }
     if (record && !start_record(record))
         return EXIT_USAGE;
-    if (session->named) {
-        struct reply ping = session_ask(session, "ping");
-        if (reply_finish(&ping, false, NULL) != EXIT_DONE)
-            return EXIT_SERVICE;
-    }
-
-    struct search search;
-    struct nvrtc nvrtc;
-    bool found = seek_nvrtc(&search, named ? named : getenv("CUPJ_NVRTC"), command) ||
-                 complain("no NVRTC of CUDA 12 or 13 was found %s %s", named ? "in" : "for",
-                          named ? named : *command);
-    if (found && provide_dropin(&nvrtc, search.found) && provide_daemon(session, &nvrtc))
-        preload(session, &nvrtc);
-    else if (required || (named && !found))
-        return found || !named ? EXIT_SERVICE : EXIT_USAGE;
-    else
-        complain("running %s without cupj", *command);
-    if (required)
-        setenv("CUPJ_REQUIRE", "1", true);
+    enum exit_status failure = set_up(session, arguments);
+    if (failure != EXIT_DONE)
+        return failure;
 
     /* With no process in between, signals and the exit status are simply the command's. */
     fflush(NULL);

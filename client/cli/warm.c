@@ -4,10 +4,9 @@
 #include <unistd.h>
 
 #include "client/base/clock.h"
+#include "client/base/locate.h"
 #include "client/cli/command.h"
 #include "client/cli/progress.h"
-#include "client/cli/provide.h"
-#include "client/cli/seek.h"
 
 /* Results hold their images, so they are dropped after each batch. */
 enum {
@@ -58,19 +57,47 @@ static bool read_record(struct warming *warming, const char *path)
     return read;
 }
 
-/* Does for the drop-in's builds what `run` will, so that both come to the same daemon and paths. */
+/* In the environments on $PATH, and in $PYTHONPATH. */
+static void locate_for_python(struct search *search)
+{
+    static const char *const variables[] = {"PYTHONPATH", "PATH"};
+    for (size_t i = 0; i < COUNT(variables); i++) {
+        const char *list = getenv(variables[i]);
+        char *folders = formatted("%s", list ? list : "");
+        for (char *folder, *rest = folders; (folder = strtok_r(rest, ":", &rest));) {
+            char *python = formatted("%s/python3", folder);
+            if (i == 0)
+                locate_named(search, folder);
+            else if (access(python, X_OK) == 0)
+                locate_beside(search, python);
+            free(python);
+        }
+        free(folders);
+    }
+}
+
+/* Does for the drop-in's builds what the drop-in will, so that both come to the same daemon. */
 static void provide_for(struct warming *warming, const cupj_request *request)
 {
-    const char *recorded = cupj_get(request, "nvrtc");
-    const char *named = warming->nvrtc                ? warming->nvrtc
-                        : access(recorded, R_OK) == 0 ? recorded
-                                                      : NULL;
-    struct search search;
-    struct nvrtc nvrtc;
-    if (seek_nvrtc(&search, named, (char *[]){"python3", NULL}) &&
-        provide_dropin(&nvrtc, search.found) &&
-        strcmp(nvrtc.build_id, cupj_get(request, "toolkit")) == 0)
-        provide_daemon(warming->session, &nvrtc);
+    const char *build_id = cupj_get(request, "toolkit");
+    struct session *session = warming->session;
+    struct search search = {.soname = ANY_NVRTC};
+    if (!locate_named(&search, warming->nvrtc ? warming->nvrtc : cupj_get(request, "nvrtc"))) {
+        locate_for_python(&search);
+        locate_anywhere(&search);
+    }
+    const char *library = search.found[0] ? search.found : cupj_get(request, "nvrtc");
+    cupj_result *result;
+    if (cupj_provide_nvrtc(session->client, build_id, library, &result) == CUPJ_DENIED) {
+        complain("the daemon at hand does not serve %s, so a private one is used", library);
+        cupj_result_free(result);
+        if (!session_go_private(session))
+            return;
+        cupj_provide_nvrtc(session->client, build_id, library, &result);
+    }
+    if (cupj_result_status(result) != CUPJ_OK)
+        complain("%s: %s; name the job's NVRTC with --nvrtc", library, cupj_result_message(result));
+    cupj_result_free(result);
 }
 
 static void provide_toolkits(struct warming *warming)

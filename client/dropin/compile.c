@@ -1,37 +1,59 @@
 #include "client/dropin/compile.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "client/base/clock.h"
-#include "client/dropin/real.h"
-#include "proto/text.h"
+#include "client/dropin/imports.h"
+#include "client/dropin/report.h"
+#include "proto/nvrtc.h"
 
-enum {
-    HANG_MS = 1000,     /* a call that took this long to find the daemon of no use ... */
-    SHUN_MS = 60 * 1000 /* ... is not made again for this long */
+/* NVRTC reads these, and they change what it gives. The daemon's workers have none of them. */
+static const char *const variables[] = {"NVRTC_APPEND_FLAGS", "NVRTCWIZ",
+                                        "NV_NVVM_VERSION",    "LLVM_OVERRIDE_PRODUCER",
+                                        "FINALIZER_CUBIE",    "FINALIZER_USE_LEGACY_ELF_BUILDER"};
+
+struct compile {
+    struct library *library;
+    nvrtc_handle handle;
+    struct program *program; /* or NULL */
+    int count;
+    const char *const *options;
+    char why[WHY_SIZE]; /* it is not served */
 };
 
-static _Atomic int64_t shunned_until;
-
-static bool is_on(const char *variable)
+static const char *name_of(const struct program *program)
 {
-    const char *value = getenv(variable);
-    return value && *value && strcmp(value, "0") != 0;
+    return program && program->name ? program->name : "?";
 }
 
-static void say(const struct program *program, const char *where, const char *why)
+static int compile_here(const struct compile *compile)
 {
-    struct buffer line = {0}, plain = {0};
-    buffer_printf(&line, "cupj[%d]: %s: %s (%s)", getpid(),
-                  program && program->name ? program->name : "?", where, why);
-    text_add_plain(&plain, buffer_bytes(&line), "");
-    fprintf(stderr, "%s\n", buffer_text(&plain));
-    buffer_free(&line);
-    buffer_free(&plain);
+    report_expect_compiler(true);
+    int status = compile->library->compile(compile->handle, compile->count, compile->options);
+    report_expect_compiler(false);
+    return status;
+}
+
+static int fall_back(const struct compile *compile)
+{
+    bool required = report_is_required();
+    report_not_served(name_of(compile->program),
+                      required ? "failed, as the daemon is required" : "in this process",
+                      compile->why);
+    return required ? NVRTC_ERROR_INTERNAL_ERROR : compile_here(compile);
+}
+
+/* The real library stops before it compiles anything if the arguments or options are wrong, or the
+ * compile is cancelled. It gives its own answer for nothing, and that is no fallback. */
+static int let_it_refuse(const struct compile *compile)
+{
+    int status = compile_here(compile);
+    if (status == NVRTC_SUCCESS)
+        report_not_served(name_of(compile->program), "in this process",
+                          "NVRTC was expected to refuse it");
+    return status;
 }
 
 static int ask_callback(void *context, size_t done, size_t count)
@@ -41,54 +63,80 @@ static int ask_callback(void *context, size_t done, size_t count)
     return program->callback && program->callback(program->payload, NULL);
 }
 
-static const char *find_obstacle(struct program *program, int count, const char *const *options)
+static bool refuse(struct compile *compile, const char *what, const char *why)
 {
-    if (!program)
-        return libcupj() ? "the drop-in does not know this program"
-                         : "libcupj.so.1 cannot be loaded";
-    if (program->obstacle)
-        return program->obstacle;
-    if (getenv("NVRTC_APPEND_FLAGS"))
-        return "NVRTC_APPEND_FLAGS is set";
-    if (!real()->build_id[0])
-        return "this NVRTC has no build id";
-    if (clock_ms() < shunned_until)
-        return "the daemon hung a moment ago";
-    return program_keep_options(program, count, options) ? NULL : "out of memory";
+    snprintf(compile->why, sizeof compile->why, "%s%s", what, why);
+    return false;
 }
 
-static void ask_daemon(struct program *program)
+static bool can_be_served(struct compile *compile)
+{
+    struct program *program = compile->program;
+    const char *called = compile->library->unknown_call;
+    char imported[IMPORT_NAME_SIZE];
+    if (!libcupj())
+        return refuse(compile, "", "libcupj.so.1 cannot be loaded");
+    if (!program)
+        return refuse(compile, "", "the program was not made by nvrtcCreateProgram");
+    if (program->obstacle)
+        return refuse(compile, "", program->obstacle);
+    for (size_t i = 0; i < COUNT(variables); i++)
+        if (secure_getenv(variables[i]))
+            return refuse(compile, variables[i], " is set");
+    if (called)
+        return refuse(compile, called, " was called, and cupj does not know what that changes");
+    if (imports_find_unknown(imported))
+        return refuse(compile, imported, " is linked in, and cupj cannot see calls to it");
+    return program_keep_options(program, compile->count, compile->options) ||
+           refuse(compile, "", "out of memory");
+}
+
+/* The folder that Python's tempfile and its like would use. */
+static const char *temporary_folder(void)
+{
+    static const char *const names[] = {"TMPDIR", "TEMP", "TMP"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const char *folder = secure_getenv(names[i]);
+        if (folder && *folder)
+            return folder;
+    }
+    return "/tmp";
+}
+
+static int ask_daemon(struct compile *compile)
 {
     const struct libcupj *cupj = libcupj();
+    struct program *program = compile->program;
+    int64_t start = clock_ms();
     for (int i = 0; i < program->option_count; i++)
         cupj->add_option(program->request, program->options[i]);
-    int64_t start = clock_ms();
-    const cupj_request *request = program->request;
-    cupj_status status =
-        cupj->build_many(cupj->client, &request, 1, -1, ask_callback, program, &program->result);
-    if (status == CUPJ_UNAVAILABLE && clock_ms() - start >= HANG_MS)
-        shunned_until = clock_ms() + SHUN_MS;
-}
+    cupj->set(program->request, "tmp", temporary_folder());
+    program->result =
+        route_build(compile->library, program->request, ask_callback, program, compile->why);
 
-static int fall_back(nvrtc_handle handle, struct program *program, int count,
-                     const char *const *options, const char *why)
-{
-    bool required = is_on("CUPJ_REQUIRE");
-    if (required || is_on("CUPJ_DEBUG"))
-        say(program, required ? "failed, as the daemon is required" : "in this process", why);
-    return required ? NVRTC_ERROR_INTERNAL_ERROR
-                    : REAL(nvrtcCompileProgram, handle, count, options);
+    int status = cupj->result_nvrtc_status(program->result);
+    if (ask_callback(program, 0, 0) || status == NVRTC_ERROR_INVALID_OPTION)
+        return let_it_refuse(compile);
+    if (status != NVRTC_SUCCESS && status != NVRTC_ERROR_COMPILATION)
+        return fall_back(compile);
+    program->served = true;
+    const char *tier = cupj->result_cache(program->result);
+    double saved_ms = cupj->result_wall_ms(program->result) - (double)(clock_ms() - start);
+    report_served(name_of(program), tier, saved_ms > 0 ? saved_ms : 0);
+    return status;
 }
 
 void compile_catch_up(struct program *program, const char *why)
 {
     if (!program)
         return;
-    if (program->served && is_on("CUPJ_DEBUG"))
-        say(program, "again in this process", why);
-    if (program->served)
-        REAL(nvrtcCompileProgram, program->handle, program->option_count,
-             (const char *const *)program->options);
+    if (program->served) {
+        report_not_served(name_of(program), "again in this process", why);
+        compile_here(&(struct compile){.library = program->library,
+                                       .handle = program->handle,
+                                       .count = program->option_count,
+                                       .options = (const char *const *)program->options});
+    }
     program->served = false;
     program->obstacle = why;
 }
@@ -101,30 +149,14 @@ static bool are_arguments(nvrtc_handle handle, int count, const char *const *opt
     return handle && count >= 0;
 }
 
-/* Where the real library will stop before it compiles anything, it gives its own answer for
- * nothing, and that is no fallback: for wrong arguments, a wrong option, or a cancelled compile. */
-int compile(nvrtc_handle handle, int count, const char *const *options)
+int compile(struct library *library, nvrtc_handle handle, int count, const char *const *options)
 {
-    static const char *const again = "the program is compiled a second time";
     struct program *program = program_find(handle);
-    if (program && (program->options || !are_arguments(handle, count, options)))
-        compile_catch_up(program, again);
-    if (!are_arguments(handle, count, options) || (program && ask_callback(program, 0, 0)))
-        return REAL(nvrtcCompileProgram, handle, count, options);
-    const char *obstacle = find_obstacle(program, count, options);
-    if (obstacle)
-        return fall_back(handle, program, count, options, obstacle);
-
-    const struct libcupj *cupj = libcupj();
-    ask_daemon(program);
-    int status = cupj->result_nvrtc_status(program->result);
-    bool cancelled = ask_callback(program, 0, 0);
-    program->served = !cancelled && (status == NVRTC_SUCCESS || status == NVRTC_ERROR_COMPILATION);
-    if (!program->served && (cancelled || status >= 0))
-        return REAL(nvrtcCompileProgram, handle, count, options);
-    if (!program->served)
-        return fall_back(handle, program, count, options, cupj->result_message(program->result));
-    if (is_on("CUPJ_DEBUG"))
-        say(program, "by the daemon", cupj->result_cache(program->result));
-    return status;
+    struct compile compile = {library, handle, program, count, options, ""};
+    bool valid = are_arguments(handle, count, options);
+    if (program && (program->options || !valid))
+        compile_catch_up(program, "the program is compiled a second time");
+    if (!valid || (program && ask_callback(program, 0, 0)))
+        return let_it_refuse(&compile);
+    return can_be_served(&compile) ? ask_daemon(&compile) : fall_back(&compile);
 }

@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/buffer.h"
-
 /* A daemon answers a ping during any compile, so this much silence is a hang. */
 enum {
     PATIENCE_MS = 3000
@@ -16,21 +14,22 @@ enum {
 
 static struct libcupj loaded;
 
-/* It lies above the installed drop-in, and beside a copy that `cupj-client run` has made. */
+/* It lies in the folder above the drop-in. */
 static void *open_library(void)
 {
-    static const char *const places[] = {"libcupj.so.1", "../libcupj.so.1"};
     Dl_info self;
-    char folder[PATH_MAX], path[PATH_MAX + 32], resolved[PATH_MAX];
+    char folder[PATH_MAX], path[PATH_MAX + 32];
     if (!dladdr(&loaded, &self) || !realpath(self.dli_fname, folder))
         return NULL;
-    dirname(folder);
-    for (size_t i = 0; i < COUNT(places); i++) {
-        snprintf(path, sizeof path, "%s/%s", folder, places[i]);
-        if (realpath(path, resolved))
-            return dlopen(resolved, RTLD_NOW | RTLD_LOCAL);
-    }
-    return NULL;
+    snprintf(path, sizeof path, "%s/libcupj.so.1", dirname(dirname(folder)));
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+cupj_client *libcupj_client(const char *socket)
+{
+    cupj_client *client = loaded.client_new(socket);
+    loaded.client_set_patience(client, PATIENCE_MS);
+    return client;
 }
 
 static void load(void)
@@ -43,8 +42,7 @@ static void load(void)
         return;
     LIBCUPJ_FUNCTIONS(X)
 #undef X
-    loaded.client = loaded.client_new(NULL);
-    loaded.client_set_patience(loaded.client, PATIENCE_MS);
+    loaded.client = libcupj_client(NULL);
 }
 
 const struct libcupj *libcupj(void)

@@ -7,14 +7,15 @@
 
 /* clang-format off */
 #define LIBCUPJ_FUNCTIONS(X)                                                                       \
-    X(client_new) X(client_set_patience) X(build_many)                                             \
+    X(client_new) X(client_free) X(client_set_patience) X(client_socket)                           \
+    X(provide_nvrtc) X(build_many) X(result_wall_ms)                                               \
     X(request_new) X(request_free) X(add_input) X(add_header) X(add_name) X(add_option) X(set)     \
     X(result_free) X(result_message) X(result_cache) X(result_nvrtc_status) X(result_raw_log)      \
     X(result_lowered_name) X(image_count) X(image_type) X(image_data) X(image_size)
 /* clang-format on */
 
 struct libcupj {
-    cupj_client *client;
+    cupj_client *client;                       /* of the daemon at hand */
 #define X(name) __typeof__(cupj_##name) *name; // NOLINT(bugprone-macro-parentheses)
     LIBCUPJ_FUNCTIONS(X)
 #undef X
@@ -22,3 +23,5 @@ struct libcupj {
 
 /* NULL if it cannot be loaded. */
 const struct libcupj *libcupj(void);
+/* A client of the daemon on `socket`, or with NULL of the one at hand. NULL if out of memory. */
+cupj_client *libcupj_client(const char *socket);

@@ -1,10 +1,9 @@
 #include "client/dropin/program.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/dropin/real.h"
+#include "client/dropin/lock.h"
 #include "proto/text.h"
 
 enum {
@@ -12,28 +11,10 @@ enum {
 };
 
 static struct program *buckets[BUCKETS];
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock(void)
-{
-    pthread_mutex_lock(&mutex);
-}
-
-static void unlock(void)
-{
-    pthread_mutex_unlock(&mutex);
-}
-
-static void guard_forks(void)
-{
-    pthread_atfork(lock, unlock, unlock);
-}
 
 /* Takes the lock, and returns the place where the handle's program is or would be. */
 static struct program **enter(nvrtc_handle handle)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, guard_forks);
     lock();
     struct program **place = &buckets[(uintptr_t)handle % BUCKETS];
     while (*place && (*place)->handle != handle)
@@ -48,19 +29,22 @@ static void require_utf8(struct program *program, const char *text)
         program->obstacle = "a header's name or a name expression is not UTF-8";
 }
 
-void program_add(nvrtc_handle handle, const char *source, const char *name, int header_count,
-                 const char *const *headers, const char *const *header_names)
+void program_add(struct library *library, nvrtc_handle handle, const char *source, const char *name,
+                 int header_count, const char *const *headers, const char *const *header_names)
 {
+    program_remove(handle); /* one that a function which cupj does not know has destroyed */
     const struct libcupj *cupj = libcupj();
     struct program *program = cupj ? calloc(1, sizeof *program) : NULL;
     if (!program)
         return;
+    program->library = library;
     program->handle = handle;
     program->name = strdup(name && *name ? name : "default_program");
     cupj_request *request = program->request = cupj->request_new();
     cupj->set(request, "exact", "true");
-    cupj->set(request, "toolkit", real()->build_id);
-    cupj->set(request, "nvrtc", real()->path);
+    cupj->set(request, "empty_outputs", "true");
+    cupj->set(request, "toolkit", library->build_id);
+    cupj->set(request, "nvrtc", library->path);
     cupj->add_input(request, "cuda", name, source, strlen(source));
     for (int i = 0; i < header_count; i++) {
         cupj->add_header(request, header_names[i], headers[i]);

@@ -7,10 +7,13 @@
 #include <stdbool.h>
 
 #include "client/dropin/libcupj.h"
-#include "client/dropin/nvrtc.h"
+#include "client/dropin/library.h"
+
+typedef int flow_callback(void *payload, void *reserved);
 
 struct program {
     struct program *next;
+    struct library *library;
     nvrtc_handle handle;
     char *name;
     cupj_request *request;
@@ -27,8 +30,8 @@ struct program {
 };
 
 /* Does nothing if libcupj or memory is lacking: the program is then the real library's alone. */
-void program_add(nvrtc_handle handle, const char *source, const char *name, int header_count,
-                 const char *const *headers, const char *const *header_names);
+void program_add(struct library *library, nvrtc_handle handle, const char *source, const char *name,
+                 int header_count, const char *const *headers, const char *const *header_names);
 void program_add_name(struct program *program, const char *expression);
 /* False if memory ran out. */
 bool program_keep_options(struct program *program, int count, const char *const *options);

@@ -89,9 +89,10 @@ void cupj_add_name(cupj_request *request, const char *expression);
 
 /* "sm_90", or several with commas between. With none, the daemon builds for its node's GPUs. */
 void cupj_add_arch(cupj_request *request, const char *arch);
-/* Sets "emit", "linker", "toolkit", "device" or "cwd"; or, to "true" or "false", "verify", "exact"
- * or "files". "cwd" is the current folder at the time of the build, unless set; "files" is true.
- * "native" is the architecture to use in place of the node's GPUs. The last value of each holds. */
+/* Sets "emit", "linker", "toolkit", "device", "cwd" or "tmp"; or, to "true" or "false", "verify",
+ * "exact", "empty_outputs" or "files". "cwd" is the current folder at the time of the build, unless
+ * set; "files" is true. "native" is the architecture to use in place of the node's GPUs. The last
+ * value of each holds. */
 void cupj_set(cupj_request *request, const char *field, const char *value);
 /* What was last set, or "". "nvrtc" is a field too, and is never sent: it tells a reader of the
  * record file where the library of that "toolkit" lay. */
@@ -128,6 +129,12 @@ cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requ
  * NULL. */
 cupj_status cupj_call(cupj_client *client, const char *op, const char *field, const void *value,
                       size_t size, int timeout_ms, cupj_result **result);
+
+/* Makes sure that the daemon has one very build of NVRTC, which exact builds can then name as their
+ * "toolkit". If it lacks that build, it is asked to load `library`, an absolute path. CUPJ_DENIED
+ * means that this daemon will not, and a private one may. */
+cupj_status cupj_provide_nvrtc(cupj_client *client, const char *build_id, const char *library,
+                               cupj_result **result);
 
 /* Results. What these return lives as long as the result. A missing text is "", and a missing
  * number is 0. A NULL result means that memory ran out. */

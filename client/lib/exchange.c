@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/base/clock.h"
+#include "client/base/filesystem.h"
 #include "client/lib/client.h"
 #include "client/lib/encode.h"
 #include "client/lib/record.h"
@@ -285,7 +286,7 @@ cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requ
         .requests = requests,
         .results = results,
         .count = count,
-        .cwd = getcwd(cwd, sizeof cwd),
+        .cwd = folder_current(cwd),
         .deadline = timeout_ms < 0 ? INT64_MAX : now + timeout_ms,
         .patience_ms = client ? client->patience_ms : 0,
         .progress = progress,

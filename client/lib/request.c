@@ -9,8 +9,8 @@
 #include "proto/jit.h"
 #include "proto/text.h"
 
-word_list field_words = {"emit",  "linker", "toolkit", "device", "cwd", "native",
-                         "nvrtc", "verify", "exact",   "files",  NULL};
+word_list field_words = {"emit",  "linker", "toolkit", "device", "cwd",           "tmp", "native",
+                         "nvrtc", "verify", "exact",   "files",  "empty_outputs", NULL};
 
 bool parse_boolean(const char *text, bool *value)
 {

@@ -33,11 +33,13 @@ enum field {
     FIELD_TOOLKIT,
     FIELD_DEVICE,
     FIELD_CWD,
+    FIELD_TMP,
     FIELD_NATIVE, /* this and the next are not sent */
     FIELD_NVRTC,
     FIELD_VERIFY, /* the booleans begin here */
     FIELD_EXACT,
     FIELD_FILES,
+    FIELD_EMPTY_OUTPUTS,
     FIELD_COUNT
 };
 extern word_list field_words;

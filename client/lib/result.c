@@ -23,6 +23,8 @@ struct cupj_result {
     struct bytes raw_log;
     struct image *images;
     size_t image_count;
+    const cJSON **names; /* the lowered names, sorted by their expressions */
+    size_t name_count;
 };
 
 const char *cupj_status_name(cupj_status status)
@@ -64,8 +66,8 @@ static size_t length_of(const cJSON *object, const char *key)
 /* At least what lay_out() will use. */
 static size_t measure(const struct message *reply, struct bytes line)
 {
-    size_t size =
-        padded(sizeof(cupj_result)) + padded(line.size + 1) + reply->blob_size + 2 * ALIGNMENT;
+    size_t size = padded(sizeof(cupj_result)) + padded(line.size + 1) + reply->blob_size +
+                  2 * ALIGNMENT + padded(length_of(reply->json, "names") * sizeof(cJSON *));
     const cJSON *images = json_member(reply->json, "images"), *image;
     cJSON_ArrayForEach (image, images)
         size += sizeof(struct image) + padded(length_of(image, "kernels") * sizeof(cJSON *)) +
@@ -97,11 +99,27 @@ static bool carve_blob(char **space, const struct message *reply, const cJSON *i
     return true;
 }
 
+static int by_key(const void *a, const void *b)
+{
+    return strcmp((*(const cJSON *const *)a)->string, (*(const cJSON *const *)b)->string);
+}
+
+static void sort_names(cupj_result *result, char **space, const cJSON *reply)
+{
+    const cJSON *names = json_member(reply, "names"), *name;
+    result->names = carve(space, length_of(reply, "names") * sizeof(cJSON *));
+    cJSON_ArrayForEach (name, names)
+        if (name->string)
+            result->names[result->name_count++] = name;
+    qsort(result->names, result->name_count, sizeof(cJSON *), by_key);
+}
+
 static bool lay_out(cupj_result *result, const struct message *reply, struct bytes line)
 {
     char *space = (char *)result + padded(sizeof *result);
     *result = (cupj_result){.raw_log = bytes_of("")};
     result->line = carve_copy(&space, line).data;
+    sort_names(result, &space, reply->json);
     result->images = carve(&space, length_of(reply->json, "images") * sizeof(struct image));
 
     const cJSON *images = json_member(reply->json, "images"), *json;
@@ -185,7 +203,7 @@ void cupj_result_free(cupj_result *result)
     free(result);
 }
 
-static const cJSON *reply_of(const cupj_result *result)
+const cJSON *result_reply(const cupj_result *result)
 {
     return result ? result->json : NULL;
 }
@@ -202,27 +220,32 @@ const char *cupj_result_message(const cupj_result *result)
 
 const char *cupj_result_hint(const cupj_result *result)
 {
-    return json_text(json_member(reply_of(result), "error"), "hint");
+    return json_text(json_member(result_reply(result), "error"), "hint");
 }
 
 const char *cupj_result_log(const cupj_result *result)
 {
-    return json_text(reply_of(result), "log");
+    return json_text(result_reply(result), "log");
 }
 
 const char *cupj_result_cache(const cupj_result *result)
 {
-    return json_text(reply_of(result), "cache");
+    return json_text(result_reply(result), "cache");
 }
 
 double cupj_result_wall_ms(const cupj_result *result)
 {
-    return json_number(reply_of(result), "wall_ms");
+    return json_number(result_reply(result), "wall_ms");
 }
 
 const char *cupj_result_lowered_name(const cupj_result *result, const char *expression)
 {
-    return cJSON_GetStringValue(json_member(json_member(reply_of(result), "names"), expression));
+    const cJSON *wanted = &(cJSON){.string = (char *)expression};
+    const cJSON *const *found =
+        result && expression
+            ? bsearch(&wanted, result->names, result->name_count, sizeof(cJSON *), by_key)
+            : NULL;
+    return found ? cJSON_GetStringValue(*found) : NULL;
 }
 
 const char *cupj_result_json(const cupj_result *result)
@@ -234,7 +257,7 @@ const char *cupj_result_json(const cupj_result *result)
 
 int cupj_result_nvrtc_status(const cupj_result *result)
 {
-    const cJSON *status = json_member(reply_of(result), "nvrtc_status");
+    const cJSON *status = json_member(result_reply(result), "nvrtc_status");
     return cJSON_IsNumber(status) ? status->valueint : -1;
 }
 

@@ -11,3 +11,5 @@ cupj_result *result_from_error(const struct error *error);
 
 /* Fills `error` from a reply that is a failure, and returns false. */
 bool reply_error(const cJSON *reply, struct error *error);
+/* NULL for the NULL result. */
+const cJSON *result_reply(const cupj_result *result);

@@ -32,6 +32,7 @@ struct server {
         bool remote;
     } known[KNOWN_DEVICES];
     size_t known_count;
+    struct error *error; /* set once this process, and not a file, is at fault */
 };
 
 /* Wraps for a time centuries away, which then still tells one stamp from another. */
@@ -73,14 +74,20 @@ static struct stamp stamp_of(const struct server *server, const struct stat *sta
     return stamp;
 }
 
-static struct stamp stamp_of_failure(int cause)
+/* With no descriptor or memory left, the compiler must not be told that a file is unreadable. */
+static struct stamp stamp_of_failure(const struct server *server, const char *path, int cause)
 {
-    bool absent = cause == ENOENT || cause == ENOTDIR || cause == ELOOP || cause == ENAMETOOLONG;
-    return (struct stamp){.kind = absent ? STAMP_ABSENT : STAMP_UNREADABLE};
+    if (cause == ENOENT || cause == ENOTDIR || cause == ELOOP || cause == ENAMETOOLONG)
+        return (struct stamp){.kind = STAMP_ABSENT};
+    if (cause != EACCES && cause != EPERM)
+        error_set(server->error, CODE_UNAVAILABLE, "cannot read %s for the daemon: %s", path,
+                  strerror(cause));
+    return (struct stamp){.kind = STAMP_UNREADABLE};
 }
 
 /* Appends the file to the contents, and corrects its stamp to what was read. */
-static void read_contents(struct server *server, int fd, bool remote, struct stamp *stamp)
+static void read_contents(struct server *server, const char *path, int fd, bool remote,
+                          struct stamp *stamp)
 {
     struct buffer *contents = server->contents;
     size_t start = contents->size;
@@ -91,7 +98,8 @@ static void read_contents(struct server *server, int fd, bool remote, struct sta
     }
     struct stat status;
     if (!buffer_read(contents, fd, LIMIT_FILE_BYTES) || fstat(fd, &status) != 0) {
-        *stamp = (struct stamp){.kind = errno == EFBIG ? STAMP_TOO_LARGE : STAMP_UNREADABLE};
+        *stamp = errno == EFBIG ? (struct stamp){.kind = STAMP_TOO_LARGE}
+                                : stamp_of_failure(server, path, errno);
         contents->size = start;
         return;
     }
@@ -106,12 +114,12 @@ static struct stamp serve_opened(struct server *server, const char *path, bool r
     /* It may have become a FIFO or a terminal since the stat(). */
     int fd = openat(server->folder, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
-        return stamp_of_failure(errno);
+        return stamp_of_failure(server, path, errno);
     struct stat status;
-    struct stamp stamp =
-        fstat(fd, &status) == 0 ? stamp_of(server, &status, remote) : stamp_of_failure(errno);
+    struct stamp stamp = fstat(fd, &status) == 0 ? stamp_of(server, &status, remote)
+                                                 : stamp_of_failure(server, path, errno);
     if (stamp.kind == STAMP_FILE && server->contents)
-        read_contents(server, fd, remote, &stamp);
+        read_contents(server, path, fd, remote, &stamp);
     close(fd);
     return stamp;
 }
@@ -122,7 +130,7 @@ static struct stamp serve_path(struct server *server, const char *path)
     /* A compiler passes over a folder that it cannot search, as it does over one that is missing.
      */
     if (fstatat(server->folder, path, &status, 0) != 0)
-        return stamp_of_failure(errno == EACCES || errno == EBADF ? ENOENT : errno);
+        return stamp_of_failure(server, path, errno == EACCES || errno == EBADF ? ENOENT : errno);
     if (!S_ISREG(status.st_mode))
         return (struct stamp){.kind = STAMP_ABSENT};
     /* A network file system answers stat() from its cache, and asks its server only on open(). */
@@ -132,14 +140,17 @@ static struct stamp serve_path(struct server *server, const char *path)
     return stamp_of(server, &status, remote);
 }
 
-/* The current folder is not opened by name: its parents may be closed to us. On failure, -1 makes
- * every relative path absent. */
-static int open_folder(const char *cwd)
+/* The current folder is not opened by name: its parents may be closed to us. If it is gone, -1
+ * makes every relative path absent. */
+static int open_folder(const struct server *server, const char *cwd)
 {
     char current[PATH_MAX];
-    if (!cwd || (getcwd(current, sizeof current) && strcmp(current, cwd) == 0))
+    if (!cwd || (folder_current(current) && strcmp(current, cwd) == 0))
         return AT_FDCWD;
-    return open(cwd, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int folder = open(cwd, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        stamp_of_failure(server, cwd, errno);
+    return folder;
 }
 
 static const char *path_around(struct bytes paths, size_t offset)
@@ -168,15 +179,15 @@ static struct bytes common_folder(struct bytes paths)
 /* Most of a stat() is the walk to the file, and headers lie deep. So their common folder is walked
  * once. */
 static void serve_paths(struct bytes paths, const char *cwd, struct buffer *stamps,
-                        struct buffer *contents)
+                        struct buffer *contents, struct error *error)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    struct server server = {.now_ns = nanoseconds(now), .contents = contents};
+    struct server server = {.now_ns = nanoseconds(now), .contents = contents, .error = error};
     struct bytes common = common_folder(paths);
     char name[PATH_MAX];
     snprintf(name, sizeof name, "%.*s", (int)common.size, common.data);
-    int current = open_folder(cwd);
+    int current = open_folder(&server, cwd);
     int shortcut = common.size && common.size < sizeof name
                        ? openat(current, name, O_PATH | O_DIRECTORY | O_CLOEXEC)
                        : -1;
@@ -205,7 +216,15 @@ bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer
         return error_nonsense(error, "a malformed ask");
     bool wants_contents = strcmp(json_text(ask->json, "want"), "contents") == 0;
     struct buffer stamps = {0}, contents = {0};
-    serve_paths(paths, cwd, &stamps, wants_contents ? &contents : NULL);
+    struct error failure;
+    failure.code = CODE_OK;
+    serve_paths(paths, cwd, &stamps, wants_contents ? &contents : NULL, &failure);
+    if (failure.code != CODE_OK) {
+        buffer_free(&stamps);
+        buffer_free(&contents);
+        *error = failure;
+        return false;
+    }
 
     struct writer writer = {0};
     writer_open(&writer, NULL, '{');

@@ -1,0 +1,59 @@
+#include "client/cli/preload.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/launch.h"
+#include "client/cli/print.h"
+
+#define SEPARATORS " :"
+
+static void add_to_list(const char *variable, const char *item)
+{
+    const char *others = getenv(variable);
+    char *all = formatted("%s%s%s", others ? others : "", others && *others ? ":" : "", item);
+    if (!others || !strstr(others, item))
+        setenv(variable, all, true);
+    free(all);
+}
+
+/* The loader splits its list at blanks and colons, so a path that has one goes in by a link. */
+static bool preload(const char *path)
+{
+    char cache[PATH_MAX];
+    if (!strpbrk(path, SEPARATORS)) {
+        add_to_list("LD_PRELOAD", path);
+        return true;
+    }
+    if (!launch_cache_folder(cache) || strpbrk(cache, SEPARATORS))
+        return complain("LD_PRELOAD cannot hold the path %s", path);
+    char *link = formatted("%s/preload-%016lx.so", cache, bytes_checksum(bytes_of(path)));
+    bool linked =
+        symlink(path, link) == 0 || errno == EEXIST || complain("cannot make %s: %m", link);
+    if (linked)
+        add_to_list("LD_PRELOAD", link);
+    free(link);
+    return linked;
+}
+
+bool preload_dropin(void)
+{
+    char path[PATH_MAX];
+    if (!launch_path("../lib/cupj/libcupj-preload.so", path))
+        return complain("there is no drop-in at %s", path);
+    /* The drop-in makes this the default too, but a program may bring defaults of its own. */
+    add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
+    return preload(path);
+}
+
+bool preload_nvrtc(const char *path)
+{
+    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    if (!library || !dlsym(library, "nvrtcVersion"))
+        return complain("%s is not an NVRTC that can be loaded", path);
+    setenv("CUPJ_NVRTC", path, true);
+    return preload(path);
+}

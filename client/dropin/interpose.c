@@ -1,0 +1,101 @@
+#include "client/dropin/interpose.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/dropin/entry.h"
+#include "client/dropin/lookup.h"
+#include "client/dropin/report.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+#if defined(__x86_64__)
+#define OLDEST_GLIBC "GLIBC_2.2.5"
+#else
+#define OLDEST_GLIBC "GLIBC_2.17"
+#endif
+
+typedef void *dlsym_function(void *handle, const char *name);
+
+static void *_Atomic found_dlsym, *_Atomic found_dlopen;
+static void (*next_exit)(int);
+
+/* A sanitizer puts its own strncmp() in libc's place. */
+static bool starts_with(const char *text, const char *prefix)
+{
+    while (*prefix && *text == *prefix)
+        text++, prefix++;
+    return !*prefix;
+}
+
+bool is_nvrtc_name(const char *name)
+{
+    return starts_with(name, "nvrtc") || starts_with(name, "__nvrtc");
+}
+
+static dlsym_function *find_dlsym(void)
+{
+    if (!found_dlsym) {
+        dlsym_function *libcs = dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+        found_dlsym = libcs(RTLD_NEXT, "dlsym"); /* another preload may define it too */
+    }
+    return found_dlsym;
+}
+
+void *next_dlsym(void *handle, const char *name)
+{
+    void *volatile found =
+        find_dlsym()(handle, name); /* no tail call: the caller is this library */
+    return found;
+}
+
+void *enter_dlsym(struct call *call)
+{
+    const char *name = call->arguments[1];
+    void *wrapped = name && is_nvrtc_name(name) ? lookup_wrapped(call) : NULL;
+    return wrapped ? call_answer(call, wrapped) : find_dlsym();
+}
+
+void *enter_dlopen(struct call *call)
+{
+    if ((uintptr_t)call->arguments[1] & RTLD_DEEPBIND)
+        report_deep_binding();
+    if (!found_dlopen)
+        found_dlopen = next_dlsym(RTLD_NEXT, "dlopen");
+    return found_dlopen;
+}
+
+/* Every release reads the first of these once it is loaded, and the second in each compile. That
+ * shows even an NVRTC that is linked statically. */
+EXPORTED char *getenv(const char *name)
+{
+    static _Atomic bool has_nvrtc;
+    if (starts_with(name, "NVRTC_INTERNAL_GLOBAL_LOCK"))
+        has_nvrtc = true;
+    else if (has_nvrtc && starts_with(name, "EDG_BASE"))
+        report_compiler_runs();
+    return secure_getenv(name);
+}
+
+__attribute__((constructor)) static void find_exit(void)
+{
+    next_exit = next_dlsym(RTLD_NEXT, "_exit");
+}
+
+/* Python's forked workers end so. */
+EXPORTED void _exit(int status)
+{
+    report_summary();
+    if (next_exit)
+        next_exit(status);
+    _Exit(status);
+}
+
+/* gcc's AddressSanitizer stops a program in which any library is loaded before it. */
+EXPORTED const char *__asan_default_options(void);
+
+const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}

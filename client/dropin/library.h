@@ -1,0 +1,28 @@
+/* A real NVRTC that the process has loaded. There may be several, and each then stays loaded. */
+#pragma once
+
+#include <limits.h>
+#include <link.h>
+
+#include "client/dropin/route.h"
+#include "proto/build_id.h"
+
+typedef struct nvrtc_program *nvrtc_handle;
+
+struct library {
+    struct library *next;
+    const struct link_map *object;
+    void *handle;
+    char path[PATH_MAX];
+    char build_id[BUILD_ID_SIZE];
+    int (*compile)(nvrtc_handle, int, const char *const *);
+    /* A function that cupj does not know and that may have changed all later compiles; or NULL. */
+    const char *_Atomic unknown_call;
+    struct route route;
+};
+
+/* NULL if the object is not NVRTC, or memory is lacking. */
+struct library *library_of(const struct link_map *object);
+/* NVRTC opens its builtins by name, and only its wheels look beside themselves. This is for one
+ * that the program did not find through its own search path. */
+void library_open_builtins(const struct library *library);

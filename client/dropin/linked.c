@@ -1,0 +1,38 @@
+/* For the drop-in that `run` preloads: finds the NVRTC that a linked call would have reached. */
+#include <dlfcn.h>
+#include <string.h>
+
+#include "client/dropin/function.h"
+#include "client/dropin/lookup.h"
+#include "client/dropin/objects.h"
+#include "client/dropin/program.h"
+
+/* The loader binds a name to the first global object that has it, and else to one that the caller
+ * was linked against. A call through a pointer has another caller, so at last any will do. */
+static void *find_real(const struct link_map *caller, const char *name, const char *version)
+{
+    const struct link_map *dropin = object_of_dropin();
+    void *global = dlvsym(RTLD_NEXT, name, version), *own = object_find(caller, name, version);
+    if (own && object_is_nvrtc(object_at(own)) &&
+        (!global || object_precedes(caller, object_at(global))))
+        return own;
+    for (const struct link_map *at = dropin->l_next; at && !global; at = at->l_next)
+        global = object_is_nvrtc(at) ? object_own(at, name, version) : NULL;
+    return global;
+}
+
+void *enter_linked(struct call *call, const char *name)
+{
+    const struct program *program = program_find(call->arguments[0]);
+    if (program)
+        return function_enter(function_of(program->library, name), call);
+    void *real = find_real(object_at(call->caller), name, name + strlen(name) + 1);
+    const struct function *function = function_of(library_of(object_at(real)), name);
+    dlerror(); /* what failed here is not the caller's to hear */
+    return function || !real ? function_enter(function, call) : real;
+}
+
+void *lookup_redirect(void *handle)
+{
+    return handle;
+}

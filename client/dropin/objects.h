@@ -1,0 +1,17 @@
+/* Questions about the program and the libraries that are loaded. */
+#pragma once
+
+#include <link.h>
+#include <stdbool.h>
+
+/* NULL for an address that lies in none. */
+const struct link_map *object_at(const void *address);
+const struct link_map *object_of_dropin(void);
+/* Whether `first` was loaded before `second`. */
+bool object_precedes(const struct link_map *first, const struct link_map *second);
+/* Looks in the object, and then in those that it was linked against. `version` may be NULL. */
+void *object_find(const struct link_map *object, const char *name, const char *version);
+/* Looks in the object alone. */
+void *object_own(const struct link_map *object, const char *name, const char *version);
+/* Whether it is NVIDIA's library, and not a drop-in or a framework's shim with the same exports. */
+bool object_is_nvrtc(const struct link_map *object);

@@ -1,0 +1,158 @@
+#include "client/dropin/report.h"
+
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/dropin/lock.h"
+#include "client/dropin/route.h"
+#include "proto/text.h"
+
+enum {
+    MOST_KINDS = 8
+};
+
+/* Counts by text. The last row takes all that find no room. */
+struct counts {
+    struct {
+        char text[WHY_SIZE];
+        size_t count;
+    } rows[MOST_KINDS];
+    size_t total;
+};
+
+static struct {
+    pid_t owner; /* a child of fork() starts from nothing */
+    struct counts tiers, reasons;
+    double saved_ms;
+} summary;
+
+static _Thread_local bool compiler_expected;
+static _Atomic bool bound_deeply, saw_compiler;
+
+static bool is_on(const char *variable)
+{
+    const char *value = secure_getenv(variable);
+    return value && *value && strcmp(value, "0") != 0;
+}
+
+bool report_is_required(void)
+{
+    return is_on("CUPJ_REQUIRE");
+}
+
+void report_line(const char *format, ...)
+{
+    struct buffer line = {0}, plain = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&line, format, arguments);
+    va_end(arguments);
+    text_add_plain(&plain, buffer_bytes(&line), "");
+    fprintf(stderr, "cupj[%d]: %s\n", getpid(), buffer_text(&plain));
+    buffer_free(&line);
+    buffer_free(&plain);
+}
+
+static void count(struct counts *counts, const char *text, double saved_ms)
+{
+    if (!is_on("CUPJ_SUMMARY"))
+        return;
+    char cut[WHY_SIZE];
+    struct buffer plain = {0};
+    text_add_plain(&plain, bytes_of(text), "");
+    snprintf(cut, sizeof cut, "%s", buffer_text(&plain));
+    buffer_free(&plain);
+
+    lock();
+    if (summary.owner != getpid())
+        memset(&summary, 0, sizeof summary);
+    summary.owner = getpid();
+    size_t i = 0;
+    while (i < MOST_KINDS - 1 && counts->rows[i].count && strcmp(counts->rows[i].text, cut) != 0)
+        i++;
+    snprintf(counts->rows[i].text, WHY_SIZE, "%s", i < MOST_KINDS - 1 ? cut : "other reasons");
+    counts->rows[i].count++;
+    counts->total++;
+    summary.saved_ms += saved_ms;
+    unlock();
+}
+
+void report_served(const char *name, const char *tier, double saved_ms)
+{
+    if (is_on("CUPJ_DEBUG"))
+        report_line("%s: by the daemon (%s)", name, tier);
+    count(&summary.tiers, tier, saved_ms);
+}
+
+void report_not_served(const char *name, const char *where, const char *why)
+{
+    if (is_on("CUPJ_DEBUG") || report_is_required())
+        report_line("%s: %s (%s)", name, where, why);
+    count(&summary.reasons, why, 0);
+}
+
+void report_expect_compiler(bool expected)
+{
+    compiler_expected = expected;
+}
+
+void report_compiler_runs(void)
+{
+    saw_compiler = true;
+    if (!compiler_expected)
+        report_not_served(
+            "?", "in this process",
+            "NVRTC is linked statically, or is called in a way that cupj cannot wrap");
+}
+
+void report_deep_binding(void)
+{
+    bound_deeply = true;
+}
+
+static int is_builtins(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size, (void)context;
+    return strstr(object->dlpi_name, "libnvrtc-builtins") != NULL;
+}
+
+static void print(const char *format, ...) PRINTF_LIKE(1, 2);
+
+static void print(const char *format, ...)
+{
+    char line[2 * WHY_SIZE];
+    int size = snprintf(line, sizeof line, "cupj[%d] summary: ", getpid());
+    va_list arguments;
+    va_start(arguments, format);
+    size += vsnprintf(line + size, sizeof line - (size_t)size, format, arguments);
+    va_end(arguments);
+    if (write(STDERR_FILENO, line, (size_t)size) < 0)
+        return; /* there is nobody to tell */
+}
+
+void report_summary(void)
+{
+    if (!summary.owner || summary.owner != getpid())
+        return;
+    summary.owner = 0;
+    char tiers[WHY_SIZE] = "";
+    for (size_t i = 0; i < MOST_KINDS && summary.tiers.rows[i].count; i++)
+        snprintf(tiers + strlen(tiers), sizeof tiers - strlen(tiers), "%s%zu %.16s",
+                 i ? ", " : " (", summary.tiers.rows[i].count, summary.tiers.rows[i].text);
+    print("%zu served%s%s, which saved %.2f s\n", summary.tiers.total, tiers, *tiers ? ")" : "",
+          summary.saved_ms / 1000);
+    for (size_t i = 0; i < MOST_KINDS && summary.reasons.rows[i].count; i++)
+        print("%zu not served (%s)\n", summary.reasons.rows[i].count, summary.reasons.rows[i].text);
+}
+
+/* NVRTC loads its builtins at its first compile. */
+__attribute__((destructor)) static void report_at_exit(void)
+{
+    if (bound_deeply && !saw_compiler && dl_iterate_phdr(is_builtins, NULL))
+        report_not_served("?", "in this process",
+                          "a library that was opened with RTLD_DEEPBIND may have compiled unseen");
+    report_summary();
+}

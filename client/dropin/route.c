@@ -1,0 +1,143 @@
+#include "client/dropin/route.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/base/clock.h"
+#include "client/dropin/libcupj.h"
+#include "client/dropin/library.h"
+#include "client/dropin/lock.h"
+#include "client/dropin/report.h"
+#include "proto/buffer.h"
+
+enum {
+    HANG_MS = 1000,     /* a call that took this long to find the daemon of no use ... */
+    SHUN_MS = 60 * 1000 /* ... is not made again for this long */
+};
+
+static _Atomic int64_t shunned_until;
+
+/* What the program prints on both streams, without the last line's end. */
+static struct buffer output_of(const char *const *command)
+{
+    struct buffer output = {0};
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return output;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    pid_t pid;
+    bool spawned =
+        posix_spawn(&pid, command[0], &actions, NULL, (char *const *)command, environ) == 0;
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    buffer_read(&output, ends[0], 1 << 16);
+    close(ends[0]);
+    if (spawned)
+        waitpid(pid, NULL, 0);
+    output.size -= output.size > 0;
+    return output;
+}
+
+/* cupj-client checks that the private socket is this user's, and starts one daemon for all ranks.
+ * It then prints the socket's path, last. */
+static cupj_client *start_private(const char *program, char why[WHY_SIZE])
+{
+    struct buffer output = output_of((const char *[]){program, "start", "--private", NULL});
+    const char *text = buffer_text(&output), *line_end = strrchr(text, '\n');
+    const char *path = line_end ? line_end + 1 : text;
+    cupj_client *client = path[0] == '/' ? libcupj_client(path) : NULL;
+    if (!client)
+        snprintf(why, WHY_SIZE, "%s started no private daemon: %s", program, text);
+    buffer_free(&output);
+    return client;
+}
+
+static cupj_status provide(const struct library *library, cupj_client *client, char why[WHY_SIZE])
+{
+    const struct libcupj *cupj = libcupj();
+    cupj_result *result;
+    cupj_status status = cupj->provide_nvrtc(client, library->build_id, library->path, &result);
+    char socket[128];
+    cupj->client_socket(client, socket, sizeof socket);
+    if (status == CUPJ_NO_DAEMON)
+        snprintf(why, WHY_SIZE, "%s", cupj->result_message(result));
+    else if (status != CUPJ_OK)
+        snprintf(why, WHY_SIZE, "the daemon on %s does not serve %s: %s", socket, library->path,
+                 cupj->result_message(result));
+    cupj->result_free(result);
+    return status;
+}
+
+static struct route find_route(const struct library *library)
+{
+    struct route route = {.client = libcupj()->client};
+    const char *program = secure_getenv("CUPJ_CLIENT");
+    cupj_status status = provide(library, route.client, route.refusal);
+    if (status == CUPJ_DENIED && program && *program) {
+        report_line("the daemon at hand does not serve %s, so a private one is used",
+                    library->path);
+        route.client = start_private(program, route.refusal);
+        if (route.client && (status = provide(library, route.client, route.refusal)) != CUPJ_OK)
+            libcupj()->client_free(route.client);
+    }
+    if (status == CUPJ_OK)
+        return (struct route){.client = route.client};
+    route.client = NULL;
+    route.look_again_at = status == CUPJ_NO_DAEMON ? 0 : clock_ms() + SHUN_MS;
+    return route;
+}
+
+static void set_route(struct library *library, const struct route *route)
+{
+    lock();
+    library->route = *route;
+    unlock();
+}
+
+/* Whether the daemon has gone, or was restarted and has lost the library. */
+static bool is_lost(cupj_status status, const cupj_result *result)
+{
+    return status == CUPJ_NO_DAEMON ||
+           (status == CUPJ_UNAVAILABLE && !*libcupj()->result_cache(result));
+}
+
+cupj_result *route_build(struct library *library, const cupj_request *request,
+                         cupj_progress *progress, void *context, char why[WHY_SIZE])
+{
+    const struct libcupj *cupj = libcupj();
+    int64_t start = clock_ms();
+    snprintf(why, WHY_SIZE, "the daemon hung a moment ago");
+    if (start < shunned_until)
+        return NULL;
+    lock();
+    struct route route = library->route;
+    unlock();
+    if (!route.client && start >= route.look_again_at) {
+        route = find_route(library);
+        set_route(library, &route);
+    }
+    memcpy(why, route.refusal, WHY_SIZE);
+    /* A build that finds no daemon is still recorded. */
+    if (!route.client && route.look_again_at)
+        return NULL;
+
+    cupj_result *result;
+    start = clock_ms();
+    cupj_status status = cupj->build_many(route.client ? route.client : cupj->client, &request, 1,
+                                          -1, progress, context, &result);
+    if (is_lost(status, result)) {
+        set_route(library, &(struct route){0});
+        if (status == CUPJ_UNAVAILABLE && clock_ms() - start >= HANG_MS)
+            shunned_until = clock_ms() + SHUN_MS;
+    }
+    snprintf(why, WHY_SIZE, "%s", cupj->result_message(result));
+    return result;
+}
