@@ -34,6 +34,8 @@ enum {
     ENTRY_CUBIN = 2,
     ENTRY_LTOIR = 8,
     FLAGS_COMPRESSED = 0xF000,
+    FLAG_LZ4 = 0x2000,
+    FULL_SIZE_AT = 8, /* in what follows struct fatbin_entry in an entry's header */
     FLAG_ACCELERATED = 0x100000,
     FLAG_FAMILY = 0x200000
 };
@@ -86,8 +88,8 @@ static bool describe_ltoir(struct bytes data, struct code_unit *unit)
     return true;
 }
 
-static void add_entry(struct listing *listing, const struct fatbin_entry *entry, struct bytes data,
-                      bool whole_program)
+static void add_entry(struct listing *listing, const struct fatbin_entry *entry,
+                      struct bytes more_header, struct bytes data, bool whole_program)
 {
     enum input_type type = entry->kind == ENTRY_PTX     ? INPUT_PTX
                            : entry->kind == ENTRY_CUBIN ? INPUT_CUBIN
@@ -98,6 +100,11 @@ static void add_entry(struct listing *listing, const struct fatbin_entry *entry,
         cubin_describe(unit->data, unit);
     else
         unit->version = entry->major * 100U + entry->minor;
+    if (entry->flags & FLAG_LZ4 && entry->compressed_size <= data.size) {
+        struct reader size = {bytes_after(more_header, FULL_SIZE_AT), false};
+        reader_copy(&size, &unit->full_size, sizeof unit->full_size);
+        unit->lz4 = (struct bytes){data.data, entry->compressed_size};
+    }
     unit->whole_program |= whole_program;
     unit->arch = (struct arch){.number = entry->arch, .virtual = type != INPUT_CUBIN};
     if (entry->flags & (FLAG_ACCELERATED | FLAG_FAMILY))
@@ -116,12 +123,12 @@ static bool list_fatbin(struct listing *listing, struct bytes data, bool whole_p
     while (entries.left.size) {
         struct fatbin_entry entry;
         reader_copy(&entries, &entry, sizeof entry);
-        reader_bytes(&entries, entry.header_size - sizeof entry);
+        struct bytes more_header = reader_bytes(&entries, entry.header_size - sizeof entry);
         struct bytes payload = reader_bytes(&entries, entry.size);
         if (entries.failed)
             return false;
         if (entry.kind == ENTRY_PTX || entry.kind == ENTRY_CUBIN || entry.kind == ENTRY_LTOIR)
-            add_entry(listing, &entry, payload, whole_program);
+            add_entry(listing, &entry, more_header, payload, whole_program);
     }
     return true;
 }
@@ -196,6 +203,43 @@ bool image_units(struct bytes data, enum input_type type, struct arena *arena,
         return false;
     *units = first;
     return true;
+}
+
+/* A length is four bits of a sequence's first byte, and goes on in further bytes if those are full.
+ */
+static size_t lz4_length(struct reader *reader, size_t length)
+{
+    for (uint8_t more = length == 15 ? 255 : 0; more == 255 && !reader->failed; length += more)
+        reader_copy(reader, &more, 1);
+    return length;
+}
+
+/* A block is a list of sequences: some literal bytes, and then a copy of earlier output. */
+struct bytes image_decompress(const struct code_unit *unit, struct arena *arena)
+{
+    if (!unit->lz4.size || unit->full_size / 255 > unit->lz4.size)
+        return bytes_of("");
+    char *out = arena_zeroed(arena, unit->full_size + 1, 1);
+    size_t size = 0;
+    for (struct reader reader = {unit->lz4, false};;) {
+        uint8_t lengths;
+        reader_copy(&reader, &lengths, sizeof lengths);
+        struct bytes literal = reader_bytes(&reader, lz4_length(&reader, lengths >> 4));
+        if (reader.failed || literal.size > unit->full_size - size)
+            return bytes_of("");
+        memcpy(out + size, literal.data, literal.size);
+        size += literal.size;
+        if (!reader.left.size)
+            return (struct bytes){out, size == unit->full_size ? size : 0};
+
+        uint16_t distance;
+        reader_copy(&reader, &distance, sizeof distance);
+        size_t length = lz4_length(&reader, lengths & 15) + 4;
+        if (reader.failed || !distance || distance > size || length > unit->full_size - size)
+            return bytes_of("");
+        for (; length; length--, size++) /* it may overlap what it writes */
+            out[size] = out[size - distance];
+    }
 }
 
 struct kernels image_kernels(struct bytes data, enum input_type type, struct arena *arena)

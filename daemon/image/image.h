@@ -22,6 +22,8 @@ struct code_unit {
     struct bytes data;  /* empty if it is compressed */
     bool whole_program; /* known to be built without -rdc, so that a linker would drop it */
     unsigned version;   /* major * 100 + minor, of CUDA, PTX or the IR as the type goes; or 0 */
+    struct bytes lz4;   /* if it is compressed in that way, and otherwise empty */
+    uint64_t full_size; /* of what `lz4` holds */
 };
 
 enum input_type image_type(struct bytes data);
@@ -30,6 +32,9 @@ enum input_type image_type(struct bytes data);
  * of that type. */
 bool image_units(struct bytes data, enum input_type type, struct arena *arena,
                  struct code_unit **units);
+
+/* What the unit's `lz4` holds. Empty if it has none, or that is damaged. */
+struct bytes image_decompress(const struct code_unit *unit, struct arena *arena);
 
 /* Steps through the host objects of an `ar` archive. The reader has failed if that is damaged. */
 struct reader image_archive(struct bytes data);

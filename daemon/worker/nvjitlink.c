@@ -53,7 +53,7 @@ static void find_limits(struct linker_limits *limits)
     limits->no_relocatable_output = !linker.has_relocatable_output;
     for (int key = 0; key < JIT_COUNT; key++) {
         const struct jit_option *option = &jit_options[key];
-        if (!option->nvjitlink)
+        if (!option->nvjitlink || text_starts_with(option->nvjitlink, "-Xptxas"))
             continue;
         char text[128];
         snprintf(text, sizeof text, "%s%s", option->nvjitlink,
@@ -125,22 +125,54 @@ static bool has_option(const struct strings *options, const char *start)
     return false;
 }
 
-static int add_part(state handle, const struct part *part, struct arena *arena)
+static int add_data(state handle, enum input_type type, struct bytes data, const char *name)
 {
     /* It reads PTX up to a NUL, whatever the size. Every part has one behind it. */
-    if (part->type != INPUT_LIBRARY || linker.version > 1200)
-        return linker.add(handle, vendor_type(part->type), part->data.data,
-                          part->data.size + (part->type == INPUT_PTX), part->name);
+    return linker.add(handle, vendor_type(type), data.data, data.size + (type == INPUT_PTX), name);
+}
 
-    /* 12.0 crashes on any archive, even its own device runtime, and takes the objects in it. */
+/* The cubin that the linker would take from `units`, or NULL. */
+static const struct code_unit *chosen_cubin(const struct code_unit *units, struct arch arch,
+                                            bool lto)
+{
+    const struct code_unit *best = NULL;
+    for (const struct code_unit *unit = units; unit; unit = unit->next) {
+        if (!arch_serves(unit->arch, arch.number) || (unit->arch.suffix && !arch.suffix))
+            continue;
+        if (lto && unit->type == INPUT_LTOIR)
+            return NULL;
+        if (unit->type == INPUT_CUBIN &&
+            (!best || unit->arch.number > best->arch.number || unit->arch.suffix))
+            best = unit;
+    }
+    return best;
+}
+
+/* 12.0 frees a cubin that it has decompressed, and then links it. So it is given that cubin. */
+static int add_container_to_12_0(state handle, struct part part, const struct job *job, bool lto)
+{
+    struct code_unit *units = NULL;
+    if (!image_units(part.data, part.type, job->arena, &units) || !units)
+        return 0; /* an archive's member with host code only */
+    const struct code_unit *unit = chosen_cubin(units, job->arch, lto);
+    struct bytes cubin = unit ? image_decompress(unit, job->arena) : bytes_of("");
+    return cubin.size ? add_data(handle, INPUT_CUBIN, cubin, part.name)
+                      : add_data(handle, part.type, part.data, part.name);
+}
+
+static int add_part(state handle, const struct part *part, const struct job *job, bool lto)
+{
+    if (linker.version == 1200 && (part->type == INPUT_FATBIN || part->type == INPUT_OBJECT))
+        return add_container_to_12_0(handle, *part, job, lto);
+    if (linker.version != 1200 || part->type != INPUT_LIBRARY)
+        return add_data(handle, part->type, part->data, part->name);
+
+    /* 12.0 crashes on any archive, even its own device runtime. */
     int status = 0;
     struct reader archive = image_archive(part->data);
-    for (struct bytes object; status == 0 && image_next_object(&archive, &object);) {
-        struct code_unit *units = NULL;
-        if (image_units(object, INPUT_OBJECT, arena, &units) && units)
-            status =
-                linker.add(handle, vendor_type(INPUT_OBJECT), object.data, object.size, part->name);
-    }
+    struct part member = {.type = INPUT_OBJECT, .name = part->name};
+    while (status == 0 && image_next_object(&archive, &member.data))
+        status = add_container_to_12_0(handle, member, job, lto);
     return status;
 }
 
@@ -155,15 +187,16 @@ static struct bytes run(struct work *work, const struct part *parts, size_t coun
         strings_add(&all, arena, "-no-cache");
     for (size_t i = 0; i < options->count; i++)
         strings_add(&all, arena, options->items[i]);
+    bool lto = has_option(options, "-lto");
     /* Under LTO, 12.1 crashes unless it has both lists or neither. */
-    if (linker.version == 1201 && has_option(options, "-lto") &&
-        has_option(options, "-kernels-used=") && !has_option(options, "-variables-used="))
+    if (linker.version == 1201 && lto && has_option(options, "-kernels-used=") &&
+        !has_option(options, "-variables-used="))
         strings_add(&all, arena, "-variables-used=*");
 
     state handle = NULL;
     int status = linker.create(&handle, (uint32_t)all.count, all.items);
     for (size_t i = 0; i < count && status == 0; i++)
-        status = add_part(handle, &parts[i], arena);
+        status = add_part(handle, &parts[i], work->job, lto);
     if (status == 0)
         status = linker.complete(handle);
     work_log(work, fetch(handle, &linker.information, arena));

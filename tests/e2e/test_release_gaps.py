@@ -9,7 +9,7 @@ from harness.cli import Cli
 from harness.daemon import Daemon
 from harness.nvrtc import Nvrtc
 from harness.paths import toolkit_libraries
-from harness.sources import CALLEE, CALLER, SIMPLE
+from harness.sources import CALLEE, CALLER, HUNGRY, SIMPLE
 from harness.toolkits import NEWEST, compressed_fatbin, release
 
 TWO_KERNELS = SIMPLE + "__global__ void spare() {} __device__ int kept_variable = 1;"
@@ -72,6 +72,13 @@ def test_an_archive_is_linked_by_12_0(daemon):
     assert "twice" in elf.machine_code(daemon.build(CALLER, library, toolkit="12.0").image)
 
 
+def test_12_0_links_a_compressed_cubin_as_it_does_a_plain_one(daemon):
+    # It reads such a cubin after freeing it. One this large has gone back to the system by then.
+    cubin = Nvrtc(release("12.0")).relocatable(HUNGRY + "__device__ long table[1 << 19] = {1};")
+    plain = daemon.build(CALLEE, cubin, toolkit="12.0")
+    assert daemon.build(CALLEE, compressed_fatbin(cubin), toolkit="12.0").image == plain.image
+
+
 def test_kernels_used_works_under_lto_in_12_1(daemon):
     reply = daemon.build(TWO_KERNELS, jit={"lto": True, "kernels_used": ["kernel"]}, toolkit="12.1")
     assert reply.kernels.keys() == {"kernel"}
@@ -114,6 +121,17 @@ def test_doctor_says_what_nvrtcs_wheel_alone_lacks(start_daemon, tmp_path):
 
 
 def test_doctor_says_what_needs_the_device_runtime(start_daemon, tmp_path):
-    notes = doctors_notes(start_daemon(toolkits=[toolkits.release("12.8")]), tmp_path)
+    notes = doctors_notes(start_daemon(toolkits=[release("12.8")]), tmp_path)
     assert notes.keys() == {"cudadevrt"}
     assert "launches a kernel" in notes["cudadevrt"]
+
+
+def test_doctor_notes_each_feature_that_is_turned_off(start_daemon, tmp_path):
+    daemon = start_daemon(toolkits=[release("12.1")])
+    [toolkit] = daemon.call("ping")["toolkits"]
+    with Cli(tmp_path, socket=daemon.socket) as cli:
+        notes = re.findall(
+            r"^note +toolkit +(.*) is turned off: (.*)", cli.run("doctor").stdout, re.M
+        )
+    assert notes
+    assert dict(notes) == toolkit["off"]
