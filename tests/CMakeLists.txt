@@ -1,4 +1,4 @@
-# CTest runs the cmocka programs in unit/, and pytest on e2e/ and gpu/.
+# CTest runs the cmocka programs in unit/, and pytest on e2e/, differential/ and gpu/.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CUPJ_PYTEST "python3;-m;pytest" CACHE STRING "The command that runs pytest")
@@ -37,7 +37,7 @@ if(CUDA_INCLUDE AND CUDA_STUB)
     set_target_properties(launch PROPERTIES SKIP_BUILD_RPATH ON)
 endif()
 
-foreach(suite e2e gpu)
+foreach(suite e2e differential gpu)
     add_test(NAME ${suite} COMMAND ${CUPJ_PYTEST} ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
     set_tests_properties(${suite} PROPERTIES LABELS ${suite}
         ENVIRONMENT "CUPJ_BUILD=${PROJECT_BINARY_DIR};CUPJ_TOOLKIT=${CUPJ_TOOLKIT}")

@@ -166,7 +166,9 @@ int __xstat(int version, const char *path,
         *status = (struct stat){.st_dev = VOLUME_VIRTUAL, .st_ino = 1, .st_mode = S_IFDIR | 0555};
         return 0;
     }
-    if (strcmp(path, FILES_PCH) == 0 && files.pch_exists) {
+    if (strcmp(path, FILES_PCH) == 0) {
+        if (!files.pch_exists)
+            return fail_with(ENOENT);
         *status = (struct stat){.st_dev = VOLUME_VIRTUAL, .st_ino = 2, .st_mode = S_IFREG | 0644};
         return 0;
     }

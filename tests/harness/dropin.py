@@ -4,11 +4,16 @@ import json
 import re
 import sys
 
-from harness import processes
-from harness.paths import BUILD, REPOSITORY, SANITIZED, toolkit_library
+from harness import processes, toolkits
+from harness.paths import BUILD, CUPJ_CLIENT, REPOSITORY, SANITIZED, TOOLKIT
 
-NVRTC = toolkit_library("libnvrtc.so.13").resolve()
+NVRTC = toolkits.nvrtc_of(TOOLKIT).resolve()
 CALLER = REPOSITORY / "tests/programs/nvrtc_calls.py"
+PRELOAD = BUILD / "lib/cupj/libcupj-preload.so"
+
+
+def soname(nvrtc):
+    return re.match(r"libnvrtc\.so\.\d+", nvrtc.name)[0]
 
 
 def sanitizer_variables():
@@ -20,17 +25,17 @@ def sanitizer_variables():
 
 
 def preloading(socket, nvrtc=NVRTC, **variables):
-    """The environment that the manual gives for use without `cupj-client run`."""
-    major = re.search(r"\.so\.(\d+)", nvrtc.name)[1]
+    """An environment in which the drop-in that has NVRTC's name stands in for `nvrtc`."""
     variables = {**sanitizer_variables(), **variables}
-    preloads = [variables.pop("LD_PRELOAD", ""), str(BUILD / f"lib/cupj/libnvrtc.so.{major}")]
+    preloads = [variables.pop("LD_PRELOAD", ""), str(BUILD / "lib/cupj" / soname(nvrtc))]
     variables = {"CUPJ_SOCKET": socket, "CUPJ_NVRTC": nvrtc, "CUPJ_DEBUG": 1, **variables}
     return processes.clean_environment(LD_PRELOAD=" ".join(preloads), **variables)
 
 
-def caller(programs, library="libnvrtc.so.13"):
+def caller(programs, library=None):
     """The command that makes NVRTC calls; see its source for what `programs` is."""
-    return [sys.executable, CALLER, library, json.dumps(programs)]
+    given = programs if isinstance(programs, str) else json.dumps(programs)
+    return [sys.executable, CALLER, library or soname(NVRTC), given]
 
 
 def compiling(source, *options, name="a.cu", headers=None, names=()):
@@ -59,3 +64,16 @@ def routes(stderr):
 def real_answers(programs, nvrtc=NVRTC, **options):
     environment = processes.clean_environment(LD_LIBRARY_PATH=nvrtc.parent, CUDA_CACHE_DISABLE=1)
     return answers(caller(programs, nvrtc), environment, **options)[0]
+
+
+def run_answers(daemon, programs, nvrtc=NVRTC, flags=(), **options):
+    """The same under `cupj-client run`, with the routes."""
+    environment = processes.clean_environment(
+        CUPJ_SOCKET=daemon.socket,
+        CUPJ_DEBUG=1,
+        LD_LIBRARY_PATH=nvrtc.parent,
+        TMPDIR="/tmp",
+        **sanitizer_variables(),
+    )
+    command = [CUPJ_CLIENT, "run", *flags, "--", *caller(programs, nvrtc)]
+    return answers(command, environment, **options)

@@ -29,6 +29,13 @@ def worker_pids(daemon):
     return _compiler_processes(daemon)[1:]
 
 
+def spare_pid(daemon):
+    """The worker that will get the next job, of a daemon that has run one and is idle."""
+    wait_for_workers(daemon, busy=0, idle=1)
+    processes.wait_until(lambda: len(worker_pids(daemon)) == 1, "only the spare is left")
+    return worker_pids(daemon)[0]
+
+
 def wait_for_queue(daemon, length):
     processes.wait_until(lambda: daemon.stats()["queue"] == length, f"{length} jobs wait")
 
@@ -40,15 +47,19 @@ def wait_for_workers(daemon, **counts):
 
 
 class HungJob:
-    """A compile that holds a slot, because its worker, the daemon's only one, is stopped."""
+    """A compile that holds a slot, because its worker, the only busy one, is stopped."""
 
     def __init__(self, daemon, connection=None):
         self.connection = connection or daemon.connect()
         self.input = source('#if __has_include("gate.h")\n#endif' + new_kernel(), name="hung.cu")
         self.fields = {"files": True, "cwd": str(daemon.folder)}
+        processes.wait_until(
+            lambda: len(worker_pids(daemon)) == daemon.stats()["workers"]["idle"], "none is ending"
+        )
         self.connection.send_build(self.input, **self.fields)
         ask = self.connection.receive()
-        [self.worker] = worker_pids(daemon)
+        processes.wait_until(lambda: len(worker_pids(daemon)) == 2, "a spare is forked")
+        self.worker = worker_pids(daemon)[0]
         os.kill(self.worker, signal.SIGSTOP)
         self.connection.answer(ask)
         wait_for_workers(daemon, busy=1)

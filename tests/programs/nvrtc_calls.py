@@ -2,8 +2,9 @@
 
     nvrtc_calls.py LIBRARY PROGRAMS
 
-PROGRAMS is JSON: a list of programs, each a list of calls, each a method of `Program` and its
-arguments. A program may also be ["threads", PROGRAMS], ["fork", PROGRAMS] or ["wait"].
+PROGRAMS is JSON, or @FILE for a file of it: a list of programs, each a list of calls, each a method
+of `Program` and its arguments. A program may also be ["threads", PROGRAMS], ["fork", PROGRAMS],
+["in", FOLDER, PROGRAM], ["with", LIBRARY, PROGRAM] or ["wait"].
 """
 
 import ctypes
@@ -14,9 +15,9 @@ import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from pathlib import Path
 
 nvrtc = ctypes.CDLL(sys.argv[1])
-nvrtc.nvrtcGetErrorString.restype = c_char_p
 FlowCallback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 
 
@@ -59,8 +60,22 @@ class Program:
 
     def outputs(self):
         kinds = ["ProgramLog", "CUBIN", "PTX", "LTOIR", "OptiXIR"]
-        kinds += ["NVVM"] * hasattr(nvrtc, "nvrtcGetNVVM")
+        kinds += [each for each in ("NVVM", "TileIR") if hasattr(nvrtc, f"nvrtcGet{each}")]
         return {kind: self.get(kind) for kind in kinds}
+
+    def whole(self, kind):
+        size = c_size_t()
+        getattr(nvrtc, f"nvrtcGet{kind}Size")(self.handle, byref(size))
+        room = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{kind}")(self.handle, room)
+        return room.raw.decode("latin-1")
+
+    def call(self, function, *arguments):
+        """Any function, with numbers for arguments; "program" stands for the handle."""
+        return getattr(nvrtc, function)(*(self.handle if a == "program" else a for a in arguments))
+
+    def has(self, function):
+        return hasattr(nvrtc, function)
 
     def lowered(self, expression):
         name = c_char_p(b"untouched")
@@ -73,12 +88,16 @@ class Program:
         return [*statuses, nvrtc.nvrtcGetLoweredName(self.handle, b"k", None)]
 
     def pch(self):
+        if not self.has("nvrtcGetPCHCreateStatus"):
+            return None
         size = c_size_t(7)
         status = nvrtc.nvrtcGetPCHHeapSizeRequired(self.handle, byref(size))
         return [nvrtc.nvrtcGetPCHCreateStatus(self.handle), status, size.value]
 
     def cancel_after(self, calls):
         """Sets a flow callback that says to go on so many times, and from then on to cancel."""
+        if not self.has("nvrtcSetFlowCallback"):
+            return None
         self.verdicts = iter([0] * calls)
         self.callback = FlowCallback(lambda payload, _: next(self.verdicts, 1) if payload else 0)
         return nvrtc.nvrtcSetFlowCallback(self.handle, self.callback, c_void_p(1))
@@ -88,6 +107,7 @@ class Program:
         statuses = [nvrtc.nvrtcVersion(byref(major), byref(minor)), nvrtc.nvrtcVersion(None, None)]
         statuses += [nvrtc.nvrtcGetNumSupportedArchs(byref(count))]
         statuses += [nvrtc.nvrtcGetSupportedArchs(archs)]
+        nvrtc.nvrtcGetErrorString.restype = c_char_p
         texts = [nvrtc.nvrtcGetErrorString(status).decode() for status in range(-1, 20)]
         return [statuses, major.value, minor.value, archs[: count.value], texts]
 
@@ -102,7 +122,8 @@ def digest(data):
 def in_child(programs):
     reading, writing = os.pipe()
     if not os.fork():
-        os.write(writing, json.dumps(list(map(run, programs))).encode())
+        with open(writing, "w") as pipe:
+            json.dump(list(map(run, programs)), pipe)
         os._exit(0)
     os.close(writing)
     with open(reading) as pipe:
@@ -110,6 +131,14 @@ def in_child(programs):
 
 
 def run(calls):
+    global nvrtc
+    if calls[0] == "in":
+        os.chdir(calls[1])
+        os.environ["PWD"] = calls[1]  # as a shell would
+        return run(calls[2])
+    if calls[0] == "with":
+        nvrtc = ctypes.CDLL(calls[1])
+        return run(calls[2])
     if calls[0] == "threads":
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(run, calls[1]))
@@ -122,4 +151,5 @@ def run(calls):
     return [getattr(program, name)(*arguments) for name, *arguments in calls] + [program.destroy()]
 
 
-print(json.dumps(list(map(run, json.loads(sys.argv[2])))))
+given = Path(sys.argv[2][1:]).read_text() if sys.argv[2].startswith("@") else sys.argv[2]
+print(json.dumps(list(map(run, json.loads(given)))))

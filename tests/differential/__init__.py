@@ -1,0 +1,1 @@
+"""Compares cupj with plain NVRTC on generated compiles."""
