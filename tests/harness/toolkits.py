@@ -37,7 +37,7 @@ needs_cuda_std = pytest.mark.skipif(
     not any((folder / "cuda/std/cstdint").exists() for folder in toolkit_includes()),
     reason="wheels before 12.3 have no cuda/std",
 )
-needs_cub = since(12, 6, "a CUB that NVRTC can compile")
+needs_cub = since(12, 5, "a CUB that NVRTC can compile")
 
 
 def _first_present(what, *paths):
