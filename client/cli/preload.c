@@ -11,21 +11,30 @@
 
 #define SEPARATORS " :"
 
-static void add_to_list(const char *variable, const char *item)
+/* Puts `item` last, or else before the first entry that mentions `rival`. */
+static void add_to_list(const char *variable, const char *item, const char *rival)
 {
-    const char *others = getenv(variable);
-    char *all = formatted("%s%s%s", others ? others : "", others && *others ? ":" : "", item);
-    if (!others || !strstr(others, item))
-        setenv(variable, all, true);
+    const char *list = getenv(variable);
+    list = list ? list : "";
+    if (strstr(list, item))
+        return;
+    const char *found = rival ? strstr(list, rival) : NULL,
+               *rest = found ? found : strchr(list, '\0');
+    while (found && rest > list && !strchr(SEPARATORS, rest[-1]))
+        rest--;
+    char *all = formatted("%.*s%s%s%s%s", (int)(rest - list), list, *list && !found ? ":" : "",
+                          item, found ? ":" : "", rest);
+    setenv(variable, all, true);
     free(all);
 }
 
-/* The loader splits its list at blanks and colons, so a path that has one goes in by a link. */
+/* The loader splits its list at blanks and colons, so a path that has one goes in by a link. It
+ * takes a symbol from the first that has it, so ours go before an NVRTC that is there already. */
 static bool preload(const char *path)
 {
     char cache[PATH_MAX];
     if (!strpbrk(path, SEPARATORS)) {
-        add_to_list("LD_PRELOAD", path);
+        add_to_list("LD_PRELOAD", path, "libnvrtc");
         return true;
     }
     if (!launch_cache_folder(cache) || strpbrk(cache, SEPARATORS))
@@ -34,7 +43,7 @@ static bool preload(const char *path)
     bool linked =
         symlink(path, link) == 0 || errno == EEXIST || complain("cannot make %s: %m", link);
     if (linked)
-        add_to_list("LD_PRELOAD", link);
+        add_to_list("LD_PRELOAD", link, "libnvrtc");
     free(link);
     return linked;
 }
@@ -45,7 +54,7 @@ bool preload_dropin(void)
     if (!launch_path("../lib/cupj/libcupj-preload.so", path))
         return complain("there is no drop-in at %s", path);
     /* The drop-in makes this the default too, but a program may bring defaults of its own. */
-    add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
+    add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", NULL);
     return preload(path);
 }
 

@@ -7,6 +7,7 @@
 #include "client/base/clock.h"
 #include "client/dropin/imports.h"
 #include "client/dropin/report.h"
+#include "client/dropin/watch.h"
 #include "proto/nvrtc.h"
 
 /* NVRTC reads these, and they change what it gives. The daemon's workers have none of them. */
@@ -30,9 +31,9 @@ static const char *name_of(const struct program *program)
 
 static int compile_here(const struct compile *compile)
 {
-    report_expect_compiler(true);
+    watch_expect_compiler(true);
     int status = compile->library->compile(compile->handle, compile->count, compile->options);
-    report_expect_compiler(false);
+    watch_expect_compiler(false);
     return status;
 }
 

@@ -93,7 +93,7 @@ entry_return:
 #endif
 
     .globl entry_return, entry_slots
-    .hidden entry_return, entry_slots, enter_dlsym, enter_dlopen, enter_slot, enter_linked
+    .hidden entry_return, entry_slots, enter_dlsym, enter_slot, enter_linked
 
     .balign SLOT_SIZE
 entry_slots:
@@ -113,8 +113,6 @@ entry_slots:
 
     export dlsym
     enter_with_number enter_dlsym, 0
-    export dlopen
-    enter_with_number enter_dlopen, 0
 
 .macro export_linked symbol, name, version
     export "\symbol"

@@ -2,7 +2,7 @@
  *
  * entry.S saves a call's registers, asks one of the enter_*() functions where to go on, restores
  * them and jumps there. So the function that finally runs sees the original caller, which dlsym()
- * and dlopen() go by, and gets all its arguments, also if nobody here knows what they are. */
+ * goes by, and gets all its arguments, also if nobody here knows what they are. */
 #pragma once
 
 /* The entry points that dlsym() can hand out: enough for some eighty copies of NVRTC. */
@@ -23,7 +23,6 @@ void *entry_return(void *result);
 
 /* Each of these returns the function to go on to. */
 void *enter_dlsym(struct call *call);
-void *enter_dlopen(struct call *call);
 void *enter_slot(struct call *call, uintptr_t slot);
 /* For a program that is linked against NVRTC. The version's name follows the NUL of `name`. */
 void *enter_linked(struct call *call, const char *name);

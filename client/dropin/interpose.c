@@ -7,6 +7,7 @@
 #include "client/dropin/entry.h"
 #include "client/dropin/lookup.h"
 #include "client/dropin/report.h"
+#include "client/dropin/watch.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -18,7 +19,8 @@
 
 typedef void *dlsym_function(void *handle, const char *name);
 
-static void *_Atomic found_dlsym, *_Atomic found_dlopen;
+static void *_Atomic found_dlsym;
+static _Atomic bool has_nvrtc;
 static void (*next_exit)(int);
 
 /* A sanitizer puts its own strncmp() in libc's place. */
@@ -57,30 +59,27 @@ void *enter_dlsym(struct call *call)
     return wrapped ? call_answer(call, wrapped) : find_dlsym();
 }
 
-void *enter_dlopen(struct call *call)
-{
-    if ((uintptr_t)call->arguments[1] & RTLD_DEEPBIND)
-        report_deep_binding();
-    if (!found_dlopen)
-        found_dlopen = next_dlsym(RTLD_NEXT, "dlopen");
-    return found_dlopen;
-}
-
-/* Every release reads the first of these once it is loaded, and the second in each compile. That
+/* Every release reads the first of these as it is loaded, and the second in each compile. That
  * shows even an NVRTC that is linked statically. */
 EXPORTED char *getenv(const char *name)
 {
-    static _Atomic bool has_nvrtc;
     if (starts_with(name, "NVRTC_INTERNAL_GLOBAL_LOCK"))
         has_nvrtc = true;
     else if (has_nvrtc && starts_with(name, "EDG_BASE"))
-        report_compiler_runs();
+        watch_compiler_runs();
     return secure_getenv(name);
 }
 
 __attribute__((constructor)) static void find_exit(void)
 {
     next_exit = next_dlsym(RTLD_NEXT, "_exit");
+}
+
+__attribute__((destructor)) static void finish(void)
+{
+    if (!has_nvrtc)
+        watch_for_hidden_nvrtc();
+    report_summary();
 }
 
 /* Python's forked workers end so. */

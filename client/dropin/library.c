@@ -47,6 +47,11 @@ void library_open_builtins(const struct library *library)
     dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
+bool library_is_known(const struct link_map *object)
+{
+    return find_or_add(object, NULL) != NULL;
+}
+
 struct library *library_of(const struct link_map *object)
 {
     struct library *library = find_or_add(object, NULL);

@@ -23,6 +23,7 @@ struct library {
 
 /* NULL if the object is not NVRTC, or memory is lacking. */
 struct library *library_of(const struct link_map *object);
+bool library_is_known(const struct link_map *object);
 /* NVRTC opens its builtins by name, and only its wheels look beside themselves. This is for one
  * that the program did not find through its own search path. */
 void library_open_builtins(const struct library *library);

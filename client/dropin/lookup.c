@@ -9,7 +9,7 @@
 static void *find_after(const struct link_map *caller, const char *name)
 {
     void *found = NULL;
-    if (!next_dlsym(RTLD_NEXT, name))
+    if (!next_dlsym(RTLD_DEFAULT, name))
         return NULL;
     while (!found && caller && (caller = caller->l_next))
         found = object_own(caller, name, NULL);

@@ -43,10 +43,15 @@ void *object_own(const struct link_map *object, const char *name, const char *ve
 }
 
 /* A wheel that bundles it names it libnvrtc-HASH.so. */
+static bool has_nvrtcs_name(const struct link_map *object)
+{
+    const char *soname = dynamic_read(object->l_addr, object->l_ld).soname;
+    const char *name = *soname ? soname : basename(object->l_name);
+    return text_starts_with(name, "libnvrtc.") || text_starts_with(name, "libnvrtc-");
+}
+
 bool object_is_nvrtc(const struct link_map *object)
 {
-    const char *soname = object ? dynamic_read(object->l_addr, object->l_ld).soname : "";
-    const char *name = *soname || !object ? soname : basename(object->l_name);
-    return (text_starts_with(name, "libnvrtc.") || text_starts_with(name, "libnvrtc-")) &&
-           object_own(object, "nvrtcCompileProgram", NULL) && !object_own(object, "dlsym", NULL);
+    return object && has_nvrtcs_name(object) && object_own(object, "nvrtcCompileProgram", NULL) &&
+           !object_own(object, "dlsym", NULL);
 }

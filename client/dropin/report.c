@@ -1,6 +1,5 @@
 #include "client/dropin/report.h"
 
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,9 +28,6 @@ static struct {
     double saved_ms;
 } summary;
 
-static _Thread_local bool compiler_expected;
-static _Atomic bool bound_deeply, saw_compiler;
-
 static bool is_on(const char *variable)
 {
     const char *value = secure_getenv(variable);
@@ -41,6 +37,11 @@ static bool is_on(const char *variable)
 bool report_is_required(void)
 {
     return is_on("CUPJ_REQUIRE");
+}
+
+bool report_is_wanted(void)
+{
+    return is_on("CUPJ_DEBUG") || is_on("CUPJ_SUMMARY") || report_is_required();
 }
 
 void report_line(const char *format, ...)
@@ -94,31 +95,6 @@ void report_not_served(const char *name, const char *where, const char *why)
     count(&summary.reasons, why, 0);
 }
 
-void report_expect_compiler(bool expected)
-{
-    compiler_expected = expected;
-}
-
-void report_compiler_runs(void)
-{
-    saw_compiler = true;
-    if (!compiler_expected)
-        report_not_served(
-            "?", "in this process",
-            "NVRTC is linked statically, or is called in a way that cupj cannot wrap");
-}
-
-void report_deep_binding(void)
-{
-    bound_deeply = true;
-}
-
-static int is_builtins(struct dl_phdr_info *object, size_t size, void *context)
-{
-    (void)size, (void)context;
-    return strstr(object->dlpi_name, "libnvrtc-builtins") != NULL;
-}
-
 static void print(const char *format, ...) PRINTF_LIKE(1, 2);
 
 static void print(const char *format, ...)
@@ -146,13 +122,4 @@ void report_summary(void)
           summary.saved_ms / 1000);
     for (size_t i = 0; i < MOST_KINDS && summary.reasons.rows[i].count; i++)
         print("%zu not served (%s)\n", summary.reasons.rows[i].count, summary.reasons.rows[i].text);
-}
-
-/* NVRTC loads its builtins at its first compile. */
-__attribute__((destructor)) static void report_at_exit(void)
-{
-    if (bound_deeply && !saw_compiler && dl_iterate_phdr(is_builtins, NULL))
-        report_not_served("?", "in this process",
-                          "a library that was opened with RTLD_DEEPBIND may have compiled unseen");
-    report_summary();
 }

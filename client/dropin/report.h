@@ -7,18 +7,13 @@
 /* One line on standard error. */
 void report_line(const char *format, ...) PRINTF_LIKE(1, 2);
 bool report_is_required(void);
+/* Whether the user has asked to hear of anything. */
+bool report_is_wanted(void);
 
 /* `name` is the program's. */
 void report_served(const char *name, const char *tier, double saved_ms);
 /* `where` is "in this process" or the like. */
 void report_not_served(const char *name, const char *where, const char *why);
-
-/* While this is set, the calling thread's compile is one that the drop-in knows of. */
-void report_expect_compiler(bool expected);
-/* Some NVRTC in this process has begun a compile. */
-void report_compiler_runs(void);
-/* A library was opened with RTLD_DEEPBIND, which hides all its calls from a preload. */
-void report_deep_binding(void);
 
 /* Safe in a signal handler, and in the child of vfork(). */
 void report_summary(void);

@@ -147,6 +147,12 @@ static bool is_idle_probe(const char *path)
     return !(job->flags & JOB_TIMED) && strcmp(path, name) == 0;
 }
 
+/* Making or using a precompiled header takes a scratch file in $TMPDIR. */
+static bool is_scratch(const char *path)
+{
+    return files.work && text_starts_with(path, FILES_TMPDIR "/");
+}
+
 static int fail_with(int number)
 {
     errno = number;
@@ -173,7 +179,7 @@ int __xstat(int version, const char *path,
         return 0;
     }
     path = as_written(path);
-    const struct file *file = is_idle_probe(path) ? NULL : file_at(path);
+    const struct file *file = is_scratch(path) || is_idle_probe(path) ? NULL : file_at(path);
     if (!file || file->served.kind != STAMP_FILE)
         return fail_with(ENOENT);
     *status = (struct stat){.st_dev = file->volume,
@@ -219,12 +225,6 @@ static FILE *open_header(const char *path)
     if (!(files.work->job->flags & JOB_EXACT))
         text = text_without_bom(text);
     return checked(fmemopen((void *)text.data, text.size, "r"), path);
-}
-
-/* Making or using a precompiled header takes a scratch file in $TMPDIR. */
-static bool is_scratch(const char *path)
-{
-    return files.work && text_starts_with(path, FILES_TMPDIR "/");
 }
 
 INTERPOSED FILE *fopen(const char *path, const char *mode)

@@ -119,7 +119,13 @@ static bool try_making_pch(const struct trial *trial, struct verdict *verdict)
     work.job->kind = JOB_PRECOMPILE;
     work.job->parts[0].name = "source/" PCH_SOURCE_NAME;
     work.pch = pch;
-    return succeeds(&work, verdict);
+    if (!succeeds(&work, verdict))
+        return false;
+    /* A maker is answered from what the compile beside it has asked for. */
+    for (size_t i = 0; i < asked.count; i++)
+        if (strcmp(asked.items[i], "/far/bulk.h") != 0)
+            return fail(verdict, arena_printf(arena, "it looked for %s", asked.items[i]));
+    return true;
 }
 
 static bool try_using_pch(const struct trial *trial, struct verdict *verdict)
