@@ -26,6 +26,20 @@ target_compile_options(fake-driver PRIVATE -Wno-missing-prototypes)
 set_target_properties(fake-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
     C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fake-driver)
 
+# It has no build id, either.
+add_library(future-nvrtc SHARED programs/future_nvrtc.c)
+target_compile_options(future-nvrtc PRIVATE -Wno-missing-prototypes -Wno-strict-prototypes
+    -fno-sanitize=all)
+file(CONFIGURE OUTPUT future.map CONTENT "libnvrtc.so.14 { global: nvrtc*; local: *; };\n")
+target_link_options(future-nvrtc PRIVATE LINKER:--build-id=none -fno-sanitize=all
+    LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/future.map)
+target_link_libraries(future-nvrtc PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(future-nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 14
+    C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/future-nvrtc)
+
+# The tests build this themselves, in several ways. Here it gets the warnings and the linters.
+add_library(nvrtc-user OBJECT programs/nvrtc_user.c)
+
 set(toolkits ${CUPJ_TOOLKIT} $ENV{CUDA_HOME} /usr/local/cuda)
 find_path(CUDA_INCLUDE cuda.h HINTS ${toolkits} PATH_SUFFIXES include)
 find_library(CUDA_STUB cuda HINTS ${toolkits} PATH_SUFFIXES lib64/stubs lib/stubs)

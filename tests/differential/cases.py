@@ -4,8 +4,7 @@ import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-# Enough text for a header to be worth precompiling.
-BULK = "".join(f"inline __device__ int bulk_{n}(int x) {{ return x + {n}; }}\n" for n in range(700))
+from harness.sources import BULK
 
 # The same in each folder that a compile may run in, but for the numbers.
 FILES = {
@@ -155,7 +154,9 @@ class Generator:
         choice = self.chance.choice
         openings = choice([OPENINGS, OPENINGS, BIG_OPENINGS])
         folder, opening = choice(self.folders), choice(openings)
-        names = choice([[], ["kernel"], ["numbered<3>", "&hidden", "numbered<1 + 2>"]] * 4 + [["no"]])
+        names = choice(
+            [[], ["kernel"], ["numbered<3>", "&hidden", "numbered<1 + 2>"]] * 4 + [["no"]]
+        )
         first = Case(
             folder, self.name(), self.source(opening), self.headers(folder), self.options(), names
         )

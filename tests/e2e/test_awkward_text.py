@@ -136,7 +136,15 @@ def test_without_cuda_std_the_integers_are_the_hosts(start_daemon, tmp_path):
         f"{u}int{kind}{n}_t" for u in ("", "u") for kind in ("", "_least", "_fast") for n in widths
     ]
     types += ["intptr_t", "uintptr_t", "intmax_t", "uintmax_t"]
-    ranges = [f"INT{n}" for n in widths] + ["INTPTR", "INTMAX", "CHAR", "SHRT", "INT", "LONG", "LLONG"]
+    ranges = [f"INT{n}" for n in widths] + [
+        "INTPTR",
+        "INTMAX",
+        "CHAR",
+        "SHRT",
+        "INT",
+        "LONG",
+        "LLONG",
+    ]
     values = [limit for name in ranges for limit in (f"{name}_MIN", f"{name}_MAX", f"U{name}_MAX")]
     values += [f"({type})-1" for type in types] + ["SIZE_MAX", "UINT64_C(1)", "UINT32_C(1)"]
     # A kernel's mangled name spells out each value and its type.

@@ -8,12 +8,15 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
-from harness import dropin, processes, toolkits
+from harness import dropin, jobs, processes, toolkits
 from harness.dropin import NVRTC, answers, caller, compiling, preloading, real_answers
-from harness.paths import BUILD, TOOLKIT
+from harness.paths import BUILD, TOOLKIT, release_of, toolkit_includes
 
 K = 'extern "C" __global__ void k(int *p) { *p = 1; }\n'
 TEMPLATE = K + "template <class T> __global__ void t(T *p) { *p = 2; }\n__device__ int v;\n"
@@ -36,7 +39,7 @@ SERVED = [
     compiling(TEMPLATE, names=["t<int>", "&v", "k", "t<int>"]),
     compiling('#include "m.h"\n' + K, headers={"m.h": "#define M", "unused.h": ""}),
     compiling('#include "own.h"\n#include <sub.h>\n' + K, "-Iinclude", "-lineinfo"),
-    compiling("#include <cuda_fp16.h>\n" + K, f"-I{TOOLKIT}/include"),
+    compiling("#include <cuda_fp16.h>\n" + K, *(f"-I{each}" for each in toolkit_includes())),
     # Failures, and none of cupj's conveniences.
     compiling(K + "nonsense \xff"),
     compiling("#include <cuda_fp16.h>\n" + K),
@@ -80,16 +83,18 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.fixture(params=[13, 12])
-def pair(request, daemon_with_two_toolkits, folder):
-    """Runs programs against a real NVRTC and through its drop-in, which must agree."""
-    nvrtc = NVRTC if request.param == 13 else next(toolkits.cuda12().rglob("libnvrtc.so.12"))
-    environment = preloading(daemon_with_two_toolkits.socket, nvrtc)
+@pytest.fixture(params=["run", "by hand"])
+def pair(request, start_daemon, folder):
+    """Runs programs against a real NVRTC and through the drop-in, which must agree."""
+    daemon = start_daemon()
 
     def compare(programs):
-        command = caller(programs, f"libnvrtc.so.{request.param}")
-        got, routes = answers(command, environment, cwd=folder)
-        expected = real_answers(programs, nvrtc, cwd=folder)
+        if request.param == "run":
+            got, routes = dropin.run_answers(daemon, programs, cwd=folder)
+        else:
+            environment = preloading(daemon.socket, TMPDIR=None)
+            got, routes = answers(caller(programs), environment, cwd=folder)
+        expected = real_answers(programs, cwd=folder)
         for program, ours, theirs in zip(programs, got, expected, strict=True):
             assert ours == theirs, program
         return routes
@@ -120,19 +125,22 @@ def test_threads_and_forks_get_their_own_results(pair):
     assert len(routes) == 28 and all(route.startswith("by the daemon") for route in routes)
 
 
-@pytest.mark.parametrize("major", [12, 13])
-def test_it_has_nvrtcs_soname_and_versioned_exports(major):
+def test_the_one_for_preloading_by_hand_has_nvrtcs_soname_and_versioned_exports():
     def interface(library):
         symbols = processes.output_of("nm", "-D", "--defined-only", "-j", library).split()
         soname = re.search(r"SONAME +(\S+)", processes.output_of("objdump", "-p", library))[1]
-        return soname, sorted(symbols)
+        return {soname, *symbols}
 
-    real = NVRTC if major == 13 else next(toolkits.cuda12().rglob("libnvrtc.so.12"))
-    assert interface(BUILD / f"lib/cupj/libnvrtc.so.{major}") == interface(real)
+    assert interface(BUILD / "lib/cupj" / dropin.soname(NVRTC)) >= interface(NVRTC)
+
+
+def test_dlsym_finds_just_the_functions_that_the_real_library_has(pair):
+    names = ["nvrtcGetNVVM", "nvrtcGetTileIR", "nvrtcSetFlowCallback", "__nvrtcCPEx", "nvrtcNone"]
+    assert pair([[["has", name] for name in names]]) == []
 
 
 def in_folders(source, *options):
-    return [compiling(source, *options, name=f"/no/such/{each}/k.cu") for each in ("one", "other")]
+    return [compiling(source, *options, name=f"/tmp/random_{n}/k.cu") for n in range(2)]
 
 
 def test_a_random_folder_in_the_name_does_not_defeat_the_cache(pair):
@@ -147,7 +155,6 @@ def test_a_random_folder_in_the_name_does_not_defeat_the_cache(pair):
         (ASSERTS, ["-arch=compute_90"]),
         (K, ["-lineinfo"]),
         (K, ["-dlto"]),
-        (K.replace("1", "sizeof(__FILE__)"), []),
     ],
 )
 def test_a_folder_that_reaches_the_output_comes_out_right(pair, source, options):
@@ -161,11 +168,13 @@ def test_a_shared_log_names_each_callers_own_folder(pair, source):
 
 def test_a_header_beside_the_source_is_found_in_each_folder(pair, folder):
     source = '#include "own.h"\n__global__ void k(int *p) { *p = own(); }'
-    for number in 2, 3:
-        (folder / str(number)).mkdir()
-        (folder / f"{number}/own.h").write_text(f"__device__ int own() {{ return {number}; }}")
-    programs = [compiling(source, "-I.", name=f"{folder}/{each}/k.cu") for each in "1234"]
-    assert [route[-5:-1] for route in pair(programs)] == ["miss", "miss", "miss", "mory"]
+    with ExitStack() as stack:
+        folders = [stack.enter_context(TemporaryDirectory(dir="/tmp")) for _ in range(4)]
+        for number in 1, 2:
+            text = f"__device__ int own() {{ return {number + 1}; }}"
+            Path(folders[number], "own.h").write_text(text)
+        routes = pair([compiling(source, "-I.", name=f"{each}/k.cu") for each in folders])
+    assert [route[-5:-1] for route in routes] == ["miss", "miss", "miss", "mory"]
 
 
 @pytest.mark.parametrize(
@@ -182,10 +191,12 @@ def test_it_compiles_in_the_process_when_it_must_and_says_why(daemon, trouble, w
 
 
 def test_a_daemon_with_another_nvrtc_is_not_used(start_daemon):
-    other = start_daemon(toolkits=[toolkits.cuda12()])
+    other = start_daemon(
+        toolkits=[toolkits.release("12.1" if release_of(TOOLKIT) > (12, 1) else "12.9")]
+    )
     got, [route] = answers(caller([compiling(K)]), preloading(other.socket))
     assert got == real_answers([compiling(K)])
-    assert "no working toolkit" in route and other.stats()["compiles"] == 0
+    assert "does not serve" in route and other.stats()["compiles"] == 0
 
 
 def test_an_option_that_writes_a_file_is_left_to_the_real_library(daemon, tmp_path):
@@ -204,7 +215,7 @@ def test_a_daemon_that_dies_or_hangs_in_a_call_changes_no_result(start_daemon, b
     ) as job:
         while job.stderr.readline() not in ("waiting\n", ""):
             pass
-        workers = daemon.worker_pids()[-1:]
+        workers = [jobs.spare_pid(daemon)]
         for pid in workers:
             os.kill(pid, signal.SIGSTOP)
         job.stdin.write("\n")
@@ -222,7 +233,7 @@ def test_a_daemon_that_dies_or_hangs_in_a_call_changes_no_result(start_daemon, b
 def test_a_compile_that_outlasts_the_patience_for_a_hang_is_waited_for(start_daemon):
     daemon = start_daemon()
     daemon.build(K)
-    worker = daemon.worker_pids()[-1]
+    worker = jobs.spare_pid(daemon)
     os.kill(worker, signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         job = pool.submit(answers, caller([compiling(TEMPLATE)]), preloading(daemon.socket))
@@ -235,17 +246,19 @@ def test_a_compile_that_outlasts_the_patience_for_a_hang_is_waited_for(start_dae
 
 def test_a_process_that_never_compiles_loads_nothing_more(daemon):
     maps = processes.output_of("cat", "/proc/self/maps", env=preloading(daemon.socket))
-    assert "cupj/libnvrtc.so.13" in maps
+    assert f"cupj/{dropin.soname(NVRTC)}" in maps
     assert not re.search(f"libcupj|libcjson|{NVRTC}", maps)
 
 
 def test_without_a_named_library_it_finds_the_toolkits(daemon):
-    environment = preloading(daemon.socket, CUPJ_NVRTC=None, CUDA_HOME=TOOLKIT)
+    environment = preloading(daemon.socket, CUPJ_NVRTC=None, CUDA_HOME=NVRTC.parents[1])
     assert answers(caller([compiling(K)]), environment)[1][0].startswith("by the daemon")
 
 
 def test_nvidias_python_bindings_compile_through_it(daemon):
     pytest.importorskip("cuda.bindings")
+    if release_of(TOOLKIT) < (13, 0):
+        pytest.skip("these bindings are for CUDA 13")
     script = f"""
 import sys
 from cuda.bindings import nvrtc

@@ -57,7 +57,7 @@ def test_a_job_past_job_memory_fails_alone(start_daemon):
 def test_a_worker_that_dies_while_idle_costs_nothing(start_daemon):
     daemon = start_daemon()
     daemon.build(SIMPLE)
-    [worker] = jobs.worker_pids(daemon)
+    worker = jobs.spare_pid(daemon)
     os.kill(worker, signal.SIGKILL)
     assert daemon.attempt(new_kernel()).code == "ok"
 

@@ -3,17 +3,20 @@
 import itertools
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
-from harness import dropin, processes
+from harness import dropin, jobs
 from harness.cli import Cli
 from harness.daemon import Daemon
-from harness.sources import stored_number, storing
+from harness.jobs import settled
+from harness.paths import TOOLKIT, release_of
+from harness.sources import BULK, stored_number, storing
+
+pytestmark = pytest.mark.skipif(release_of(TOOLKIT) < (12, 8), reason="no precompiled headers")
 
 FP16 = "#include <cuda_fp16.h>\n"
-# Enough text for a header to be worth precompiling.
-BULK = "".join(f"inline __device__ int bulk_{n}(int x) {{ return x + {n}; }}\n" for n in range(900))
 
 AWKWARD = (
     "#pragma once\n"
@@ -82,16 +85,6 @@ def with_pch():
 def without_pch():
     with Daemon("--pch-size", 0) as daemon:
         yield daemon
-
-
-def settled(daemon):
-    """The figures of precompiled headers, once none is being made."""
-
-    def when_idle():
-        stats = daemon.stats()
-        return not stats["jobs"] and not stats["queue"] and stats["pch"]
-
-    return processes.wait_until(when_idle, "the workers are idle")
 
 
 CASES = [*itertools.product(FAMILIES, MODES), ("cub", "plain"), ("cub", "lines")]
@@ -189,8 +182,9 @@ def test_a_compile_whose_worker_dies_under_a_pch_is_made_without(start_daemon):
         text = storing("VALUE", before=FP16 + ';\n#include "x.h"\n')
         connection.send_build(text, files=True, cwd="/no/such")
         assert "ask" in connection.receive()
-        for pid in daemon.worker_pids()[1:]:
-            os.kill(pid, signal.SIGKILL)
+        for pid in jobs.worker_pids(daemon):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         assert "x.h" in connection.reply().expect("compile_failed")["log"]
     assert settled(daemon)["entries"] == 0
 
@@ -198,12 +192,14 @@ def test_a_compile_whose_worker_dies_under_a_pch_is_made_without(start_daemon):
 def test_the_drop_in_shares_one_across_random_folders(with_pch, tmp_path):
     (tmp_path / "bulk.h").write_text(BULK)
     programs = [
-        dropin.compiling(storing(n, before='#include "bulk.h"'), "-I.", name=f"/no/{n}/k{n}.cu")
+        dropin.compiling(
+            storing(n, before='#include "bulk.h"'), "-I.", name=f"/tmp/random{n}/k{n}.cu"
+        )
         for n in range(4)
     ]
     before = settled(with_pch)["uses"]
     got, _ = dropin.answers(
-        dropin.caller(programs), dropin.preloading(with_pch.socket), cwd=tmp_path
+        dropin.caller(programs), dropin.preloading(with_pch.socket, TMPDIR=None), cwd=tmp_path
     )
     assert got == dropin.real_answers(programs, cwd=tmp_path)
     assert settled(with_pch)["uses"] - before == 3

@@ -2,15 +2,15 @@
 
 import json
 import platform
+import re
 import signal
-import sys
 
 import pytest
 
 from harness import dropin, toolkits
 from harness.cli import Cli
 from harness.dropin import NVRTC, caller, compiling, real_answers
-from harness.paths import CUPJ_CLIENT, TOOLKIT
+from harness.paths import CUPJ_CLIENT, TOOLKIT, release_of
 
 K = 'extern "C" __global__ void k(int *p) { *p = N; }\n'
 JOB = [compiling('#include "n.h"\n' + K, f"-DM={number}") for number in range(3)]
@@ -22,13 +22,15 @@ def make_cli(tmp_path):
 
     def make(daemon=None):
         cli = Cli(tmp_path, socket=daemon and daemon.socket)
-        cli.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1, CUDA_HOME=TOOLKIT)
+        cli.variables.update(
+            dropin.sanitizer_variables(), CUPJ_DEBUG=1, LD_LIBRARY_PATH=NVRTC.parent
+        )
         return cli
 
     return make
 
 
-def run_job(cli, programs, *flags, library="libnvrtc.so.13"):
+def run_job(cli, programs, *flags, library=None):
     done = cli.run("run", *flags, "--", *caller(programs, library))
     return json.loads(done.stdout), dropin.routes(done.stderr), done.stderr
 
@@ -40,29 +42,45 @@ def test_run_starts_a_daemon_and_a_second_process_finds_the_results(make_cli, tm
     assert first[1] + second[1] == ["by the daemon (miss)"] * 3 + ["by the daemon (memory)"] * 3
 
 
-def test_run_uses_the_wheel_of_the_commands_python_in_a_private_daemon(make_cli, daemon, tmp_path):
-    wheel = next(toolkits.cuda12().rglob("libnvrtc.so.12"))
+@pytest.fixture
+def other_nvrtc():
+    return toolkits.nvrtc_of(toolkits.release("12.1" if release_of(TOOLKIT) > (12, 1) else "12.9"))
+
+
+def test_an_nvrtc_that_the_daemon_lacks_is_served_by_a_private_one(
+    make_cli, daemon, other_nvrtc, tmp_path
+):
     with make_cli(daemon) as cli:
-        cli.variables["PYTHONPATH"] = toolkits.cuda12()
-        got, routes, said = run_job(cli, JOB, library="libnvrtc.so.12")
-    assert got == real_answers(JOB, wheel, cwd=tmp_path)
-    assert routes == ["by the daemon (miss)"] * 3 and "private" in said
+        got, routes, said = run_job(cli, JOB, "--record", "job", library=other_nvrtc)
+        assert got == real_answers(JOB, other_nvrtc, cwd=tmp_path)
+        assert routes == ["by the daemon (miss)"] * 3 and "private" in said
+    with make_cli(daemon) as cli:
+        assert "3 built, 0 already there" in cli.run("warm", "job").stderr
+        assert run_job(cli, JOB, library=other_nvrtc)[1] == ["by the daemon (memory)"] * 3
 
 
 def test_a_daemon_that_is_not_private_loads_no_library_of_a_clients(connection):
     connection.call("adopt", library=str(NVRTC)).expect("denied")
 
 
-def test_the_toolkit_is_still_found_from_where_nvrtc_lies(make_cli, daemon):
-    script = """
-from pathlib import Path
-[loaded] = {line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc.so" in line}
-root = Path(loaded).resolve().parents[1]
-print(loaded, (root / "include/cuda_fp16.h").exists(), any(root.glob("lib*/libcudadevrt.a")))
-"""
+def test_each_process_that_compiled_sums_up_what_was_served(make_cli, start_daemon):
+    timed = compiling(K, "-DN", "--time=times.csv")
+    programs = [*JOB, JOB[0], timed, timed, ["fork", JOB[1:2]]]
+    with make_cli(start_daemon()) as cli:
+        cli.variables["CUPJ_DEBUG"] = None
+        said = run_job(cli, programs, "--summary")[2]
+        assert cli.run("run", "--summary", "--", "true").stderr == ""
+    child, parent, unserved = re.findall(r"^cupj\[\d+\] summary: (.*)$", said, re.MULTILINE)
+    assert child.startswith("1 served (1 memory), which saved ")
+    assert re.fullmatch(r"4 served \(3 miss, 1 memory\), which saved \d+\.\d\d s", parent)
+    assert unserved.startswith("2 not served (the option --time=times.csv is refused")
+
+
+def test_under_require_a_compile_that_is_made_again_is_reported(make_cli, daemon):
     with make_cli(daemon) as cli:
-        loaded, *found = cli.run("run", "--", sys.executable, "-c", script).stdout.split()
-    assert found == ["True", "True"] and loaded != str(NVRTC)
+        cli.variables["CUPJ_DEBUG"] = None
+        _, [route], _ = run_job(cli, [[*JOB[0], ["lowered", "k"]]], "--require")
+    assert route.startswith("again in this process")
 
 
 @pytest.mark.parametrize(
@@ -81,8 +99,8 @@ def test_run_ends_as_its_command_does(make_cli, daemon, command, status):
 
 def test_require_turns_a_fallback_into_an_error(make_cli, daemon):
     with make_cli(daemon) as cli:
-        [[_, status, *_]], [route], _ = run_job(cli, [compiling(K, "-DN", "-pch")], "--require")
-    assert status != 0 and "required" in route and "-pch" in route
+        [[_, status, *_]], [route], _ = run_job(cli, [compiling(K, "--time=t")], "--require")
+    assert status != 0 and "required" in route and "--time" in route
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def seccomp_filters(pid):
 def test_a_worker_is_under_seccomp_and_has_none_of_the_daemons_files_or_secrets(start_daemon):
     daemon = start_daemon(environment={"PASSWORD": "swordfish"})
     daemon.build(SIMPLE)
-    [worker] = jobs.worker_pids(daemon)
+    worker = jobs.spare_pid(daemon)
     assert seccomp_filters(worker) == seccomp_filters(daemon.pid) + 1
     assert b"swordfish" not in Path(f"/proc/{worker}/environ").read_bytes()
     files = processes.open_files(worker)

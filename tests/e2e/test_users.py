@@ -130,13 +130,13 @@ def test_clear_takes_only_the_callers_results(service, connect):
     assert (alice.build(text)["cache"], bob.build(text)["cache"]) == ("memory", "miss")
 
 
-def test_a_worker_serves_one_user(start_daemon, connect):
+def test_a_worker_serves_one_job(start_daemon, connect):
     daemon = start_daemon("--workers", 2)
-    counts = []
+    spares = set()
     for uid in ALICE, ALICE, BOB:
         connect(uid, daemon).build(new_kernel()).expect("ok")
-        counts.append(len(jobs.worker_pids(daemon)))
-    assert counts == [1, 1, 2]
+        spares.add(jobs.spare_pid(daemon))
+    assert len(spares) == 3
 
 
 def test_stats_name_only_the_callers_own_jobs_and_results(start_daemon, connect):

@@ -61,6 +61,17 @@ def routes(stderr):
     return re.findall(r"^cupj\[\d+\]: .*?: ((?:by|in|again|failed).*)$", stderr, re.MULTILINE)
 
 
+def build_user(path, *flags):
+    """Builds tests/programs/nvrtc_user.c."""
+    source = REPOSITORY / "tests/programs/nvrtc_user.c"
+    processes.output_of("cc", "-D_GNU_SOURCE", "-fPIC", source, *flags, "-ldl", "-o", path)
+    return path
+
+
+def linked_against(nvrtc):
+    return "-DLINKED", nvrtc, f"-Wl,-rpath,{nvrtc.parent}"
+
+
 def real_answers(programs, nvrtc=NVRTC, **options):
     environment = processes.clean_environment(LD_LIBRARY_PATH=nvrtc.parent, CUDA_CACHE_DISABLE=1)
     return answers(caller(programs, nvrtc), environment, **options)[0]

@@ -105,3 +105,13 @@ def stopped_client(daemon, folder, *arguments):
         ahead.abandon()
         wait_for_workers(daemon, parked=1)
         yield client
+
+
+def settled(daemon):
+    """The figures of precompiled headers, once none is being made."""
+
+    def when_idle():
+        stats = daemon.stats()
+        return not stats["jobs"] and not stats["queue"] and stats["pch"]
+
+    return processes.wait_until(when_idle, "the workers are idle")

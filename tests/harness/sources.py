@@ -33,6 +33,9 @@ def storing(expression, before=""):
 SIMPLE = kernel("x[threadIdx.x] *= 2;")
 BROKEN = kernel("*x = undeclared_name;")
 
+# Enough text for a header to be worth precompiling.
+BULK = "".join(f"inline __device__ int bulk_{n}(int x) {{ return x + {n}; }}\n" for n in range(900))
+
 EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n"
 
 CALLER = kernel("*x = twice(*x);", before='extern "C" __device__ float twice(float);')

@@ -14,7 +14,7 @@ import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_double, c_int, c_size_t, c_void_p
 from pathlib import Path
 
 nvrtc = ctypes.CDLL(sys.argv[1])
@@ -72,6 +72,7 @@ class Program:
 
     def call(self, function, *arguments):
         """Any function, with numbers for arguments; "program" stands for the handle."""
+        arguments = [c_double(each) if isinstance(each, float) else each for each in arguments]
         return getattr(nvrtc, function)(*(self.handle if a == "program" else a for a in arguments))
 
     def has(self, function):

@@ -1,0 +1,210 @@
+"""Under `run`, each process keeps the NVRTC that it loads by itself, and is served."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+from harness import dropin, processes, toolkits
+from harness.cli import Cli
+from harness.dropin import NVRTC, build_user, caller, compiling, linked_against
+from harness.paths import BUILD, CUPJ_CLIENT, INSTALLED_TOOLKIT, SANITIZED
+
+USER = dropin.CALLER.with_name("nvrtc_user.c")
+K = 'extern "C" __global__ void k(int *p) { *p = 1; }\n'
+
+
+@pytest.fixture(scope="module")
+def cli(tmp_path_factory):
+    """Its private daemon has only the toolkit under test to begin with."""
+    with Cli(tmp_path_factory.mktemp("loading")) as runner:
+        runner.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1)
+        yield runner
+
+
+@pytest.fixture(scope="module")
+def old():
+    """Its program headers do not lead to its build id."""
+    return toolkits.nvrtc_of(toolkits.release("12.1"))
+
+
+@pytest.fixture(scope="module")
+def new():
+    return toolkits.nvrtc_of(toolkits.release(toolkits.NEWEST))
+
+
+def compare(cli, *command, flags=("--require",)):
+    """Runs the command alone and under `run`. Returns its output, which must agree, and routes."""
+    alone = processes.output_of(*command, env=processes.clean_environment(**cli.variables))
+    done = cli.run("run", *flags, "--", *command)
+    assert done.stdout == alone
+    return alone, dropin.routes(done.stderr)
+
+
+def assert_served(cli, release, *command):
+    ptx, routes = compare(cli, *command)
+    assert f"release {release}," in ptx
+    assert [route.partition(" (")[0] for route in routes] == ["by the daemon"]
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-O2 -fno-plt -Wl,-z,now", "-no-pie -fno-pic"])
+def test_a_linked_program_is_served(cli, old, tmp_path, flags):
+    user = build_user(tmp_path / "user", *flags.split(), *linked_against(old))
+    assert_served(cli, "12.1", user, "linked")
+
+
+@pytest.mark.parametrize("way", ["linked", "default"])
+def test_a_plug_in_with_an_nvrtc_of_its_own_is_served(cli, new, tmp_path, way):
+    plugin = build_user(tmp_path / "plugin.so", "-shared", "-Wl,-Bsymbolic", *linked_against(new))
+    assert_served(cli, toolkits.NEWEST, build_user(tmp_path / "user"), "plugin", plugin, way)
+
+
+def test_a_library_is_served_by_any_name_or_path(cli, new, tmp_path):
+    user = build_user(tmp_path / "user", f"-Wl,-rpath,{tmp_path}")
+    for file in new.parent.glob("libnvrtc-builtins*"):
+        (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "libnvrtc.so").symlink_to(new)
+    shutil.copy(new, tmp_path / "a copy.bin")
+    for name in new, "libnvrtc.so", tmp_path / "a copy.bin":
+        assert_served(cli, toolkits.NEWEST, user, "open", name)
+
+
+@pytest.mark.parametrize("way", ["default", "next"])
+@pytest.mark.parametrize("order", ["$LD_PRELOAD {}", "{} $LD_PRELOAD"])
+def test_a_real_nvrtc_in_ld_preload_is_served(cli, old, tmp_path, way, order):
+    user = build_user(tmp_path / "user")
+    script = f'LD_PRELOAD="{order.format(old)}" exec {user} {way}'
+    assert_served(cli, "12.1", "sh", "-c", script)
+
+
+def test_a_real_nvrtc_that_is_preloaded_around_run_serves_a_linked_program(cli, new, tmp_path):
+    user = build_user(
+        tmp_path / "user", *linked_against(toolkits.nvrtc_of(toolkits.release("13.0")))
+    )
+    script = f'LD_PRELOAD="$LD_PRELOAD {new}" exec {CUPJ_CLIENT} run --require -- {user} linked'
+    done = processes.run("sh", "-c", script, env=processes.clean_environment(**cli.variables))
+    [route] = dropin.routes(done.stderr)
+    assert route.startswith("by the daemon") and f"release {toolkits.NEWEST}," in done.stdout
+
+
+def test_a_job_behind_a_script_keeps_the_nvrtc_of_its_environment(cli, new, tmp_path):
+    (tmp_path / "activate").write_text(f"export LD_LIBRARY_PATH={new.parent}\n")
+    user = build_user(tmp_path / "user")
+    script = f"source {tmp_path}/activate; {user} open {new.name}"
+    assert_served(cli, toolkits.NEWEST, "bash", "-c", script)
+
+
+def test_several_releases_in_one_process_each_compile_their_own(cli, old, new):
+    libraries = [str(each) for each in (old, new, toolkits.nvrtc_of(toolkits.release("13.0")))]
+    programs = [["with", library, compiling(K)] for library in libraries * 2]
+    printed, routes = compare(cli, *caller(programs, old))
+    assert len({json.dumps(answer) for answer in json.loads(printed)}) == 3
+    assert routes[3:] == ["by the daemon (memory)"] * 3
+
+
+def test_two_plug_ins_of_different_majors_each_keep_their_own(cli, old, new, tmp_path):
+    plugins = [
+        build_user(tmp_path / f"{i}.so", "-shared", "-Wl,-Bsymbolic", *linked_against(nvrtc))
+        for i, nvrtc in enumerate([old, new])
+    ]
+    script = """import ctypes, sys
+for path in sys.argv[1:]:
+    assert ctypes.CDLL(path).run((ctypes.c_char_p * 2)(b"linked")) == 0"""
+    printed, routes = compare(cli, sys.executable, "-c", script, *plugins)
+    assert re.findall(r"release (\S+),", printed) == ["12.1", toolkits.NEWEST]
+    assert [route.partition(" (")[0] for route in routes] == ["by the daemon"] * 2
+
+
+@pytest.mark.parametrize("named", ["--nvrtc", "CUPJ_NVRTC"])
+def test_a_named_nvrtc_takes_the_place_of_the_programs_own(cli, new, tmp_path, named):
+    user = build_user(
+        tmp_path / "user", *linked_against(toolkits.nvrtc_of(toolkits.release("13.0")))
+    )
+    folder = tmp_path / "an environment"
+    (folder / "lib").mkdir(parents=True)
+    for file in new.parent.glob("libnvrtc*"):
+        shutil.copy(file, folder / "lib")
+    with Cli(tmp_path) as own:
+        own.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1)
+        own.variables["CUPJ_NVRTC"] = folder if named == "CUPJ_NVRTC" else None
+        flags = ["--nvrtc", folder] if named == "--nvrtc" else []
+        done = own.run("run", *flags, "--require", "--", user, "linked")
+    assert f"release {toolkits.NEWEST}," in done.stdout
+    assert dropin.routes(done.stderr) == ["by the daemon (miss)"]
+
+
+def test_nvrtc_still_lies_in_its_toolkit(cli):
+    script = """import ctypes, sys
+ctypes.CDLL(sys.argv[1]).nvrtcCompileProgram
+print({line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc.so" in line})"""
+    assert compare(cli, sys.executable, "-c", script, NVRTC)[0] == f"{{'{NVRTC}'}}\n"
+
+
+@pytest.mark.parametrize("way", ["default", "next", "linked"])
+def test_a_program_that_asks_whether_nvrtc_is_there_finds_none(cli, tmp_path, way):
+    (tmp_path / "weak.h").write_text(
+        "".join(f"#pragma weak {name}\n" for name in re.findall(r"X\((nvrtc\w+)", USER.read_text()))
+    )
+    flags = ["-DLINKED", "-include", tmp_path / "weak.h"] if way == "linked" else []
+    assert compare(cli, build_user(tmp_path / "user", *flags), way) == ("no NVRTC\n", [])
+
+
+def test_another_library_finds_what_comes_after_itself(cli, tmp_path):
+    """dlsym(RTLD_NEXT) goes by its caller. If that were the drop-in, this would recurse."""
+    (tmp_path / "twice.c").write_text("""#include <dlfcn.h>
+        int puts(const char *text) {
+            int (*next)(const char *) = dlsym(RTLD_NEXT, "puts");
+            return next(text) + next(text);
+        }""")
+    library = tmp_path / "twice.so"
+    processes.output_of(
+        "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, tmp_path / "twice.c"
+    )
+    user = build_user(tmp_path / "user", "-Wl,--no-as-needed", library)
+    assert compare(cli, user, "default") == ("no NVRTC\n" * 2, [])
+
+
+@pytest.mark.parametrize("setting", ["", "ASAN_OPTIONS=detect_leaks=0"])
+def test_a_program_with_address_sanitizer_runs_and_is_served(cli, old, tmp_path, setting):
+    user = build_user(tmp_path / "user", "-fsanitize=address", *linked_against(old))
+    script = (
+        f"{setting} LD_LIBRARY_PATH={old.parent} LSAN_OPTIONS=detect_leaks=0 exec {user} linked"
+    )
+    assert_served(cli, "12.1", "sh", "-c", script)
+
+
+def test_a_lowered_name_is_found_without_going_through_all(cli, new, tmp_path):
+    user = build_user(tmp_path / "user", "-rdynamic", *linked_against(new))
+    done = cli.run("run", "--require", "--", user, "names", 20000)
+    assert 20000 < int(re.search(r"(\d+) comparisons", done.stdout)[1]) < 200 * 20000
+
+
+@pytest.mark.parametrize("way", ["versioned", "deep-plugin"])
+def test_a_compile_that_cannot_be_wrapped_is_noticed(cli, old, tmp_path, way):
+    if way == "deep-plugin" and SANITIZED:
+        pytest.skip("AddressSanitizer refuses RTLD_DEEPBIND")
+    plugin = build_user(tmp_path / "plugin.so", "-shared", *linked_against(old))
+    arguments = [old, old.name] if way == "versioned" else [plugin, "linked"]
+    _, [route] = compare(cli, build_user(tmp_path / "user"), way, *arguments)
+    assert route.startswith("in this process")
+
+
+def test_other_compilers_are_not_taken_for_nvrtc(cli, tmp_path):
+    nvcc = INSTALLED_TOOLKIT / "bin/nvcc"
+    if not nvcc.exists():
+        pytest.skip("no nvcc")
+    (tmp_path / "k.cu").write_text(K)
+    assert compare(cli, nvcc, "-ptx", "-o", "/dev/null", tmp_path / "k.cu") == ("", [])
+
+
+def test_run_within_run_and_around_a_hand_preload_serves_once(cli, new, tmp_path):
+    user = build_user(tmp_path / "user", *linked_against(new))
+    by_hand = (
+        f'LD_PRELOAD="$LD_PRELOAD {BUILD}/lib/cupj/{new.name}" CUPJ_NVRTC={new} exec {user} linked'
+    )
+    for command in [CUPJ_CLIENT, "run", "--", user, "linked"], ["sh", "-c", by_hand]:
+        done = cli.run("run", "--require", "--", *command)
+        [route] = dropin.routes(done.stderr)
+        assert route.startswith("by the daemon") and f"release {toolkits.NEWEST}," in done.stdout
