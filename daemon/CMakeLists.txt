@@ -9,8 +9,8 @@ target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto)
 add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
     worker/headers.c worker/library.c worker/link.c worker/main.c worker/nursery.c
-    worker/nvjitlink.c worker/nvrtc.c worker/sandbox.c worker/selftest.c worker/shows.c
-    worker/standins.c worker/tools.c worker/work.c)
+    worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
+    worker/shows.c worker/standins.c worker/tools.c worker/work.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
 # NVRTC must find the libc calls that worker/files.c defines.
 set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON

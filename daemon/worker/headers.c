@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "daemon/base/descriptor.h"
@@ -54,11 +55,28 @@ static bool in_folders(const char *path)
     return false;
 }
 
+/* A copy with a NUL after it. It is kept off the heap, which each worker copies. */
+static struct bytes keep(struct bytes content)
+{
+    static char *room;
+    static size_t left;
+    if (content.size >= left) {
+        left = content.size + 4 * MIB;
+        room = mmap(NULL, left, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (room == MAP_FAILED)
+            memory_exhausted();
+    }
+    struct bytes kept = {memcpy(room, content.data, content.size), content.size};
+    room += content.size + 1;
+    left -= content.size + 1;
+    return kept;
+}
+
 static void add(const char *path, struct bytes content, int64_t mtime_ns)
 {
     struct header *header = arena_zeroed(headers.arena, 1, sizeof *header);
     header->path = arena_text(headers.arena, bytes_of(path));
-    header->content = (struct bytes){arena_text(headers.arena, content), content.size};
+    header->content = keep(content);
     header->mtime_ns = mtime_ns;
     header->identity = (uint32_t)headers.by_path.count + 1;
     table_insert(&headers.by_path, &header->node, table_hash(path, strlen(path)));

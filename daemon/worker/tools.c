@@ -11,6 +11,7 @@
 #include "daemon/worker/link.h"
 #include "daemon/worker/nvjitlink.h"
 #include "daemon/worker/nvrtc.h"
+#include "daemon/worker/pages.h"
 #include "daemon/worker/selftest.h"
 
 static void load_linkers(const struct layout *layout, struct arena *arena, struct report *report)
@@ -50,6 +51,7 @@ void tools_load(const char *root, struct report *report, int *changes)
     setenv("TMPDIR", FILES_TMPDIR, true);
     if (nvrtc_load(&layout, report) && headers_load(&layout.includes, report)) {
         load_linkers(&layout, arena, report);
+        pages_keep_heap();
         selftest_run(report);
     }
     *changes = changes_descriptor();

@@ -18,6 +18,7 @@
 #include "daemon/worker/driver.h"
 #include "daemon/worker/fatbin.h"
 #include "daemon/worker/nvjitlink.h"
+#include "daemon/worker/pages.h"
 #include "daemon/worker/sandbox.h"
 #include "proto/stamp.h"
 
@@ -218,6 +219,8 @@ const char *work_isolate(bool sandboxed)
 
 void work_serve(int socket, bool sandboxed)
 {
+    if (sandboxed)
+        pages_copy_ahead();
     const char *obstacle = work_isolate(sandboxed);
     while (serve_one(socket, obstacle))
         continue;

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import dropin, elf, jobs, processes
+from harness import dropin, elf, jobs
 from harness.daemon import Daemon
 from harness.dropin import NVRTC, compiling, real_answers, run_answers
 from harness.paths import TOOLKIT, release_of

@@ -1,0 +1,55 @@
+#include "daemon/worker/pages.h"
+
+#include <limits.h>
+#include <link.h>
+#include <malloc.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "proto/protocol.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+void pages_keep_heap(void)
+{
+    mallopt(M_TRIM_THRESHOLD, INT_MAX);
+    mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+}
+
+/* Before Linux 5.14 this fails, and the pages are copied as they are written. */
+static void copy(uintptr_t start, uintptr_t end)
+{
+    start -= start % (uintptr_t)getpagesize();
+    madvise((void *)start, end - start, MADV_POPULATE_WRITE);
+}
+
+static int copy_variables(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size, (void)context;
+    uintptr_t fixed_end = 0; /* what only the loader writes comes first */
+    for (size_t i = object->dlpi_phnum; i-- > 0 && strstr(object->dlpi_name, "libnvrtc");) {
+        const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+        uintptr_t start = object->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
+        if (segment->p_type == PT_GNU_RELRO)
+            fixed_end = end;
+        else if (segment->p_type == PT_LOAD && segment->p_flags & PF_W && end > fixed_end)
+            copy(start > fixed_end ? start : fixed_end, end);
+    }
+    return 0;
+}
+
+static uintptr_t heap_start;
+
+__attribute__((constructor)) static void find_heap(void)
+{
+    heap_start = (uintptr_t)sbrk(0);
+}
+
+void pages_copy_ahead(void)
+{
+    copy(heap_start, (uintptr_t)sbrk(0));
+    dl_iterate_phdr(copy_variables, NULL);
+}

@@ -1,0 +1,8 @@
+/* Spares a fresh fork its page faults. Left alone, a small compile takes some 3,000 as it writes to
+ * what the parent's NVRTC has used, and they add a third to its time. */
+#pragma once
+
+/* For the parent, before its first compile: the heap then keeps the size that a compile needs. */
+void pages_keep_heap(void);
+/* For a worker that waits for its job: copies the heap and NVRTC's variables now. */
+void pages_copy_ahead(void);
