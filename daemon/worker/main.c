@@ -16,6 +16,7 @@ int main(int argc, char **argv)
         return 2;
     }
 
+    nursery_prepare();
     static struct report report;
     int changes = -1;
     if (toolkit)

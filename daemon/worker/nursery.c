@@ -122,16 +122,26 @@ static bool is_due(uint64_t *last_us, uint64_t every_ms)
     return true;
 }
 
+static sigset_t exit_signal(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    return set;
+}
+
+void nursery_prepare(void)
+{
+    sigset_t exits = exit_signal();
+    sigprocmask(SIG_SETMASK, &exits, NULL);
+}
+
 void nursery_run(size_t memory_limit, bool sandboxed)
 {
     /* NVRTC's handlers would turn a signal into a failed compile, and that would be cached. */
     for (int number = 1; number < SIGRTMIN; number++)
         signal(number, SIG_DFL);
-    sigset_t exits;
-    sigemptyset(&exits);
-    sigaddset(&exits, SIGCHLD);
-    sigprocmask(SIG_SETMASK, &exits, NULL);
-
+    sigset_t exits = exit_signal();
     struct nursery nursery = {.exits = signalfd(-1, &exits, SFD_CLOEXEC | SFD_NONBLOCK),
                               .memory_limit = memory_limit,
                               .sandboxed = sandboxed};

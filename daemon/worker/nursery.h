@@ -4,5 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Call it before NVIDIA's code is loaded. A thread of theirs would otherwise take the signal that
+ * tells of a worker's end. */
+void nursery_prepare(void);
 /* Returns when the daemon has gone and so have all workers. */
 void nursery_run(size_t memory_limit, bool sandboxed);
