@@ -23,9 +23,8 @@ static const struct gap {
     {JIT_POSITION_INDEPENDENT_CODE, 1305, 1305, STAGE_ASSEMBLY, true},
 };
 
-bool linkable_check(const struct plan *plan, const struct target *target, struct error *error)
+bool linkable_check(const struct plan *plan, struct error *error)
 {
-    (void)target;
     const struct report *toolkit = plan->means.toolkit;
     if (plan->request->emit != EMIT_RELOCATABLE || !toolkit->linker_limits.no_relocatable_output)
         return true;

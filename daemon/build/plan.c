@@ -263,9 +263,10 @@ static bool plan_target(const struct plan *plan, struct target *target, unsigned
             !(target->compiles[i] = compile_job(plan, target, input, error)))
             return false;
     }
-    *stages |= (count_inputs(request, INPUT_CUDA) ? compile_stages(plan, target) : 0) |
-               (target->linked ? link_stages(plan, target) : 0);
-    return true;
+    unsigned compiled = count_inputs(request, INPUT_CUDA) ? compile_stages(plan, target) : 0;
+    unsigned linked = target->linked ? link_stages(plan, target) : 0;
+    *stages |= compiled | linked;
+    return linkable_check_options(plan, target, compiled, linked, error);
 }
 
 /* Whether the source lies in a folder such as mkdtemp() makes: directly in the client's temporary
@@ -387,7 +388,7 @@ struct job *plan_link(const struct plan *plan, const struct target *target, stru
                   plan->means.toolkit->library);
         error_hint(error, "install nvJitLink, or let the daemon use a GPU for the driver's linker");
         return NULL;
-    } else if (!linkable_check(plan, target, error)) {
+    } else if (!linkable_check(plan, error)) {
         return NULL;
     }
     job->flags = plan->lto ? JOB_LTO : 0;

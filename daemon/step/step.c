@@ -12,12 +12,32 @@ enum {
 
 static void advance(struct step *step);
 
+/* Under version 1, nvJitLink 12 could drop a fatbin or accept a symbol that LTO-IR and other code
+ * both define, 12.0 could link freed memory, and from 13.4 LTO left a line of its own in the log.
+ */
+static bool is_mended_link(const struct job *job, const struct report *toolkit)
+{
+    unsigned version = toolkit->linker_version;
+    bool lto = job->flags & JOB_LTO;
+    if (version >= 1300)
+        return lto && version >= 1304 && !strings_have(&job->options, "-verbose");
+    for (size_t i = 0; i < job->part_count; i++) {
+        enum input_type type = job->parts[i].type;
+        if (type == INPUT_FATBIN || (type == INPUT_OBJECT && version == 1200) ||
+            (lto && type != INPUT_LTOIR && type != INPUT_LIBRARY))
+            return true;
+    }
+    return false;
+}
+
 /* Part of every key. Raise it for the jobs whose result a fix could change, and for no others: no
  * tier then finds what older releases stored for them. */
-static const char *key_version(const struct job *job)
+static const char *key_version(const struct job *job, const struct report *toolkit)
 {
     /* Under version 1, a compile could inherit options from the one before it on its worker. */
-    return job->kind == JOB_COMPILE ? "cupj key 2" : "cupj key 1";
+    bool mended =
+        job->kind == JOB_COMPILE || (job->kind == JOB_LINK && is_mended_link(job, toolkit));
+    return mended ? "cupj key 2" : "cupj key 1";
 }
 
 static void compute_key(struct step *step)
@@ -27,7 +47,7 @@ static void compute_key(struct step *step)
     struct hasher hasher;
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
-    hasher_text(&hasher, key_version(step->job));
+    hasher_text(&hasher, key_version(step->job, toolkit));
     hasher_number(&hasher, service_scope(step->service, step->origin->caller->uid));
     hasher_digest(&hasher, &step->parent->report.compiler);
     if (step->job->kind != JOB_COMPILE)

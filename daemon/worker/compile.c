@@ -64,11 +64,14 @@ static bool run_with_pch(struct work *work)
            !shows_anywhere(work, PCH_SOURCE_NAME);
 }
 
-/* NVRTC declares kernel launches and the cuda* calls only under -rdc. */
+/* NVRTC declares kernel launches and the cuda* calls only under -rdc. Early releases of 12 declare
+ * them always, and their assembler misses them. */
 static bool wants_device_runtime(struct bytes log)
 {
     return bytes_contain(log, "device-side kernel launch could not be processed") ||
-           bytes_contain(log, "identifier \"cuda");
+           bytes_contain(log, "identifier \"cuda") ||
+           bytes_contain(log, "Unresolved extern function '__cudaCDP") ||
+           bytes_contain(log, "Unresolved extern function 'cuda");
 }
 
 /* In the log, the folder may stand as part of the source's name: the daemon puts another in its

@@ -80,6 +80,17 @@ def test_a_result_that_it_made_with_the_wrong_header_is_not_served(earlier, star
     assert number(start_daemon(*flags, toolkits=newest)) == 7
 
 
+def test_a_link_that_it_should_have_refused_is_not_served(earlier, start_daemon, tmp_path):
+    flags, release = ("--cache-dir", tmp_path / "cache"), [toolkits.cuda12()]
+    with earlier_daemon(earlier, *flags, toolkits=release) as daemon:
+        inputs = [daemon.build(CALLEE, emit=kind).image for kind in ("relocatable", "ltoir")]
+        inputs.append(daemon.build(CALLER, emit="ltoir").image)
+        daemon.build(*inputs)
+    assert (
+        "twice" in start_daemon(*flags, toolkits=release).fail("link_failed", *inputs).explanation
+    )
+
+
 def test_its_client_works_and_its_record_warms_a_daemon(earlier, start_daemon, tmp_path):
     # Its drop-in serves only 12.9 and 13.0, whichever toolkit the rest is tested with.
     release = toolkits.release("13.0")

@@ -10,6 +10,7 @@ static void check_units(struct bytes data, enum input_type type, struct arena *a
         return;
     for (const struct code_unit *unit = units; unit; unit = unit->next) {
         touch(unit->data);
+        touch(image_decompress(unit, arena));
         touch_text(arch_name(unit->arch).text);
         struct kernels kernels = image_kernels(unit->data, unit->type, arena);
         for (size_t i = 0; i < kernels.count; i++)

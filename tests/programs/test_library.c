@@ -148,7 +148,8 @@ TEST(a_request_carries_headers_options_names_and_architectures)
 
 TEST(a_failed_compile_has_a_message_a_log_and_no_image)
 {
-    assert_int_equal(cupj_compile(client, "nonsense", "sm_90", &result), CUPJ_COMPILE_FAILED);
+    assert_int_equal(cupj_compile(client, "int i = nonsense;", "sm_90", &result),
+                     CUPJ_COMPILE_FAILED);
     assert_string_not_equal(cupj_result_message(result), "");
     assert_non_null(strstr(cupj_result_log(result), "nonsense"));
     assert_int_equal(cupj_image_count(result), 0);
