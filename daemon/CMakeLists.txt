@@ -4,7 +4,7 @@ add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     image/arch.c image/cubin.c image/elf.c image/image.c image/ptx.c
     job/job.c job/layout.c job/outcome.c)
 target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
-target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto)
+target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4)
 
 add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c

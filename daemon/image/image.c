@@ -2,6 +2,8 @@
 
 #include <ar.h>
 #include <ctype.h>
+#include <limits.h>
+#include <lz4.h>
 #include <string.h>
 
 #include "daemon/image/cubin.h"
@@ -205,41 +207,17 @@ bool image_units(struct bytes data, enum input_type type, struct arena *arena,
     return true;
 }
 
-/* A length is four bits of a sequence's first byte, and goes on in further bytes if those are full.
- */
-static size_t lz4_length(struct reader *reader, size_t length)
-{
-    for (uint8_t more = length == 15 ? 255 : 0; more == 255 && !reader->failed; length += more)
-        reader_copy(reader, &more, 1);
-    return length;
-}
-
-/* A block is a list of sequences: some literal bytes, and then a copy of earlier output. */
 struct bytes image_decompress(const struct code_unit *unit, struct arena *arena)
 {
-    if (!unit->lz4.size || unit->full_size / 255 > unit->lz4.size)
+    enum {
+        BEST_RATIO = 255
+    };
+    if (!unit->lz4.size || unit->full_size / BEST_RATIO > unit->lz4.size ||
+        unit->full_size > INT_MAX)
         return bytes_of("");
     char *out = arena_zeroed(arena, unit->full_size + 1, 1);
-    size_t size = 0;
-    for (struct reader reader = {unit->lz4, false};;) {
-        uint8_t lengths;
-        reader_copy(&reader, &lengths, sizeof lengths);
-        struct bytes literal = reader_bytes(&reader, lz4_length(&reader, lengths >> 4));
-        if (reader.failed || literal.size > unit->full_size - size)
-            return bytes_of("");
-        memcpy(out + size, literal.data, literal.size);
-        size += literal.size;
-        if (!reader.left.size)
-            return (struct bytes){out, size == unit->full_size ? size : 0};
-
-        uint16_t distance;
-        reader_copy(&reader, &distance, sizeof distance);
-        size_t length = lz4_length(&reader, lengths & 15) + 4;
-        if (reader.failed || !distance || distance > size || length > unit->full_size - size)
-            return bytes_of("");
-        for (; length; length--, size++) /* it may overlap what it writes */
-            out[size] = out[size - distance];
-    }
+    int size = LZ4_decompress_safe(unit->lz4.data, out, (int)unit->lz4.size, (int)unit->full_size);
+    return (struct bytes){out, size == (int)unit->full_size ? unit->full_size : 0};
 }
 
 struct kernels image_kernels(struct bytes data, enum input_type type, struct arena *arena)
