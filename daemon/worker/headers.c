@@ -106,6 +106,11 @@ static bool add_tree(char *folder, struct report *report)
     struct buffer content = {0};
     FTS *tree = fts_open((char *[]){folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
     for (FTSENT *entry; tree && !report->problem[0] && (entry = fts_read(tree));) {
+        /* pip writes these into CUDA 12's include folders, and they differ from node to node. */
+        if (strcmp(entry->fts_name, "__pycache__") == 0) {
+            fts_set(tree, entry, FTS_SKIP);
+            continue;
+        }
         bool file = entry->fts_info == FTS_F && S_ISREG(entry->fts_statp->st_mode);
         if (file || entry->fts_info == FTS_D)
             changes_watch(entry->fts_path);

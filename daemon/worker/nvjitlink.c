@@ -36,11 +36,13 @@ static int vendor_type(enum input_type type)
     return type == INPUT_CUBIN ? 1 : type == INPUT_PTX ? 2 : (int)type;
 }
 
-/* No link is run here: what one leaves behind would reach every worker. */
+/* No link is run here: what one leaves behind would reach every worker. So would the driver,
+ * which NVIDIA's cache starts. */
 static bool takes_option(const char *option)
 {
     state handle = NULL;
-    bool taken = linker.create(&handle, 2, (const char *[]){"-arch=sm_90", option}) == 0;
+    const char *options[] = {"-arch=sm_90", option, "-no-cache"};
+    bool taken = linker.create(&handle, 2 + linker.has_no_cache, options) == 0;
     if (handle)
         linker.destroy(&handle);
     return taken;
@@ -412,8 +414,6 @@ static void explain_bad_input(struct work *work)
 
 void nvjitlink_run(struct work *work)
 {
-    /* It keeps state between links: after one with LTO, a variable defined twice crashes it. */
-    work->last = true;
     if (check_fatbins(work) && (!(work->job->flags & JOB_LTO) || check_lto_duplicates(work)))
         link_with_runtime(work, attempt, linker.runtime);
     tidy_log(work);

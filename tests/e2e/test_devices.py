@@ -1,7 +1,10 @@
 """What the daemon decides about GPUs, with none, and with those of programs/fake_driver.c."""
 
+from pathlib import Path
+
 import pytest
 
+from harness import jobs
 from harness.daemon import Daemon
 from harness.paths import TEST_PROGRAMS
 from harness.processes import wait_until
@@ -35,6 +38,11 @@ def mixed_node():
 
 def archs_of(reply):
     return [image["arch"] for image in reply["images"]]
+
+
+def test_only_the_drivers_own_parent_loads_the_driver(mixed_node):
+    mixed_node.build(CALLER, CALLEE)
+    assert "libcuda.so" not in Path(f"/proc/{jobs.parent_pid(mixed_node)}/maps").read_text()
 
 
 def test_with_no_gpu_devices_says_why(daemon):
