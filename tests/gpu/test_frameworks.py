@@ -1,5 +1,6 @@
-"""Unchanged frameworks under `cupj-client run`."""
+"""Unchanged frameworks under `cupj-client run`. $CUPJ_NVRTC may name another NVRTC's file."""
 
+import os
 import re
 import sys
 
@@ -92,7 +93,13 @@ def checksum(done):
 @pytest.mark.parametrize("script", ["RAW_MODULE", "NESTED_LAUNCH", "LIBRARIES", "CUDA_CORE"])
 def test_a_framework_works_with_every_compile_served(cli, script):
     pytest.importorskip("cuda.core" if script == "CUDA_CORE" else "cupy")
-    done = cli.run("run", "--require", "--", sys.executable, "-c", globals()[script])
+    command = sys.executable, "-c", globals()[script]
+    done = cli.run("run", "--require", "--", *command, status=None)
+    if done.returncode and (named := os.environ.get("CUPJ_NVRTC")):
+        environment = processes.clean_environment(**cli.variables, LD_PRELOAD=named)
+        if "CUDA_ERROR_NO_BINARY_FOR_GPU" in processes.run(*command, env=environment).stderr:
+            pytest.skip("also without cupj, the driver is too old to link this NVRTC's code")
+    assert done.returncode == 0, done.stderr
     assert {route.split(" (")[0] for route in dropin.routes(done.stderr)} == {"by the daemon"}
 
 
