@@ -50,9 +50,11 @@ def test_an_activated_daemon_builds_says_it_is_ready_and_pings_the_watchdog(pref
             try:
                 assert b"Listening on" in daemon.stderr.readline()
                 with Connection(path) as connection:
+                    heard = [notify.recv(99) for _ in range(4)]
+                    notify.close()
+                    assert heard == [b"READY=1"] + 3 * [b"WATCHDOG=1"]
                     assert connection.build(KERNEL).expect("ok").kernels
                     assert connection.call("ping")["uid"] != 0
-                assert [notify.recv(99) for _ in range(4)] == [b"READY=1"] + 3 * [b"WATCHDOG=1"]
             finally:
                 notify.close()
                 daemon.terminate()
