@@ -194,6 +194,19 @@ static unsigned link_stages(const struct plan *plan, const struct target *target
     return stages | (assembles && target->output == OUTPUT_CUBIN ? STAGE_ASSEMBLY : 0);
 }
 
+/* Whether two texts in memory may be one file to #pragma once, which joins a relative name to the
+ * current folder. */
+static bool may_name_one_file_twice(const struct input *input)
+{
+    for (size_t i = 0; i < input->header_count; i++) {
+        const char *name = input->headers[i].name;
+        if ((name[0] == '/') != (input->headers->name[0] == '/') ||
+            strcmp(basename(name), basename(input->part.name)) == 0)
+            return true;
+    }
+    return false;
+}
+
 static struct job *source_job(const struct plan *plan, const struct input *input, bool timed,
                               bool lto)
 {
@@ -206,7 +219,7 @@ static struct job *source_job(const struct plan *plan, const struct input *input
         strings_add(&job->options, request->arena, input->source.passed.items[i]);
     job->names = input->names;
     job->flags = (timed || plan->means.placed ? JOB_TIMED : 0) | (lto ? JOB_LTO : 0);
-    if (job->flags && request->cwd)
+    if (request->cwd && (job->flags || may_name_one_file_twice(input)))
         job->cwd = request->cwd;
     return job;
 }

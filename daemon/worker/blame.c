@@ -17,6 +17,11 @@ static bool has_any(struct bytes line, const char *const *texts, size_t count)
     return false;
 }
 
+/* A warning or a remark can have any word in it, and so can an error that the source words itself.
+ */
+static const char *const lesser_marks[] = {": warning", ": remark", "warning :", "info    :"};
+static const char *const quotations[] = {"static assertion failed", "#error directive"};
+
 /* Whether the line reports an error, and not just that there were some. */
 static bool names_a_cause(struct bytes line)
 {
@@ -37,8 +42,12 @@ void blame_check(struct work *work)
         rest = bytes_after(rest, line.size + 1);
         if (bytes_start_with(line, " ")) /* it quotes the source */
             continue;
-        short_of_memory |= has_any(line, shortages, COUNT(shortages));
-        explained |= names_a_cause(line);
+        if (has_any(line, quotations, COUNT(quotations))) {
+            explained = true;
+        } else if (!has_any(line, lesser_marks, COUNT(lesser_marks))) {
+            short_of_memory |= has_any(line, shortages, COUNT(shortages));
+            explained |= names_a_cause(line);
+        }
     }
     if (short_of_memory) {
         work_fail(work, CODE_WORKER_DIED, "the job ran out of memory");

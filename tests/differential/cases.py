@@ -146,6 +146,11 @@ class Generator:
         if self.chance.random() < 0.3:
             name = self.chance.choice(["once.h", "near/once.h", f"{folder}/near/once.h"])
             headers[name] = Path(folder, "near/once.h").read_text()
+        if self.chance.random() < 0.2:
+            headers[f"{folder}/memory.h"] = "#undef MEMORY\n#define MEMORY 2\n"
+            headers["memory.h"] = (
+                f'#pragma once\n{headers["memory.h"]}#include "{folder}/memory.h"\n'
+            )
         return headers
 
     def family(self):

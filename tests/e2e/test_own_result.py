@@ -157,6 +157,18 @@ def test_a_header_given_in_memory_and_reached_on_disk_is_read_once(compare, daem
     assert daemon.build(source(both, "-I.", headers=headers), files=True, cwd=str(tmp_path)).kernels
 
 
+def test_headers_in_memory_whose_names_meet_in_the_current_folder_are_one(compare, tmp_path):
+    headers = {"m.h": "#pragma once\n#define V 1\n", f"{tmp_path}/m.h": "#undef V\n#define V 2\n"}
+    text = f'#include "m.h"\n#include "{tmp_path}/m.h"\n' + storing("V")
+    assert compare(compiling(text, headers=headers)) == ["by the daemon (miss)"]
+
+
+@pytest.mark.parametrize("line", ['static_assert(0, "{}");', "#error {}"])
+def test_a_source_that_speaks_of_memory_has_an_error_of_its_own(compare, line):
+    text = line.format("Cannot allocate memory") + "\n" + SIMPLE
+    assert compare(compiling(text)) == ["by the daemon (miss)"]
+
+
 @pytest.mark.parametrize("option", ["-G ", " -G", "-lineinfo\n", "-dlto\t"])
 def test_an_option_with_white_space_records_the_clients_folder(compare, daemon, option):
     before = daemon.stats()["compiles"]
