@@ -20,7 +20,6 @@
 typedef void *dlsym_function(void *handle, const char *name);
 
 static void *_Atomic found_dlsym;
-static _Atomic bool has_nvrtc;
 static void (*next_exit)(int);
 
 /* A sanitizer puts its own strncmp() in libc's place. */
@@ -54,8 +53,11 @@ void *next_dlsym(void *handle, const char *name)
 
 void *enter_dlsym(struct call *call)
 {
+    void *handle = call->arguments[0];
     const char *name = call->arguments[1];
     void *wrapped = name && is_nvrtc_name(name) ? lookup_wrapped(call) : NULL;
+    if (!wrapped && handle != RTLD_DEFAULT && handle != RTLD_NEXT)
+        watch_search_handle(handle);
     return wrapped ? call_answer(call, wrapped) : find_dlsym();
 }
 
@@ -64,9 +66,9 @@ void *enter_dlsym(struct call *call)
 EXPORTED char *getenv(const char *name)
 {
     if (starts_with(name, "NVRTC_INTERNAL_GLOBAL_LOCK"))
-        has_nvrtc = true;
-    else if (has_nvrtc && starts_with(name, "EDG_BASE"))
-        watch_compiler_runs();
+        watch_nvrtc_loads(__builtin_return_address(0));
+    else if (starts_with(name, "EDG_BASE"))
+        watch_compiler_runs(__builtin_return_address(0));
     return secure_getenv(name);
 }
 
@@ -77,8 +79,7 @@ __attribute__((constructor)) static void find_exit(void)
 
 __attribute__((destructor)) static void finish(void)
 {
-    if (!has_nvrtc)
-        watch_for_hidden_nvrtc();
+    watch_search_process();
     report_summary();
 }
 

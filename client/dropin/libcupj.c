@@ -3,7 +3,8 @@
 #include <dlfcn.h>
 #include <libgen.h>
 #include <limits.h>
-#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,42 +13,53 @@ enum {
     PATIENCE_MS = 3000
 };
 
-static struct libcupj loaded;
+static struct libcupj *_Atomic loaded;
 
 /* It lies in the folder above the drop-in. */
 static void *open_library(void)
 {
     Dl_info self;
     char folder[PATH_MAX], path[PATH_MAX + 32];
-    if (!dladdr(&loaded, &self) || !realpath(self.dli_fname, folder))
+    if (!dladdr((void *)&loaded, &self) || !realpath(self.dli_fname, folder))
         return NULL;
     snprintf(path, sizeof path, "%s/libcupj.so.1", dirname(dirname(folder)));
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
-cupj_client *libcupj_client(const char *socket)
+static cupj_client *new_client(const struct libcupj *cupj, const char *socket)
 {
-    cupj_client *client = loaded.client_new(socket);
-    loaded.client_set_patience(client, PATIENCE_MS);
+    cupj_client *client = cupj->client_new(socket);
+    cupj->client_set_patience(client, PATIENCE_MS);
     return client;
 }
 
-static void load(void)
+cupj_client *libcupj_client(const char *socket)
+{
+    return new_client(loaded, socket);
+}
+
+static bool load(struct libcupj *cupj)
 {
     void *library = open_library();
     if (!library)
-        return;
+        return false;
 #define X(name)                                                                                    \
-    if (!(loaded.name = dlsym(library, "cupj_" #name)))                                            \
-        return;
+    if (!(cupj->name = dlsym(library, "cupj_" #name)))                                             \
+        return false;
     LIBCUPJ_FUNCTIONS(X)
 #undef X
-    loaded.client = libcupj_client(NULL);
+    return (cupj->client = new_client(cupj, NULL)) != NULL;
 }
 
+/* Threads race, and none waits for another: that one may wait for the loader, which this one holds
+ * if it runs a library's constructor. */
 const struct libcupj *libcupj(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    return loaded.client ? &loaded : NULL;
+    struct libcupj *mine = loaded ? NULL : calloc(1, sizeof *mine), *none = NULL;
+    if (mine && load(mine) && atomic_compare_exchange_strong(&loaded, &none, mine))
+        return mine;
+    if (mine && mine->client)
+        mine->client_free(mine->client);
+    free(mine);
+    return loaded;
 }

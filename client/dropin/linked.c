@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/dropin/function.h"
+#include "client/dropin/interpose.h"
 #include "client/dropin/lookup.h"
 #include "client/dropin/objects.h"
 #include "client/dropin/program.h"
@@ -21,8 +22,21 @@ static void *find_real(const struct link_map *caller, const char *name, const ch
     return global;
 }
 
+/* Another library's wrapper, which the call would have reached first; or NULL. Its own dlsym() then
+ * leads back here. */
+static void *find_other_wrapper(const char *name)
+{
+    void *next = next_dlsym(RTLD_NEXT, name);
+    bool is_other = next && !object_has_nvrtcs_name(object_at(next));
+    dlerror();
+    return is_other ? next : NULL;
+}
+
 void *enter_linked(struct call *call, const char *name)
 {
+    void *other = find_other_wrapper(name);
+    if (other)
+        return other;
     const struct program *program = program_find(call->arguments[0]);
     if (program)
         return function_enter(function_of(program->library, name), call);

@@ -42,16 +42,18 @@ void *object_own(const struct link_map *object, const char *name, const char *ve
     return object_at(found) == object ? found : NULL;
 }
 
-/* A wheel that bundles it names it libnvrtc-HASH.so. */
-static bool has_nvrtcs_name(const struct link_map *object)
+/* A wheel that bundles it names it libnvrtc-HASH.so. Only a drop-in defines dlsym(). */
+bool object_has_nvrtcs_name(const struct link_map *object)
 {
+    if (!object)
+        return false;
     const char *soname = dynamic_read(object->l_addr, object->l_ld).soname;
     const char *name = *soname ? soname : basename(object->l_name);
-    return text_starts_with(name, "libnvrtc.") || text_starts_with(name, "libnvrtc-");
+    return (text_starts_with(name, "libnvrtc.") || text_starts_with(name, "libnvrtc-")) &&
+           !object_own(object, "dlsym", NULL);
 }
 
 bool object_is_nvrtc(const struct link_map *object)
 {
-    return object && has_nvrtcs_name(object) && object_own(object, "nvrtcCompileProgram", NULL) &&
-           !object_own(object, "dlsym", NULL);
+    return object_has_nvrtcs_name(object) && object_own(object, "nvrtcCompileProgram", NULL);
 }

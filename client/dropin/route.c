@@ -53,7 +53,10 @@ static cupj_client *start_private(const char *program, char why[WHY_SIZE])
     struct buffer output = output_of((const char *[]){program, "start", "--private", NULL});
     const char *text = buffer_text(&output), *line_end = strrchr(text, '\n');
     const char *path = line_end ? line_end + 1 : text;
-    cupj_client *client = path[0] == '/' ? libcupj_client(path) : NULL;
+    static cupj_client *_Atomic kept; /* other threads may use it, so it is never freed */
+    if (path[0] == '/' && !kept)
+        kept = libcupj_client(path);
+    cupj_client *client = path[0] == '/' ? kept : NULL;
     if (!client)
         snprintf(why, WHY_SIZE, "%s started no private daemon: %s", program, text);
     buffer_free(&output);
@@ -85,8 +88,8 @@ static struct route find_route(const struct library *library)
         report_line("the daemon at hand does not serve %s, so a private one is used",
                     library->path);
         route.client = start_private(program, route.refusal);
-        if (route.client && (status = provide(library, route.client, route.refusal)) != CUPJ_OK)
-            libcupj()->client_free(route.client);
+        if (route.client)
+            status = provide(library, route.client, route.refusal);
     }
     if (status == CUPJ_OK)
         return (struct route){.client = route.client};
@@ -109,18 +112,20 @@ static bool is_lost(cupj_status status, const cupj_result *result)
            (status == CUPJ_UNAVAILABLE && !*libcupj()->result_cache(result));
 }
 
-cupj_result *route_build(struct library *library, const cupj_request *request,
-                         cupj_progress *progress, void *context, char why[WHY_SIZE])
+/* Sets `outdated` if the route was an earlier call's, and the daemon no longer has the library. */
+static cupj_result *try_route(struct library *library, const cupj_request *request,
+                              cupj_progress *progress, void *context, char why[WHY_SIZE],
+                              bool *outdated)
 {
     const struct libcupj *cupj = libcupj();
-    int64_t start = clock_ms();
     snprintf(why, WHY_SIZE, "the daemon hung a moment ago");
-    if (start < shunned_until)
+    if (clock_ms() < shunned_until)
         return NULL;
     lock();
     struct route route = library->route;
     unlock();
-    if (!route.client && start >= route.look_again_at) {
+    bool known = route.client != NULL;
+    if (!known && clock_ms() >= route.look_again_at) {
         route = find_route(library);
         set_route(library, &route);
     }
@@ -130,14 +135,27 @@ cupj_result *route_build(struct library *library, const cupj_request *request,
         return NULL;
 
     cupj_result *result;
-    start = clock_ms();
+    int64_t start = clock_ms();
     cupj_status status = cupj->build_many(route.client ? route.client : cupj->client, &request, 1,
                                           -1, progress, context, &result);
     if (is_lost(status, result)) {
         set_route(library, &(struct route){0});
         if (status == CUPJ_UNAVAILABLE && clock_ms() - start >= HANG_MS)
             shunned_until = clock_ms() + SHUN_MS;
+        else
+            *outdated = known && status == CUPJ_UNAVAILABLE;
     }
     snprintf(why, WHY_SIZE, "%s", cupj->result_message(result));
     return result;
+}
+
+cupj_result *route_build(struct library *library, const cupj_request *request,
+                         cupj_progress *progress, void *context, char why[WHY_SIZE])
+{
+    bool outdated = false;
+    cupj_result *result = try_route(library, request, progress, context, why, &outdated);
+    if (!outdated)
+        return result;
+    libcupj()->result_free(result);
+    return try_route(library, request, progress, context, why, &outdated);
 }

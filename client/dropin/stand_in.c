@@ -1,6 +1,6 @@
 /* For a drop-in that has NVRTC's name, and so hides the real one: finds and loads that. */
 #include <dlfcn.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,9 +16,7 @@
 #define SONAME_OF(major) "libnvrtc.so." TEXT_OF(major)
 #define NVRTC_SONAME SONAME_OF(NVRTC_MAJOR)
 
-static struct library *real;
-
-static void load(void)
+static struct library *load(void)
 {
     struct search search = {.soname = NVRTC_SONAME};
     const char *named = secure_getenv("CUPJ_NVRTC"), *path = search.found;
@@ -29,20 +27,28 @@ static void load(void)
 
     /* By its path it opens beside us, although we have its SONAME. */
     void *handle = strchr(path, '/') ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
-    if (handle && (real = library_of(object_at(next_dlsym(handle, "nvrtcCompileProgram")))))
+    struct library *real =
+        handle ? library_of(object_at(next_dlsym(handle, "nvrtcCompileProgram"))) : NULL;
+    if (real)
         library_open_builtins(real);
     else
         fprintf(stderr,
                 "cupj: there is no real " NVRTC_SONAME
                 " behind the drop-in%s%s; set CUPJ_NVRTC to its path\n",
                 *path ? " at " : "", path);
+    return real;
 }
 
-/* Loaded at the first call, so that a process that never compiles pays nothing. */
+/* Loaded at the first call, so that a process that never compiles pays nothing. Threads that race
+ * get the same library. None waits for another, for the reason in libcupj(). */
 static struct library *real_library(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static struct library *_Atomic real;
+    static atomic_bool sought;
+    if (!sought) {
+        real = load();
+        sought = true;
+    }
     return real;
 }
 

@@ -1,30 +1,72 @@
 #include "client/dropin/watch.h"
 
+#include <dlfcn.h>
+#include <stdatomic.h>
+
+#include "client/dropin/interpose.h"
 #include "client/dropin/library.h"
 #include "client/dropin/objects.h"
 #include "client/dropin/report.h"
 
 static _Thread_local bool compiler_expected;
 
+/* An address in each NVRTC that was seen to load. */
+static const void *_Atomic loaded[128];
+static atomic_size_t load_count;
+
 void watch_expect_compiler(bool expected)
 {
     compiler_expected = expected;
 }
 
-void watch_compiler_runs(void)
+__attribute__((no_sanitize("address", "undefined"))) void watch_nvrtc_loads(const void *caller)
 {
-    if (!compiler_expected)
+    loaded[load_count++ % COUNT(loaded)] = caller;
+}
+
+static bool was_seen_to_load(const struct link_map *object)
+{
+    for (size_t i = 0; i < COUNT(loaded); i++)
+        if (loaded[i] && object_at(loaded[i]) == object)
+            return true;
+    return false;
+}
+
+/* nvcc's programs have the same front end. */
+void watch_compiler_runs(const void *caller)
+{
+    if (!compiler_expected && report_is_wanted() && was_seen_to_load(object_at(caller)))
         report_not_served(
             "?", "in this process",
             "NVRTC is linked statically, or is called in a way that cupj cannot wrap");
 }
 
-void watch_for_hidden_nvrtc(void)
+/* A program with a getenv() of its own, such as bash, hides each NVRTC's loading. */
+static bool sees_loading(void)
 {
-    if (!report_is_wanted())
-        return;
-    for (const struct link_map *object = object_of_dropin(); object; object = object->l_next)
-        if (object_is_nvrtc(object) && !library_is_known(object))
-            report_not_served("?", "in this process",
-                              "NVRTC was loaded under RTLD_DEEPBIND, and may have compiled unseen");
+    return object_at(next_dlsym(RTLD_DEFAULT, "getenv")) == object_of_dropin();
+}
+
+static void report_if_hidden(const struct link_map *object)
+{
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    if (object_has_nvrtcs_name(object) && !library_is_known(object) && !was_seen_to_load(object) &&
+        sees_loading() && !atomic_flag_test_and_set(&reported))
+        report_not_served("?", "in this process",
+                          "NVRTC was loaded under RTLD_DEEPBIND or dlmopen(), and may compile "
+                          "unseen");
+}
+
+void watch_search_handle(void *handle)
+{
+    if (report_is_wanted())
+        report_if_hidden(object_at(next_dlsym(handle, "nvrtcCompileProgram")));
+}
+
+void watch_search_process(void)
+{
+    if (report_is_wanted())
+        for (const struct link_map *object = object_of_dropin(); object; object = object->l_next)
+            if (object_is_nvrtc(object))
+                report_if_hidden(object);
 }

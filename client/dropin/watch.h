@@ -5,8 +5,13 @@
 
 /* While this is set, the calling thread's compile is one that the drop-in has made itself. */
 void watch_expect_compiler(bool expected);
-/* Some NVRTC in this process has begun a compile. */
-void watch_compiler_runs(void);
-/* For the end of a process in which no NVRTC was seen to load. One that came in under RTLD_DEEPBIND
- * shows a preload nothing. */
-void watch_for_hidden_nvrtc(void);
+/* The code at `caller` is an NVRTC that is being loaded, and its calls to libc reach the drop-in.
+ * Safe before libc is ready. */
+void watch_nvrtc_loads(const void *caller);
+/* The code at `caller` is a compiler's front end, and begins a compile. */
+void watch_compiler_runs(const void *caller);
+
+/* An NVRTC that came in under RTLD_DEEPBIND or dlmopen() shows a preload nothing. These look for
+ * one: among what a handle from dlopen() has brought along, and in the whole process. */
+void watch_search_handle(void *handle);
+void watch_search_process(void);

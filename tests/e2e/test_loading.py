@@ -153,15 +153,12 @@ def test_a_program_that_asks_whether_nvrtc_is_there_finds_none(cli, tmp_path, wa
 
 def test_another_library_finds_what_comes_after_itself(cli, tmp_path):
     """dlsym(RTLD_NEXT) goes by its caller. If that were the drop-in, this would recurse."""
-    (tmp_path / "twice.c").write_text("""#include <dlfcn.h>
+    source = """#include <dlfcn.h>
         int puts(const char *text) {
             int (*next)(const char *) = dlsym(RTLD_NEXT, "puts");
             return next(text) + next(text);
-        }""")
-    library = tmp_path / "twice.so"
-    processes.output_of(
-        "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, tmp_path / "twice.c"
-    )
+        }"""
+    library = build_library(tmp_path, source)
     user = build_user(tmp_path / "user", "-Wl,--no-as-needed", library)
     assert compare(cli, user, "default") == ("no NVRTC\n" * 2, [])
 
@@ -181,22 +178,65 @@ def test_a_lowered_name_is_found_without_going_through_all(cli, new, tmp_path):
     assert 20000 < int(re.search(r"(\d+) comparisons", done.stdout)[1]) < 200 * 20000
 
 
-@pytest.mark.parametrize("way", ["versioned", "deep-plugin"])
+@pytest.mark.parametrize("way", ["versioned", "deep-plugin", "isolated-plugin"])
 def test_a_compile_that_cannot_be_wrapped_is_noticed(cli, old, tmp_path, way):
-    if way == "deep-plugin" and SANITIZED:
-        pytest.skip("AddressSanitizer refuses RTLD_DEEPBIND")
+    if way != "versioned" and SANITIZED:
+        pytest.skip("AddressSanitizer does not work with RTLD_DEEPBIND or dlmopen()")
     plugin = build_user(tmp_path / "plugin.so", "-shared", *linked_against(old))
     arguments = [old, old.name] if way == "versioned" else [plugin, "linked"]
     _, [route] = compare(cli, build_user(tmp_path / "user"), way, *arguments)
     assert route.startswith("in this process")
 
 
-def test_other_compilers_are_not_taken_for_nvrtc(cli, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--nvrtc", NVRTC]])
+def test_other_programs_are_not_taken_for_nvrtc(cli, tmp_path, flags):
+    flags = ["--require", *flags]
+    assert compare(cli, "bash", "-c", 'x=$(echo hi); echo "$x"; :', flags=flags) == ("hi\n", [])
     nvcc = INSTALLED_TOOLKIT / "bin/nvcc"
     if not nvcc.exists():
         pytest.skip("no nvcc")
     (tmp_path / "k.cu").write_text(K)
-    assert compare(cli, nvcc, "-ptx", "-o", "/dev/null", tmp_path / "k.cu") == ("", [])
+    assert compare(cli, nvcc, "-ptx", "-o", "/dev/null", tmp_path / "k.cu", flags=flags) == ("", [])
+
+
+def build_library(folder, source, *flags):
+    (folder / "library.c").write_text(source)
+    command = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", folder / "library.so"]
+    processes.output_of(*command, folder / "library.c", *flags)
+    return folder / "library.so"
+
+
+def test_another_wrapper_around_nvrtc_still_has_its_say(cli, new, tmp_path):
+    wrapper = """#include <dlfcn.h>
+        int nvrtcCompileProgram(void *program, int count, const char **options) {
+            int (*next)(void *, int, const char **) = dlsym(RTLD_NEXT, "nvrtcCompileProgram");
+            return next(program, 2, (const char *[]){"-arch=compute_80", "-DFLAVOUR=4711"});
+        }"""
+    user = build_user(tmp_path / "user", *linked_against(new))
+    script = f'LD_PRELOAD="$LD_PRELOAD {build_library(tmp_path, wrapper)}" exec {user} linked'
+    ptx, [route] = compare(cli, "sh", "-c", script)
+    assert "4711" in ptx and route.startswith("by the daemon")
+
+
+def test_a_constructor_may_use_nvrtc_while_another_thread_makes_its_first_call(cli, new, tmp_path):
+    """The constructor runs under the loader's lock, and lets the other thread get stuck on that."""
+    source = """#include <unistd.h>
+        int nvrtcCreateProgram(void **, const char *, const char *, int, void *, void *);
+        __attribute__((constructor)) static void start(void) {
+            void *program;
+            write(100, "!", 1);
+            usleep(300000);
+            nvrtcCreateProgram(&program, "", "k.cu", 0, 0, 0);
+        }"""
+    script = """import ctypes, os, sys, threading
+create, open_library = ctypes.CDLL(sys.argv[1]).nvrtcCreateProgram, ctypes.CDLL(None).dlopen
+told, teller = os.pipe()
+os.dup2(teller, 100)
+threading.Thread(target=open_library, args=(sys.argv[2].encode(), os.RTLD_NOW)).start()
+os.read(told, 1)
+print(create(ctypes.byref(ctypes.c_void_p()), b"", b"k.cu", 0, None, None))"""
+    library = build_library(tmp_path, source, "-w", *linked_against(new))
+    assert compare(cli, sys.executable, "-c", script, new, library) == ("0\n", [])
 
 
 def test_run_within_run_and_around_a_hand_preload_serves_once(cli, new, tmp_path):

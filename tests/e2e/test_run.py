@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import signal
+import sys
 
 import pytest
 
@@ -57,6 +58,19 @@ def test_an_nvrtc_that_the_daemon_lacks_is_served_by_a_private_one(
     with make_cli(daemon) as cli:
         assert "3 built, 0 already there" in cli.run("warm", "job").stderr
         assert run_job(cli, JOB, library=other_nvrtc)[1] == ["by the daemon (memory)"] * 3
+
+
+def test_a_daemon_that_was_restarted_is_given_the_nvrtc_again(make_cli, other_nvrtc):
+    script = """import ctypes, os, sys
+nvrtc = ctypes.CDLL(sys.argv[1])
+for _ in range(2):
+    program = ctypes.c_void_p()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), b"__device__ int x;", b"k.cu", 0, None, None)
+    assert nvrtc.nvrtcCompileProgram(program, 0, None) == 0
+    assert os.system('"$CUPJ_CLIENT" stop && "$CUPJ_CLIENT" start') == 0"""
+    with make_cli() as cli:
+        done = cli.run("run", "--require", "--", sys.executable, "-c", script, other_nvrtc)
+    assert dropin.routes(done.stderr) == ["by the daemon (miss)", "by the daemon (disk)"]
 
 
 def test_a_daemon_that_is_not_private_loads_no_library_of_a_clients(connection):

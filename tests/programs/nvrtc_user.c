@@ -2,7 +2,7 @@
  * it in several ways: as a program or a plug-in, and with -DLINKED against NVRTC.
  *
  *     linked | open LIBRARY | versioned LIBRARY VERSION | default | next | names COUNT
- *     plugin|deep-plugin FILE ARGUMENT...
+ *     plugin|deep-plugin|isolated-plugin FILE ARGUMENT...
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -66,6 +66,7 @@ static int compile(long names)
         nvrtc.nvrtcGetPTX(program, text))
         return 1;
     puts(text);
+    fflush(stdout);
     comparisons = 0;
     for (long i = 0; i < names; i++) {
         const char *lowered;
@@ -84,9 +85,11 @@ int run(char **arguments)
 {
     const char *way = arguments[0];
     if (strstr(way, "plugin")) {
-        void *plugin = dlopen(arguments[1], RTLD_NOW | (way[0] == 'd' ? RTLD_DEEPBIND : 0));
+        void *plugin = way[0] == 'i'
+                           ? dlmopen(LM_ID_NEWLM, arguments[1], RTLD_NOW)
+                           : dlopen(arguments[1], RTLD_NOW | (way[0] == 'd' ? RTLD_DEEPBIND : 0));
         int (*its_run)(char **) = plugin ? dlsym(plugin, "run") : NULL;
-        return its_run ? its_run(arguments + 2) : 1;
+        return its_run ? its_run(arguments + 2) || dlclose(plugin) : 1;
     }
 #ifdef LINKED
 #define X(name, parameters) nvrtc.name = name;
