@@ -27,10 +27,10 @@ COMPILE = ["compile", ["-arch=sm_90"]]
 
 SERVED = [
     compiling(K),
-    compiling("", name=None),
+    compiling(K, name=None),
     compiling(K, name=""),
     compiling(WARNS),
-    compiling(K, "-arch=compute_80"),
+    [CREATE, ["compile", ["-arch=compute_80"]], ["outputs"]],
     compiling(K, "-dlto"),
     compiling(K, "-G"),
     compiling(K, "-lineinfo", name="deep/er/a.cu"),
@@ -40,6 +40,8 @@ SERVED = [
     compiling('#include "m.h"\n' + K, headers={"m.h": "#define M", "unused.h": ""}),
     compiling('#include "own.h"\n#include <sub.h>\n' + K, "-Iinclude", "-lineinfo"),
     compiling("#include <cuda_fp16.h>\n" + K, *(f"-I{each}" for each in toolkit_includes())),
+    # Before 13, NVRTC's own header has internal names, whose tag may differ in an empty source.
+    *([compiling("")] if release_of(TOOLKIT) >= (13, 0) else []),
     # Failures, and none of cupj's conveniences.
     compiling(K + "nonsense \xff"),
     compiling("#include <cuda_fp16.h>\n" + K),
@@ -89,13 +91,16 @@ def pair(request, start_daemon, folder):
     daemon = start_daemon()
 
     def compare(programs):
+        # Each in a fresh fork. Early releases crash on a NULL, and have nothing to agree with.
+        alone = real_answers([["fork", [each]] for each in programs], cwd=folder)
+        programs = [each for each, answer in zip(programs, alone, strict=True) if answer]
+        assert programs and (all(alone) or release_of(TOOLKIT) < (13, 0))
         if request.param == "run":
             got, routes = dropin.run_answers(daemon, programs, cwd=folder)
         else:
             environment = preloading(daemon.socket, TMPDIR=None)
             got, routes = answers(caller(programs), environment, cwd=folder)
-        expected = real_answers(programs, cwd=folder)
-        for program, ours, theirs in zip(programs, got, expected, strict=True):
+        for program, ours, [theirs] in zip(programs, got, filter(None, alone), strict=True):
             assert ours == theirs, program
         return routes
 
@@ -152,7 +157,7 @@ def test_a_random_folder_in_the_name_does_not_defeat_the_cache(pair):
     "source, options",
     [
         (ASSERTS, []),
-        (ASSERTS, ["-arch=compute_90"]),
+        (ASSERTS, ["-rdc=true"]),
         (K, ["-lineinfo"]),
         (K, ["-dlto"]),
     ],
@@ -199,6 +204,7 @@ def test_a_daemon_with_another_nvrtc_is_not_used(start_daemon):
     assert "does not serve" in route and other.stats()["compiles"] == 0
 
 
+@pytest.mark.skipif(release_of(TOOLKIT) < (12, 1), reason="no --time")
 def test_an_option_that_writes_a_file_is_left_to_the_real_library(daemon, tmp_path):
     command = caller([compiling(K, "--time=times.csv")])
     [[_, status, *_]], [route] = answers(command, preloading(daemon.socket), cwd=tmp_path)

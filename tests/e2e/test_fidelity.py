@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness.paths import TOOLKIT
+from harness import dropin
+from harness.paths import toolkit_includes
 from harness.sources import BROKEN, RESOURCEFUL, kernel, source
 
 HALVES = kernel("*x = __half2float(__hneg(__float2half(*x)));", before="#include <cuda_fp16.h>")
@@ -15,19 +16,26 @@ def folder(tmp_path, monkeypatch):
     return str(tmp_path)
 
 
+def fresh_cubin(text, *options):
+    """NVRTC numbers its calls through the life of a process, and debug information shows that."""
+    calls = [*dropin.compiling(text, *options, name="kernel.cu"), ["whole", "CUBIN"]]
+    return dropin.real_answers([calls])[0][-2].encode("latin-1")
+
+
 @pytest.mark.parametrize("options", ["", "--use_fast_math -std=c++20", "-lineinfo", "-G"])
 @pytest.mark.parametrize("text", [RESOURCEFUL, HALVES], ids=["plain", "toolkit header"])
-def test_a_cubin_is_nvrtcs_own(daemon, nvrtc, folder, text, options):
+def test_a_cubin_is_nvrtcs_own(daemon, folder, text, options):
     reply = daemon.build(source(text, *options.split()), cwd=folder)
-    assert reply.image == nvrtc.cubin(text, *options.split(), f"-I{TOOLKIT.resolve()}/include")
+    includes = [f"-I{each.resolve()}" for each in toolkit_includes()]
+    assert reply.image == fresh_cubin(text, *options.split(), *includes)
 
 
 @pytest.mark.parametrize("options", ["", "-lineinfo", "-G"])
-def test_a_cubin_from_served_headers_is_nvrtcs_own(cli, nvrtc, options):
+def test_a_cubin_from_served_headers_is_nvrtcs_own(cli, options):
     cli.write("include/half.h", "__device__ float half(float x) { return x / 2; }")
     text = kernel("*x = half(*x);", before="#include <half.h>")
     reply = cli.build(cli.write("kernel.cu", text), "-I", "include", "--", *options.split())
-    assert reply.expect("ok").image == nvrtc.cubin(text, "-Iinclude", *options.split())
+    assert reply.expect("ok").image == fresh_cubin(text, "-Iinclude", *options.split())
 
 
 def test_ptx_is_nvrtcs_own(daemon, nvrtc):

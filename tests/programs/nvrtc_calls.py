@@ -128,7 +128,7 @@ def in_child(programs):
         os._exit(0)
     os.close(writing)
     with open(reading) as pipe:
-        return json.load(pipe)
+        return json.loads(pipe.read() or "null")  # null if NVRTC has crashed it
 
 
 def run(calls):
