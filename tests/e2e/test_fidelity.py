@@ -26,7 +26,7 @@ def fresh_cubin(text, *options):
 @pytest.mark.parametrize("text", [RESOURCEFUL, HALVES], ids=["plain", "toolkit header"])
 def test_a_cubin_is_nvrtcs_own(daemon, folder, text, options):
     reply = daemon.build(source(text, *options.split()), cwd=folder)
-    includes = [f"-I{each.resolve()}" for each in toolkit_includes()]
+    includes = [f"-I{each}" for each in toolkit_includes()]
     assert reply.image == fresh_cubin(text, *options.split(), *includes)
 
 
