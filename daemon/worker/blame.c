@@ -17,10 +17,16 @@ static bool has_any(struct bytes line, const char *const *texts, size_t count)
     return false;
 }
 
-/* A warning or a remark can have any word in it, and so can an error that the source words itself.
- */
-static const char *const lesser_marks[] = {": warning", ": remark", "warning :", "info    :"};
+/* The source words these errors itself, and may say anything. */
 static const char *const quotations[] = {"static assertion failed", "#error directive"};
+
+/* So may a warning. But one about an option has no line end, and an error may follow it. */
+static bool only_warns(struct bytes line)
+{
+    static const char *const lesser[] = {": warning", ": remark", "warning :", "info    :"};
+    static const char *const grave[] = {"error:", "error #", "error   :", "fatal   :"};
+    return has_any(line, lesser, COUNT(lesser)) && !has_any(line, grave, COUNT(grave));
+}
 
 /* Whether the line reports an error, and not just that there were some. */
 static bool names_a_cause(struct bytes line)
@@ -44,7 +50,7 @@ void blame_check(struct work *work)
             continue;
         if (has_any(line, quotations, COUNT(quotations))) {
             explained = true;
-        } else if (!has_any(line, lesser_marks, COUNT(lesser_marks))) {
+        } else if (!only_warns(line)) {
             short_of_memory |= has_any(line, shortages, COUNT(shortages));
             explained |= names_a_cause(line);
         }

@@ -169,6 +169,11 @@ def test_a_source_that_speaks_of_memory_has_an_error_of_its_own(compare, line):
     assert compare(compiling(text)) == ["by the daemon (miss)"]
 
 
+@pytest.mark.skipif(release_of(TOOLKIT) < (12, 9), reason="no -Ofc")
+def test_an_error_on_the_line_of_a_warning_about_options_is_the_sources(compare):
+    assert compare(compiling("nonsense", "-G", "-Ofc=max")) == ["by the daemon (miss)"]
+
+
 @pytest.mark.parametrize("option", ["-G ", " -G", "-lineinfo\n", "-dlto\t"])
 def test_an_option_with_white_space_records_the_clients_folder(compare, daemon, option):
     before = daemon.stats()["compiles"]

@@ -96,6 +96,8 @@ def test_bytes_and_logs_are_the_same_with_and_without(
 ):
     preamble, bodies = FAMILIES.get(family, CUB)
     options, emit = MODES[mode]
+    if family == "cub":  # 13.3's own headers warn of double4, and such are not precompiled
+        options = [*options, "--diag-suppress=1444"]
     (tmp_path / "awkward.h").write_text(AWKWARD)
 
     def build(daemon, name, body):
