@@ -1,6 +1,6 @@
 # What the daemon and its workers share.
 add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
-    base/descriptor.c base/digest.c base/memory.c base/table.c
+    base/arena.c base/blob.c base/descriptor.c base/digest.c base/memory.c base/strings.c base/table.c
     image/arch.c image/cubin.c image/elf.c image/image.c image/ptx.c
     job/job.c job/layout.c job/outcome.c)
 target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
@@ -8,7 +8,7 @@ target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz
 
 add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
-    worker/headers.c worker/library.c worker/link.c worker/main.c worker/nursery.c
+    worker/headers.c worker/library.c worker/link.c worker/main.c worker/fork_server.c
     worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
     worker/shows.c worker/standins.c worker/tools.c worker/work.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
@@ -19,14 +19,14 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
 # All but main(), so that tests and fuzzers can link it.
 add_library(daemon-core STATIC
     base/channel.c base/config.c base/log.c base/loop.c base/machine.c
-    build/build.c build/diagnose.c build/inputs.c build/linkable.c build/options.c build/plan.c
-    build/targets.c build/translate.c
-    cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/shelf.c cache/stamps.c
-    pool/gpus.c pool/parent.c pool/pool.c pool/queue.c pool/toolkits.c pool/worker.c
+    planner/build.c planner/diagnose.c planner/inputs.c planner/linkable.c nvrtc/options.c planner/plan.c
+    planner/targets.c planner/translate.c
+    cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/memory_cache.c cache/stamps.c
+    toolkit/gpus.c pool/fork_server.c pool/pool.c pool/queue.c toolkit/toolkits.c pool/worker.c
     server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c
-    server/manager.c server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/tally.c
-    step/aliases.c step/caller.c step/check.c step/flight.c step/headstart.c step/pch.c
-    step/preamble.c step/record.c step/service.c step/step.c)
+    server/manager.c server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/counters.c
+    files/aliases.c files/caller.c files/check.c step/flight.c nvrtc/pch_use.c nvrtc/pch.c
+    nvrtc/preamble.c files/served.c step/service.c step/step.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
     PkgConfig::systemd)
 

@@ -11,7 +11,8 @@ struct message {
     const char *blobs; /* those bytes, once the caller has them; not owned */
 };
 
-/* Parses a line without its newline. A line from a stranger goes through guard_line() first. */
+/* Parses a line without its newline. A line from a stranger goes through json_check_line() first.
+ */
 bool message_parse(struct message *message, struct bytes line, struct error *error);
 void message_free(struct message *message);
 /* Whether `item` is {"bytes":N}; if so, `blob` is set to those bytes. */

@@ -5,7 +5,7 @@ set(CUPJ_PYTEST "python3;-m;pytest" CACHE STRING "The command that runs pytest")
 
 pkg_check_modules(cmocka IMPORTED_TARGET cmocka)
 if(cmocka_FOUND)
-    foreach(topic arch buffer guard message)
+    foreach(topic arch buffer json_check message)
         add_executable(test_${topic} unit/test_${topic}.c)
         target_link_libraries(test_${topic} PRIVATE daemon-common PkgConfig::cmocka)
         add_test(NAME unit/${topic} COMMAND test_${topic})

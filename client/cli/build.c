@@ -232,7 +232,7 @@ static void print_summary(const struct build *build, const struct reply *reply)
 
 static enum exit_status deliver(const struct build *build, const struct reply *reply)
 {
-    enum exit_status status = print_outcome(reply->result);
+    enum exit_status status = print_status(reply->result);
     if (status == EXIT_DONE && cupj_image_size(reply->result, 0) == 0) {
         complain("the daemon sent no image");
         status = EXIT_SERVICE;

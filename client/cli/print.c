@@ -129,7 +129,7 @@ enum exit_status exit_status_of(cupj_status failure)
     return failure == CUPJ_BAD_REQUEST || failure == CUPJ_TOO_LARGE ? EXIT_USAGE : EXIT_SERVICE;
 }
 
-enum exit_status print_outcome(const cupj_result *result)
+enum exit_status print_status(const cupj_result *result)
 {
     const char *log = cupj_result_log(result), *hint = cupj_result_hint(result);
     cupj_status status = cupj_result_status(result);

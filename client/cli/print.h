@@ -32,7 +32,7 @@ void print_json(const cupj_result *result);
 enum exit_status exit_status_of(cupj_status failure);
 /* Prints the log, and for a failure its cause and hint. Returns what the program should exit with.
  */
-enum exit_status print_outcome(const cupj_result *result);
+enum exit_status print_status(const cupj_result *result);
 
 /* Returns the allocation, or exits if it failed. */
 void *needed(void *allocation);

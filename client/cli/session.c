@@ -101,7 +101,7 @@ void reply_free(struct reply *reply)
 
 enum exit_status reply_finish(struct reply *reply, bool as_json, void (*show)(const struct reply *))
 {
-    enum exit_status status = print_outcome(reply->result);
+    enum exit_status status = print_status(reply->result);
     if (as_json)
         print_json(reply->result);
     else if (status == EXIT_DONE && show)

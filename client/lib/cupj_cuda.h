@@ -18,14 +18,15 @@
 /* The functions whose names end in an underscore are not for callers. */
 
 /* Replaces the result by the driver's complaint, if it has one. */
-static inline cupj_status cupj_cuda_check_(CUresult outcome, const char *what, cupj_result **result)
+static inline cupj_status cupj_cuda_check_(CUresult returned, const char *what,
+                                           cupj_result **result)
 {
     const char *name = NULL, *text = NULL;
     char message[512];
-    if (outcome == CUDA_SUCCESS)
+    if (returned == CUDA_SUCCESS)
         return CUPJ_OK;
-    cuGetErrorName(outcome, &name);
-    cuGetErrorString(outcome, &text);
+    cuGetErrorName(returned, &name);
+    cuGetErrorString(returned, &text);
     snprintf(message, sizeof message, "%s: %s (%s)", what, text ? text : "unknown error",
              name ? name : "no name");
     cupj_result_free(*result);
@@ -50,17 +51,17 @@ static inline CUresult cupj_cuda_aim_(cupj_request *request)
     CUuuid uuid;
     int major, minor;
     char text[48] = "GPU", *end = text + 3;
-    CUresult outcome = cuCtxGetDevice(&device);
-    if (outcome == CUDA_SUCCESS)
-        outcome =
+    CUresult returned = cuCtxGetDevice(&device);
+    if (returned == CUDA_SUCCESS)
+        returned =
             cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
-    if (outcome == CUDA_SUCCESS)
-        outcome =
+    if (returned == CUDA_SUCCESS)
+        returned =
             cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-    if (outcome == CUDA_SUCCESS)
-        outcome = cuDeviceGetUuid(&uuid, device);
-    if (outcome != CUDA_SUCCESS)
-        return outcome;
+    if (returned == CUDA_SUCCESS)
+        returned = cuDeviceGetUuid(&uuid, device);
+    if (returned != CUDA_SUCCESS)
+        return returned;
 
     for (int i = 0; i < 16; i++) {
         if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10)
@@ -76,14 +77,14 @@ static inline CUresult cupj_cuda_aim_(cupj_request *request)
 /* Loads the first image that suits the GPU. */
 static inline CUresult cupj_cuda_load_(const cupj_result *built, CUmodule *module)
 {
-    CUresult outcome = CUDA_ERROR_NO_BINARY_FOR_GPU;
-    for (size_t i = 0; i < cupj_image_count(built) && outcome != CUDA_SUCCESS; i++) {
+    CUresult returned = CUDA_ERROR_NO_BINARY_FOR_GPU;
+    for (size_t i = 0; i < cupj_image_count(built) && returned != CUDA_SUCCESS; i++) {
         CUmodule loaded;
-        outcome = cuModuleLoadData(&loaded, cupj_image_data(built, i));
-        if (outcome == CUDA_SUCCESS)
+        returned = cuModuleLoadData(&loaded, cupj_image_data(built, i));
+        if (returned == CUDA_SUCCESS)
             *module = loaded;
     }
-    return outcome;
+    return returned;
 }
 
 /* Builds the request for the current context's GPU, unless it names architectures of its own, and

@@ -1,7 +1,7 @@
 /* The daemon's flags, which are its only configuration. */
 #pragma once
 
-#include "daemon/base/memory.h"
+#include "daemon/base/strings.h"
 
 enum gpu_mode {
     GPU_AUTO,

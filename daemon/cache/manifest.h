@@ -2,8 +2,8 @@
  * client for whom its manifest holds. */
 #pragma once
 
+#include "daemon/base/arena.h"
 #include "daemon/base/digest.h"
-#include "daemon/base/memory.h"
 
 struct manifest_item {
     const char *path;

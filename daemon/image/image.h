@@ -4,7 +4,7 @@
  * the tests hold them against the real tools. Nothing here trusts its input. */
 #pragma once
 
-#include "daemon/base/memory.h"
+#include "daemon/base/strings.h"
 #include "daemon/image/arch.h"
 #include "proto/protocol.h"
 

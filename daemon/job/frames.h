@@ -16,7 +16,7 @@
 #include "proto/protocol.h"
 
 enum {
-    PARENT_SOCKET = 3,
+    FORK_SERVER_SOCKET = 3,
     MOST_ARCHS = 64
 };
 

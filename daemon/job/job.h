@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/base/digest.h"
-#include "daemon/base/memory.h"
+#include "daemon/base/strings.h"
 #include "daemon/image/arch.h"
 #include "proto/protocol.h"
 

@@ -1,7 +1,7 @@
 /* Finds the pieces of a toolkit in the layouts of NVIDIA's installer, conda and pip. */
 #pragma once
 
-#include "daemon/base/memory.h"
+#include "daemon/base/strings.h"
 
 /* A piece that is missing is NULL. */
 struct layout {

@@ -98,11 +98,11 @@ void pool_answer(struct task *task, struct buffer frame)
     worker_answer(task->worker, frame);
 }
 
-/* A spare would keep a parent alive that nobody needs any more. */
+/* A spare would keep a server alive that nobody needs any more. */
 static void end_stale_spares(struct pool *pool)
 {
     LIST_EACH (worker, struct worker, link, &pool->workers)
-        if (worker->state == WORKER_IDLE && !worker->device[0] && worker->parent->stale)
+        if (worker->state == WORKER_IDLE && !worker->device[0] && worker->server->stale)
             worker_end(worker);
 }
 
@@ -152,20 +152,20 @@ static struct worker *worker_of_device(const struct pool *pool, const char *devi
     return NULL;
 }
 
-static struct worker *idle_worker(struct pool *pool, const struct parent *parent,
+static struct worker *idle_worker(struct pool *pool, const struct fork_server *server,
                                   const char *device)
 {
     if (device[0])
         return worker_of_device(pool, device);
     LIST_EACH (worker, struct worker, link, &pool->workers)
-        if (worker->state == WORKER_IDLE && worker->parent == parent && !worker->device[0])
+        if (worker->state == WORKER_IDLE && worker->server == server && !worker->device[0])
             return worker;
     return NULL;
 }
 
-static struct worker *new_worker(struct pool *pool, struct parent *parent, const char *device)
+static struct worker *new_worker(struct pool *pool, struct fork_server *server, const char *device)
 {
-    struct worker *worker = worker_new(parent, &events);
+    struct worker *worker = worker_new(server, &events);
     if (!worker)
         return NULL;
     worker->pool = pool;
@@ -179,10 +179,10 @@ static struct worker *new_worker(struct pool *pool, struct parent *parent, const
 /* Forks a spare for the next job, which then need not wait for a fork and a sandbox. */
 static void on_started(struct worker *worker)
 {
-    struct parent *parent = worker->parent;
-    if (!parent->has_toolkit || parent->stale || idle_worker(worker->pool, parent, ""))
+    struct fork_server *server = worker->server;
+    if (!server->has_toolkit || server->stale || idle_worker(worker->pool, server, ""))
         return;
-    struct worker *spare = new_worker(worker->pool, parent, "");
+    struct worker *spare = new_worker(worker->pool, server, "");
     if (spare) {
         spare->was_idle = true;
         timer_start(spare->deadline, IDLE_WORKER_MS);
@@ -192,8 +192,8 @@ static void on_started(struct worker *worker)
 /* False, with errno set, if there is no worker to be had. */
 static bool start(struct pool *pool, struct task *task)
 {
-    struct worker *worker = idle_worker(pool, task->parent, task->device);
-    if (!worker && !(worker = new_worker(pool, task->parent, task->device)))
+    struct worker *worker = idle_worker(pool, task->server, task->device);
+    if (!worker && !(worker = new_worker(pool, task->server, task->device)))
         return false;
     worker->uid = task->uid;
     worker->task = task;

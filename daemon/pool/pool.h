@@ -8,7 +8,7 @@
 
 struct task {
     /* The caller sets these, and keeps what they point to until the task is over. */
-    struct parent *parent;
+    struct fork_server *server;
     const char *name;
     const char *device; /* a UUID, or "" */
     uid_t uid;

@@ -13,13 +13,13 @@ void worker_end(struct worker *worker)
         return;
     worker->state = WORKER_ENDING;
     channel_close(&worker->channel);
-    parent_kill(worker->parent, &worker->child);
+    fork_server_kill(worker->server, &worker->child);
 }
 
 static void explain(struct error *cause, const struct control *exit)
 {
     if (!exit)
-        error_set(cause, CODE_WORKER_DIED, "the worker's parent process died");
+        error_set(cause, CODE_WORKER_DIED, "the worker's fork server died");
     else if (exit->out_of_memory) {
         error_set(cause, CODE_WORKER_DIED, "the job ran out of memory: over the limit job_memory");
         error_hint(cause, "raise cupjd's --job-memory, or split the source");
@@ -47,7 +47,7 @@ static void on_exit_of(struct child *child, const struct control *exit)
     if (worker->cause.code == CODE_OK)
         explain(&worker->cause, exit);
     worker->events->ended(worker);
-    parent_release(worker->parent);
+    fork_server_release(worker->server);
     free(worker);
 }
 
@@ -80,7 +80,7 @@ static void handle(struct worker *worker, struct frame frame)
         worker->state = WORKER_IDLE;
         worker->was_idle = true;
         /* NVRTC and nvJitLink keep some of a job's options for the life of a process. */
-        if (frame.type == FRAME_LAST || worker->parent->has_toolkit)
+        if (frame.type == FRAME_LAST || worker->server->has_toolkit)
             worker_end(worker);
         worker->events->finished(worker, delivery);
     }
@@ -104,16 +104,16 @@ static void on_channel(void *context)
         worker_end(worker);
 }
 
-struct worker *worker_new(struct parent *parent, const struct worker_events *events)
+struct worker *worker_new(struct fork_server *server, const struct worker_events *events)
 {
     struct worker *worker = NEW(struct worker);
     worker->child.exited = on_exit_of;
-    int socket = parent_fork(parent, &worker->child);
+    int socket = fork_server_fork(server, &worker->child);
     if (socket < 0) {
         free(worker);
         return NULL;
     }
-    worker->parent = parent_hold(parent);
+    worker->server = fork_server_hold(server);
     worker->events = events;
     channel_open(&worker->channel, socket, on_channel, worker);
     return worker;

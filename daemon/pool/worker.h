@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 #include "daemon/base/channel.h"
-#include "daemon/pool/parent.h"
+#include "daemon/pool/fork_server.h"
 #include "proto/error.h"
 
 enum worker_state {
@@ -33,7 +33,7 @@ struct worker_events {
 
 struct worker {
     enum worker_state state;
-    struct parent *parent;
+    struct fork_server *server;
     bool was_idle; /* it was not forked for its current job */
     bool started;  /* it has received that job */
     struct error cause;
@@ -52,7 +52,7 @@ struct worker {
 };
 
 /* NULL, with errno set, on failure. */
-struct worker *worker_new(struct parent *parent, const struct worker_events *events);
+struct worker *worker_new(struct fork_server *server, const struct worker_events *events);
 /* These two take the frame. `fd`, or -1, stays the caller's. */
 void worker_start(struct worker *worker, struct buffer frame, int fd);
 void worker_answer(struct worker *worker, struct buffer frame);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/base/channel.h"
+#include "daemon/files/caller.h"
 #include "daemon/server/server.h"
-#include "daemon/step/caller.h"
 
 struct connection {
     struct link link; /* in the server's list, while it is open */

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/build/inputs.h"
+#include "daemon/planner/inputs.h"
 #include "daemon/server/fields.h"
-#include "proto/guard.h"
+#include "proto/json_check.h"
 
 static word_list op_words = {"build",   "answer", "ping", "stats", "devices",
                              "inspect", "clear",  "stop", "adopt", NULL};
@@ -27,7 +27,7 @@ static bool field_headers(struct decoder *decoder, const struct field *field, cJ
     for (cJSON *member = item->child; member; member = member->next) {
         struct part *header = &input->headers[input->header_count++];
         header->name = member->string;
-        if (!*header->name || strstr(header->name, GUARD_NUL))
+        if (!*header->name || strstr(header->name, JSON_NUL))
             return error_set(decoder->error, CODE_BAD_REQUEST,
                              "a header's name is empty, or has a NUL in it");
         if (!field_blob(decoder, &(struct field){.name = header->name}, member, &header->data))

@@ -1,8 +1,8 @@
 /* Turns a message into a typed command. Nothing past this point sees JSON. */
 #pragma once
 
-#include "daemon/build/request.h"
-#include "daemon/step/caller.h"
+#include "daemon/files/caller.h"
+#include "daemon/planner/request.h"
 #include "proto/message.h"
 
 enum op {

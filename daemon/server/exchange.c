@@ -113,8 +113,8 @@ static void refuse(struct exchange *exchange)
     if (op == OP_ANSWER)
         caller_mute(&exchange->connection->caller);
     else if (op == OP_BUILD)
-        tally_refusal(&exchange->connection->server->tally, &exchange->connection->caller,
-                      &exchange->error);
+        counters_add_refusal(&exchange->connection->server->counters, &exchange->connection->caller,
+                             &exchange->error);
     exchange_fail(exchange);
 }
 
@@ -176,8 +176,8 @@ static void parse(void *context)
 {
     struct exchange *exchange = context;
     json_arena = exchange->arena;
-    if (guard_line((char *)exchange->line.data, &exchange->line.size, exchange->id,
-                   &exchange->error))
+    if (json_check_line((char *)exchange->line.data, &exchange->line.size, exchange->id,
+                        &exchange->error))
         message_parse(&exchange->message, exchange->line, &exchange->error);
 }
 

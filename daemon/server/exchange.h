@@ -4,7 +4,7 @@
 
 #include "daemon/server/connection.h"
 #include "daemon/server/decode.h"
-#include "proto/guard.h"
+#include "proto/json_check.h"
 
 enum exchange_state {
     EXCHANGE_ELSEWHERE, /* another thread may have it */
@@ -22,7 +22,7 @@ struct exchange {
     size_t cost;  /* in memory, roughly */
     uint64_t began_ns;
 
-    char id[GUARD_ID_SIZE];
+    char id[JSON_ID_SIZE];
     struct bytes line;
     struct message message;
     struct error error;

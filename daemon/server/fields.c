@@ -3,7 +3,7 @@
 #include <openssl/evp.h>
 #include <string.h>
 
-#include "proto/guard.h"
+#include "proto/json_check.h"
 
 bool field_refuse(struct decoder *decoder, const struct field *field, const char *expected)
 {
@@ -99,7 +99,7 @@ bool field_blob(struct decoder *decoder, const struct field *field, cJSON *item,
                         ? json_member(item, "base64")
                         : NULL;
     if (cJSON_IsString(item))
-        *(struct bytes *)out = guard_restore(item->valuestring);
+        *(struct bytes *)out = json_restore_nuls(item->valuestring);
     else if (base64 && cJSON_IsString(base64))
         return decode_base64(base64->valuestring, out) ||
                field_refuse(decoder, field, "valid base64, with its padding");

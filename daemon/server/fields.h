@@ -1,7 +1,7 @@
 /* Decodes a JSON object through a table of name, type and destination. */
 #pragma once
 
-#include "daemon/base/memory.h"
+#include "daemon/base/strings.h"
 #include "proto/message.h"
 
 struct decoder {

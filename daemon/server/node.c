@@ -53,15 +53,15 @@ static void write_toolkits(struct writer *writer, struct toolkits *toolkits)
     const struct toolkit *usual = toolkits_choose(toolkits, NULL, &none);
     writer_open(writer, "toolkits", '[');
     LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
-        const struct parent *parent = toolkit->parent;
+        const struct fork_server *server = toolkit->server;
         writer_open(writer, NULL, '{');
         writer_text(writer, "path", toolkit->root);
-        writer_text(writer, "state", states[parent->state]);
+        writer_text(writer, "state", states[server->state]);
         writer_bool(writer, "default", toolkit == usual);
-        if (parent->state == PARENT_BROKEN)
-            writer_text(writer, "problem", parent->report.problem);
-        else if (parent->state == PARENT_READY)
-            write_report(writer, toolkits, &parent->report);
+        if (server->state == FORK_SERVER_BROKEN)
+            writer_text(writer, "problem", server->report.problem);
+        else if (server->state == FORK_SERVER_READY)
+            write_report(writer, toolkits, &server->report);
         writer_close(writer, '}');
     }
     writer_close(writer, ']');
@@ -77,13 +77,14 @@ void node_write_service(struct writer *writer, struct service *service, size_t c
     write_limits(writer, service->config, connection_limit);
     write_toolkits(writer, &service->toolkits);
 
-    const struct parent *driver = service->toolkits.driver.parent;
+    const struct fork_server *driver = service->toolkits.driver.server;
     writer_open(writer, "driver", '{');
-    if (driver->state == PARENT_READY)
+    if (driver->state == FORK_SERVER_READY)
         reply_version(writer, "version", "", driver->report.version);
     else
         writer_text(writer, "problem",
-                    driver->state == PARENT_LOADING ? "still loading" : driver->report.problem);
+                    driver->state == FORK_SERVER_LOADING ? "still loading"
+                                                         : driver->report.problem);
     writer_close(writer, '}');
 }
 

@@ -37,7 +37,8 @@ static void write_build(void *context)
 static void on_built(struct build *build)
 {
     struct exchange *exchange = OWNER(build, struct exchange, build);
-    tally_build(&server_of(exchange)->tally, build, (uv_hrtime() - exchange->began_ns) / 1000);
+    counters_add_build(&server_of(exchange)->counters, build,
+                       (uv_hrtime() - exchange->began_ns) / 1000);
     exchange_reply_with(exchange, reply_build_size(build), write_build);
 }
 
@@ -155,15 +156,15 @@ static void op_adopt(struct exchange *exchange)
     }
     const struct toolkit *toolkit =
         toolkits_adopt(&service->toolkits, exchange->command.library, &exchange->error);
-    if (toolkit && toolkit->parent->state == PARENT_LOADING) {
+    if (toolkit && toolkit->server->state == FORK_SERVER_LOADING) {
         exchange_wait(exchange);
         return;
     }
-    if (toolkit && toolkit->parent->state == PARENT_BROKEN)
-        error_set(&exchange->error, CODE_UNAVAILABLE, "%s", toolkit->parent->report.problem);
+    if (toolkit && toolkit->server->state == FORK_SERVER_BROKEN)
+        error_set(&exchange->error, CODE_UNAVAILABLE, "%s", toolkit->server->report.problem);
     struct writer writer = reply_begin(exchange->id, &exchange->error);
     if (toolkit && exchange->error.code == CODE_OK)
-        writer_text(&writer, "build_id", toolkit->parent->report.build_id);
+        writer_text(&writer, "build_id", toolkit->server->report.build_id);
     exchange_reply(exchange, writer_finish(&writer));
 }
 

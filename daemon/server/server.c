@@ -161,7 +161,7 @@ void server_start(struct server *server, struct service *service, struct listene
                               .spare = open("/dev/null", O_RDONLY | O_CLOEXEC),
                               .connection_limit = connection_limit(),
                               .timer = timer_new(on_timer, server),
-                              .tally.started_at = loop_now(),
+                              .counters.started_at = loop_now(),
                               .stopped = stopped,
                               .context = context};
     exchange_set_up();

@@ -1,8 +1,8 @@
 /* Accepts connections, keeps each user within bounds, and drains when it is told to stop. */
 #pragma once
 
+#include "daemon/server/counters.h"
 #include "daemon/server/listener.h"
-#include "daemon/server/tally.h"
 
 struct user {
     struct link link;
@@ -19,7 +19,7 @@ struct server {
     size_t connection_count, connection_limit;
     uint64_t last_connection;
     struct timer *timer; /* until it exits: for being idle, or at the end of a drain */
-    struct tally tally;
+    struct counters counters;
     loop_callback *stopped;
     void *context;
 };

@@ -29,7 +29,7 @@ static void write_json(struct writer *writer, const struct figure *figures, size
 static void write_own(struct writer *writer, const struct service *service, uid_t uid)
 {
     size_t entries, bytes;
-    shelf_usage(&service->shelf, service_scope(service, uid), &entries, &bytes);
+    memory_cache_usage(&service->memory, service_scope(service, uid), &entries, &bytes);
     writer_open(writer, "user", '{');
     writer_number(writer, "uid", uid);
     writer_number(writer, "entries", entries);
@@ -48,13 +48,14 @@ static void write_own(struct writer *writer, const struct service *service, uid_
     writer_close(writer, ']');
 }
 
-static void write_tally(struct writer *writer, const struct server *server)
+static void write_counters(struct writer *writer, const struct server *server)
 {
-    writer_number(writer, "failures", server->tally.requests - server->tally.by_code[CODE_OK]);
+    writer_number(writer, "failures",
+                  server->counters.requests - server->counters.by_code[CODE_OK]);
     writer_fraction(writer, "saved_ms", server->service->saved_us);
     writer_open(writer, "cache", '{');
     for (size_t tier = 0; tier < TIER_COUNT; tier++)
-        writer_number(writer, tier_words[tier], server->tally.by_tier[tier].count);
+        writer_number(writer, tier_words[tier], server->counters.by_tier[tier].count);
     writer_close(writer, '}');
 }
 
@@ -93,11 +94,11 @@ static void write_prometheus(struct writer *writer, const struct figure *figures
     describe(&out, "failures_total", "counter", "Builds that failed, by error code.");
     for (size_t code = CODE_OK + 1; code < CODE_COUNT; code++)
         buffer_printf(&out, "cupj_failures_total{code=\"%s\"} %" PRIu64 "\n", code_words[code],
-                      server->tally.by_code[code]);
+                      server->counters.by_code[code]);
     describe(&out, "build_seconds", "histogram",
              "Time from a build's arrival to its result, by cache tier.");
     for (size_t tier = 0; tier < TIER_COUNT; tier++)
-        add_histogram(&out, &server->tally.by_tier[tier], tier_words[tier]);
+        add_histogram(&out, &server->counters.by_tier[tier], tier_words[tier]);
     writer_string(writer, "text", buffer_bytes(&out));
     buffer_free(&out);
 }
@@ -123,11 +124,11 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
                       remote[] = "remote";
     /* clang-format off */
     const struct figure figures[] = {
-        {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->tally.started_at) / 1000,
+        {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->counters.started_at) / 1000,
          "Time since the daemon started.", NULL},
         {NULL, "connections", "connections", server->connection_count,
          "Open connections.", NULL},
-        {NULL, "requests", "requests_total", server->tally.requests,
+        {NULL, "requests", "requests_total", server->counters.requests,
          "Builds asked for.", NULL},
         {NULL, "compiles", "compiles_total", service->compiles,
          "NVRTC runs started for requests.", NULL},
@@ -147,11 +148,11 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
          "Workers that wait for a job.", NULL},
         {workers, "parked", "workers_parked", tickets[TICKET_PARKED],
          "Workers that wait for a client's files.", NULL},
-        {memory, "entries", "memory_entries", service->shelf.by_key.count,
+        {memory, "entries", "memory_entries", service->memory.by_key.count,
          "Results in memory.", NULL},
-        {memory, "bytes", "memory_bytes", service->shelf.bytes,
+        {memory, "bytes", "memory_bytes", service->memory.bytes,
          "Size of the cache in memory.", NULL},
-        {memory, "limit", "memory_limit_bytes", service->shelf.limit,
+        {memory, "limit", "memory_limit_bytes", service->memory.limit,
          "Its bound.", NULL},
         {disk, "state", "disk_ok", !stored.problem[0],
          "Whether the cache on disk takes new results.", stored.problem[0] ? stored.problem : "ok"},
@@ -190,6 +191,6 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
         return;
     }
     write_json(writer, figures, COUNT(figures));
-    write_tally(writer, server);
+    write_counters(writer, server);
     write_own(writer, service, uid);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/step/headstart.h"
+#include "daemon/nvrtc/pch_use.h"
 
 enum {
     STALL_MS = 500
@@ -28,7 +28,7 @@ struct flight {
     struct lease *lease; /* or NULL */
     bool fleet_has_news;
     struct task task;
-    struct record *record;
+    struct served *record;
     struct headstart headstart;
     struct ask ask;
     char *asked_path;
@@ -71,7 +71,7 @@ static void flight_free(struct flight *flight)
     entry_release(flight->entry);
     arena_release(flight->record->arena);
     arena_release(flight->job->arena);
-    parent_release(flight->task.parent);
+    fork_server_release(flight->task.server);
     free(flight->asked_path);
     free(flight);
 }
@@ -168,23 +168,23 @@ static void on_answered(struct ask *ask, const struct answer *answer)
         stamps_put(flight->service->stamps, caller->uid, caller->connection, answer->stamps,
                    answer->digests);
     struct error error;
-    const struct sighting *sighting = record_add(flight->record, flight->asked_path, answer->stamps,
-                                                 answer->digests, content, &error);
+    const struct served_path *sighting = served_add(
+        flight->record, flight->asked_path, answer->stamps, answer->digests, content, &error);
     blob_release(content);
     if (!sighting) {
         blame_feeder(flight, &error);
         return;
     }
-    pool_answer(&flight->task, sighting_frame(sighting));
+    pool_answer(&flight->task, served_frame(sighting));
     headstart_fed(&flight->headstart);
 }
 
 static void on_asked(struct task *task, const char *path)
 {
     struct flight *flight = OWNER(task, struct flight, task);
-    const struct sighting *sighting = record_find(flight->record, path);
+    const struct served_path *sighting = served_find(flight->record, path);
     if (sighting) {
-        pool_answer(task, sighting_frame(sighting));
+        pool_answer(task, served_frame(sighting));
         return;
     }
     free(flight->asked_path);
@@ -195,7 +195,7 @@ static void on_asked(struct task *task, const char *path)
 static void make_entry(void *context)
 {
     struct flight *flight = context;
-    flight->entry = record_entry(flight->record, flight->job, &flight->key, flight->scope,
+    flight->entry = served_entry(flight->record, flight->job, &flight->key, flight->scope,
                                  flight->delivery.outcome);
     buffer_free(&flight->delivery.owner);
 }
@@ -319,10 +319,10 @@ void flight_found(struct service *service, const struct flight_plan *plan,
                               .uid = founder->origin->caller->uid,
                               .patience_ms = STALL_MS,
                               .claimant = {on_claim_decided, is_progressing},
-                              .record = record_new(job->flags & JOB_TIMED),
+                              .record = served_new(job->flags & JOB_TIMED),
                               .ask.answered = on_answered,
                               .stall = timer_new(on_stall, flight)};
-    flight->task = (struct task){.parent = parent_hold(plan->parent),
+    flight->task = (struct task){.server = fork_server_hold(plan->server),
                                  .name = job->parts[0].name,
                                  .device = job->device,
                                  .fd = -1,
@@ -340,7 +340,7 @@ void flight_found(struct service *service, const struct flight_plan *plan,
         table_insert(&service->flights, &flight->node, digest_number(&plan->key));
     flight->headstart = (struct headstart){.service = service,
                                            .job = job,
-                                           .parent = plan->parent,
+                                           .server = plan->server,
                                            .record = flight->record,
                                            .ready = on_prepared,
                                            .fd = -1};

@@ -5,7 +5,7 @@
  * still check the result against its own files. The last one to leave cancels the job. */
 #pragma once
 
-#include "daemon/step/caller.h"
+#include "daemon/files/caller.h"
 #include "daemon/step/service.h"
 
 /* With neither an entry nor an error, the passenger should look again. */
@@ -31,7 +31,7 @@ bool flight_join(struct service *service, const struct digest *key, struct passe
 struct flight_plan {
     struct digest key;
     struct job *job;
-    struct parent *parent;
+    struct fork_server *server;
     bool shared;    /* others on this node may join it */
     bool leased;    /* it waits for another node that runs the same job */
     size_t offered; /* how many results the fleet had for it */

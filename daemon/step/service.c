@@ -3,7 +3,7 @@
 bool service_open(struct service *service, const struct config *config, struct error *error)
 {
     *service = (struct service){.config = config, .stamps = stamps_new()};
-    shelf_init(&service->shelf, config->memory_size);
+    memory_cache_init(&service->memory, config->memory_size);
     if (config->cache_dir)
         service->disk = disk_open(config->cache_dir, config->cache_size);
     pool_init(&service->pool, config);
@@ -21,7 +21,7 @@ void service_close(struct service *service)
     toolkits_close(&service->toolkits);
     fleet_close(service->fleet);
     disk_close(service->disk);
-    shelf_close(&service->shelf);
+    memory_cache_close(&service->memory);
     stamps_free(service->stamps);
     table_free(&service->flights);
 }
@@ -48,7 +48,7 @@ bool service_store(struct service *service, struct entry *entry, enum tier tier)
                       code == CODE_BAD_REQUEST;
     if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE)
         return false;
-    shelf_put(&service->shelf, entry);
+    memory_cache_put(&service->memory, entry);
     if (code == CODE_OK && service->disk && tier > TIER_DISK)
         disk_put(service->disk, entry);
     return code == CODE_OK && service->fleet && tier > TIER_REMOTE &&
@@ -57,7 +57,7 @@ bool service_store(struct service *service, struct entry *entry, enum tier tier)
 
 void service_touch(struct service *service, struct entry *entry)
 {
-    shelf_touch(&service->shelf, entry);
+    memory_cache_touch(&service->memory, entry);
     if (service->disk && entry->outcome.code == CODE_OK)
         disk_touch(service->disk, entry);
 }
@@ -67,5 +67,5 @@ size_t service_clear(struct service *service, uid_t scope)
     if (service->disk)
         disk_clear(service->disk, scope);
     pch_store_clear(&service->pch, scope);
-    return shelf_clear(&service->shelf, scope);
+    return memory_cache_clear(&service->memory, scope);
 }

@@ -2,18 +2,18 @@
 #pragma once
 
 #include "daemon/cache/disk.h"
-#include "daemon/cache/shelf.h"
+#include "daemon/cache/memory_cache.h"
 #include "daemon/cache/stamps.h"
 #include "daemon/fleet/fleet.h"
-#include "daemon/pool/gpus.h"
-#include "daemon/step/pch.h"
+#include "daemon/nvrtc/pch.h"
+#include "daemon/toolkit/gpus.h"
 
 struct service {
     const struct config *config;
     struct toolkits toolkits;
     struct pool pool;
     struct gpus gpus;
-    struct shelf shelf;
+    struct memory_cache memory;
     struct disk *disk;   /* or NULL */
     struct fleet *fleet; /* or NULL */
     struct stamps *stamps;

@@ -49,7 +49,7 @@ static void compute_key(struct step *step)
     job_hash(step->job, &hasher);
     hasher_text(&hasher, key_version(step->job, toolkit));
     hasher_number(&hasher, service_scope(step->service, step->origin->caller->uid));
-    hasher_digest(&hasher, &step->parent->report.compiler);
+    hasher_digest(&hasher, &step->server->report.compiler);
     if (step->job->kind != JOB_COMPILE)
         hasher_digest(&hasher, &toolkit->linker);
     else if (!(flags & JOB_EXACT))
@@ -194,8 +194,8 @@ static void advance(struct step *step)
     struct service *service = step->service;
     bool cached = step->job->kind != JOB_VERIFY;
     if (step->tried == step->candidates.count && cached) {
-        consider(step, shelf_get(&service->shelf, &step->key, step->seen), TIER_MEMORY);
-        step->seen = service->shelf.serial;
+        consider(step, memory_cache_get(&service->memory, &step->key, step->seen), TIER_MEMORY);
+        step->seen = service->memory.serial;
     }
     if (step->tried < step->candidates.count) {
         step->check.manifest = &step->candidates.items[step->tried++]->manifest;
@@ -208,7 +208,7 @@ static void advance(struct step *step)
     if (cached && search_farther(step))
         return;
     struct flight_plan plan = {
-        step->key,    step->job, step->parent, shared, shared && step->leases < MOST_LEASES,
+        step->key,    step->job, step->server, shared, shared && step->leases < MOST_LEASES,
         step->offered};
     flight_found(service, &plan, &step->passenger);
 }

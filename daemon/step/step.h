@@ -4,14 +4,14 @@
  * holds, it boards the flight for that key, or founds one. */
 #pragma once
 
-#include "daemon/step/check.h"
+#include "daemon/files/check.h"
 #include "daemon/step/flight.h"
 
 struct step {
     /* The caller sets these. done() may be called before step_start() returns. */
     struct service *service;
     const struct origin *origin;
-    struct parent *parent;
+    struct fork_server *server;
     const struct report *toolkit;
     struct job *job;
     void (*done)(struct step *step);
@@ -27,7 +27,7 @@ struct step {
     struct digest key;
     struct entries candidates; /* tried in order */
     size_t tried;
-    uint64_t seen;       /* the shelf's serial at the last look */
+    uint64_t seen;       /* the memory cache's serial at the last look */
     enum tier searched;  /* the farthest tier that it has looked in */
     struct fetch *fetch; /* or NULL */
     struct check check;

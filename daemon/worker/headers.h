@@ -4,7 +4,7 @@
  * the same on every node. */
 #pragma once
 
-#include "daemon/base/memory.h"
+#include "daemon/base/strings.h"
 #include "daemon/base/table.h"
 #include "daemon/job/frames.h"
 

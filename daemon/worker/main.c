@@ -5,7 +5,7 @@
 
 #include "daemon/base/descriptor.h"
 #include "daemon/worker/driver.h"
-#include "daemon/worker/nursery.h"
+#include "daemon/worker/fork_server.h"
 #include "daemon/worker/tools.h"
 
 int main(int argc, char **argv)
@@ -16,17 +16,17 @@ int main(int argc, char **argv)
         return 2;
     }
 
-    nursery_prepare();
+    fork_server_prepare();
     static struct report report;
     int changes = -1;
     if (toolkit)
         tools_load(argv[3], &report, &changes);
     else
         driver_load(&report);
-    if (!descriptor_send(PARENT_SOCKET, &report, sizeof report, changes) || report.problem[0])
+    if (!descriptor_send(FORK_SERVER_SOCKET, &report, sizeof report, changes) || report.problem[0])
         _Exit(1);
     descriptor_close(&changes);
 
-    nursery_run(strtoull(argv[2], NULL, 10), toolkit);
+    fork_server_run(strtoull(argv[2], NULL, 10), toolkit);
     _Exit(0); /* the vendor's exit handlers have nothing to save */
 }

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/memory.h"
+#include "daemon/base/arena.h"
+#include "daemon/base/blob.h"
 
 /* assert(), whatever NDEBUG says. */
 #define REQUIRE(condition)                                                                         \

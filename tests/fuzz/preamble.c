@@ -1,5 +1,5 @@
 /* The reader of a source's opening directives. */
-#include "daemon/step/preamble.h"
+#include "daemon/nvrtc/preamble.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const char *data, size_t size)

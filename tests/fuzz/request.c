@@ -1,7 +1,7 @@
 /* A client's message, from its bytes to a plan or a reply. The input is a line and its blobs. */
 #include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
-#include "proto/guard.h"
+#include "proto/json_check.h"
 #include "proto/text.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -25,7 +25,7 @@ static struct device devices[] = {
 static const struct gpus some_gpus = {.devices = devices, .count = COUNT(devices)};
 static const struct gpus no_gpus = {.problem = "there is no driver"};
 
-static const struct means nodes[] = {
+static const struct resources nodes[] = {
     {.toolkit = &full_toolkit, .driver = &driver, .gpus = &some_gpus, .contexts = true},
     {.toolkit = &full_toolkit, .driver = &driver, .gpus = &no_gpus},
     {.toolkit = &bare_toolkit, .driver = &driver, .gpus = &some_gpus, .contexts = true},
@@ -58,11 +58,12 @@ static void check_job(const struct job *job)
     buffer_free(&frame);
 }
 
-static void check_plan(const char *id, const struct request *request, const struct means *means)
+static void check_plan(const char *id, const struct request *request,
+                       const struct resources *resources)
 {
     struct plan plan;
     struct error error = {0};
-    if (!plan_make(&plan, request, means, &error)) {
+    if (!plan_make(&plan, request, resources, &error)) {
         check_refusal(id, &error);
         return;
     }
@@ -91,11 +92,11 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size)
     struct arena *arena = arena_new();
     struct bytes blobs = {data, size}, line = take_line(&blobs);
     char *text = guarded_copy(arena, line);
-    char id[GUARD_ID_SIZE];
+    char id[JSON_ID_SIZE];
     struct message message = {0};
     struct error error = {0};
 
-    if (!guard_line(text, &line.size, id, &error) ||
+    if (!json_check_line(text, &line.size, id, &error) ||
         !message_parse(&message, (struct bytes){text, line.size}, &error)) {
         check_refusal(id, &error);
     } else if (message.blob_size <= blobs.size) {

@@ -1,7 +1,7 @@
 /* What the writer writes, the guard passes and the parser reads back. */
 #include <string.h>
 
-#include "proto/guard.h"
+#include "proto/json_check.h"
 #include "proto/message.h"
 #include "proto/text.h"
 #include "proto/writer.h"
@@ -22,11 +22,11 @@ static struct writer begin(void)
 static struct received receive(struct writer *writer)
 {
     struct received received = {.wire = writer_finish(writer)};
-    char *line = received.wire.data, id[GUARD_ID_SIZE];
+    char *line = received.wire.data, id[JSON_ID_SIZE];
     char *newline = memchr(line, '\n', received.wire.size);
     size_t size = (size_t)(newline - line), blob_size = received.wire.size - size - 1;
     struct error error;
-    assert_true(guard_line(line, &size, id, &error));
+    assert_true(json_check_line(line, &size, id, &error));
     assert_true(message_parse(&received.message, (struct bytes){line, size}, &error));
     assert_int_equal(received.message.blob_size, blob_size);
     received.message.blobs = newline + 1;
@@ -43,7 +43,7 @@ static struct bytes content(const struct received *received, const cJSON *item)
 {
     struct bytes blob;
     return message_raw_blob(&received->message, item, &blob) ? blob
-                                                             : guard_restore(item->valuestring);
+                                                             : json_restore_nuls(item->valuestring);
 }
 
 TEST(any_mix_of_blobs_and_exact_strings_comes_back_in_order)

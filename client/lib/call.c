@@ -1,0 +1,351 @@
+/* One call of the library: sends its requests, serves the daemon's asks and collects the replies,
+ * over as many connections as that takes. */
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/base/clock.h"
+#include "client/base/filesystem.h"
+#include "client/lib/client.h"
+#include "client/lib/encode.h"
+#include "client/lib/record.h"
+#include "client/lib/result.h"
+#include "client/lib/serve.h"
+
+/* What may be in flight at once: enough for every worker, and well inside the daemon's limits. */
+#define WINDOW_REQUESTS 256
+#define WINDOW_BYTES (64 * MIB)
+
+#define PING_AFTER_MS 1000
+#define RECONNECT_FOR_MS 2000
+#define RECONNECT_EVERY_MS 10
+#define MOST_RESENDS 3
+
+/* Requests are numbered from 1, so the reply to this matches none. */
+#define PING "{\"id\":0,\"op\":\"ping\"}\n"
+
+/* Stands for the NULL result, in which memory ran out, while NULL still means "unanswered". */
+static max_align_t no_memory;
+#define NO_MEMORY ((cupj_result *)&no_memory)
+
+struct call {
+    cupj_client *client;
+    const cupj_request *const *requests;
+    cupj_result **results;
+    size_t count, done;
+    const char *cwd;
+    int64_t deadline;
+    int patience_ms;
+    cupj_progress *progress;
+    void *context;
+    int64_t reported_at;
+    struct error *error; /* why the requests that are still unanswered fail */
+
+    /* The rest begins anew with each connection. */
+    struct attempt {
+        struct connection *connection;
+        uint64_t first_id;
+        size_t next; /* the requests before this one are sent or answered */
+        size_t flying, flying_bytes;
+        int64_t silent_ms;
+        bool pinged;
+        bool stopping; /* the daemon has turned a request away, and will hang up */
+    } attempt;
+};
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static bool report_progress(struct call *call)
+{
+    if (!call->progress)
+        return true;
+    call->reported_at = clock_ms();
+    return call->progress(call->context, call->done, call->count) == 0 ||
+           error_set(call->error, CODE_CANCELLED, "the caller cancelled the build");
+}
+
+/* Whether the caller still wants the replies. */
+static bool may_go_on(struct call *call, int64_t now)
+{
+    if (now >= call->deadline)
+        return error_set(call->error, CODE_TIMEOUT, "no reply came within the caller's timeout");
+    return now - call->reported_at < TICK_MS || report_progress(call);
+}
+
+static void settle(struct call *call, size_t index, cupj_result *result)
+{
+    call->results[index] = result ? result : NO_MEMORY;
+    call->done++;
+}
+
+static bool fill_window(struct call *call)
+{
+    struct attempt *attempt = &call->attempt;
+    struct connection *connection = attempt->connection;
+    while (attempt->next < call->count && attempt->flying < WINDOW_REQUESTS &&
+           attempt->flying_bytes < WINDOW_BYTES && !attempt->stopping && !connection->deaf &&
+           !connection_unsent(connection)) {
+        size_t index = attempt->next++;
+        if (call->results[index])
+            continue;
+        const cupj_request *request = call->requests[index];
+        struct envelope envelope = {attempt->first_id + index, call->cwd, connection->peer.trusted};
+        struct buffer message;
+        struct error refusal;
+        if (!encode_request(request, &envelope, &message, &refusal)) {
+            settle(call, index, result_from_error(&refusal));
+            continue;
+        }
+        attempt->flying++;
+        attempt->flying_bytes += request->items.size;
+        if (!connection_send(connection, message, call->error))
+            return false;
+    }
+    return true;
+}
+
+static bool answer_ask(struct call *call, const cupj_request *request, const struct message *ask)
+{
+    struct connection *connection = call->attempt.connection;
+    if (!connection->peer.trusted || !request_offers_files(request))
+        return error_nonsense(call->error, "an ask for files, though none were offered");
+    const char *cwd = request_field(request, FIELD_CWD);
+    struct buffer answer;
+    return serve_ask(ask, cwd ? cwd : call->cwd, &answer, call->error) &&
+           connection_send(connection, answer, call->error);
+}
+
+static bool handle_message(struct call *call, struct message *message, struct bytes line)
+{
+    struct attempt *attempt = &call->attempt;
+    bool stopping = cJSON_IsTrue(json_member(message->json, "stopping"));
+    attempt->stopping |= stopping;
+    if (stopping)
+        return true;
+
+    uint64_t id;
+    if (!json_whole(json_member(message->json, "id"), &id))
+        return reply_error(message->json, call->error);
+    size_t index = id - attempt->first_id;
+    if (id < attempt->first_id || index >= attempt->next || call->results[index])
+        return true; /* a ping's reply, or an ask that its request's reply overtook */
+    const cupj_request *request = call->requests[index];
+    if (json_member(message->json, "ask"))
+        return answer_ask(call, request, message);
+
+    attempt->flying--;
+    attempt->flying_bytes -= request->items.size;
+    settle(call, index, result_from_reply(message, line));
+    return report_progress(call);
+}
+
+static bool handle_input(struct call *call)
+{
+    for (;;) {
+        struct message message;
+        struct bytes line;
+        if (!connection_receive(call->attempt.connection, &message, &line, call->error))
+            return false;
+        if (!message.json)
+            return true;
+        bool handled = handle_message(call, &message, line);
+        message_free(&message);
+        if (!handled)
+            return false;
+    }
+}
+
+/* A long compile is silent, and so is a daemon that has hung. A ping tells them apart. */
+static bool bear_silence(struct call *call, int64_t waited_ms)
+{
+    struct attempt *attempt = &call->attempt;
+    /* A wait much longer than a tick means that this process was stopped, not the daemon. */
+    attempt->silent_ms += least(waited_ms, 2L * TICK_MS);
+    if (attempt->pinged)
+        return attempt->silent_ms < call->patience_ms ||
+               error_set(call->error, CODE_UNAVAILABLE, "the daemon has been silent for %d ms",
+                         call->patience_ms);
+    if (attempt->silent_ms < least(PING_AFTER_MS, call->patience_ms / 3))
+        return true;
+    struct buffer ping = {0};
+    buffer_add_text(&ping, PING);
+    attempt->pinged = true;
+    return connection_send(attempt->connection, ping, call->error);
+}
+
+static bool await_input(struct call *call)
+{
+    struct attempt *attempt = &call->attempt;
+    int64_t start = clock_ms();
+    bool alive;
+    if (!may_go_on(call, start) ||
+        !connection_wait(attempt->connection, (int)least(call->deadline - start, TICK_MS), &alive,
+                         call->error))
+        return false;
+    if (!alive)
+        return attempt->connection->ended || bear_silence(call, clock_ms() - start);
+    attempt->silent_ms = 0;
+    attempt->pinged = false;
+    return true;
+}
+
+enum outcome {
+    OUTCOME_DONE,
+    OUTCOME_FAILED,
+    OUTCOME_STALE, /* the daemon had closed the connection while it was idle */
+    OUTCOME_LOST
+};
+
+static enum outcome converse(struct call *call, struct connection *connection)
+{
+    bool reused = connection->last_id > 0;
+    call->attempt = (struct attempt){.connection = connection, .first_id = connection->last_id + 1};
+    connection->last_id += call->count;
+
+    if (!fill_window(call))
+        return OUTCOME_FAILED;
+    if (reused && connection->deaf)
+        return OUTCOME_STALE;
+    while (call->done < call->count) {
+        if (connection->ended)
+            return OUTCOME_LOST;
+        if (!await_input(call) || !handle_input(call) || !fill_window(call))
+            return OUTCOME_FAILED;
+    }
+    return OUTCOME_DONE;
+}
+
+/* Waits out a full backlog, and for `absence_ms` a daemon that may be restarting. */
+static struct connection *connect_patiently(struct call *call, int64_t absence_ms)
+{
+    struct error *error = call->error;
+    for (int64_t waited = 0;;) {
+        int64_t start = clock_ms();
+        struct connection *connection = client_connect(call->client, error);
+        if (connection)
+            return connection;
+        if (error->code == CODE_BUSY && waited >= call->patience_ms)
+            error->code = CODE_UNAVAILABLE;
+        bool may_pass =
+            error->code == CODE_BUSY || (error->code == CODE_NO_DAEMON && waited < absence_ms);
+        if (!may_pass || !may_go_on(call, clock_ms()))
+            return NULL;
+        clock_sleep(RECONNECT_EVERY_MS);
+        waited += least(clock_ms() - start, 2L * TICK_MS);
+    }
+}
+
+/* A second "stop" would stop the daemon's successor. */
+static bool may_resend(const struct call *call)
+{
+    const char *op = call->count == 1 ? request_op(call->requests[0]) : NULL;
+    return !op || strcmp(op, "stop") != 0;
+}
+
+/* Returns when every request is answered, or `error` says why the rest are not. */
+static void run(struct call *call)
+{
+    struct connection *connection = client_take(call->client);
+    for (int losses = 0;;) {
+        int64_t absence_ms = losses ? least(call->patience_ms, RECONNECT_FOR_MS) : 0;
+        if (!connection && !(connection = connect_patiently(call, absence_ms)))
+            return;
+        enum outcome outcome = converse(call, connection);
+        if (outcome == OUTCOME_DONE) {
+            client_keep(call->client, connection);
+            return;
+        }
+        connection_free(connection);
+        connection = NULL;
+        if (outcome == OUTCOME_FAILED)
+            return;
+        if (outcome == OUTCOME_LOST && (++losses > MOST_RESENDS || !may_resend(call))) {
+            error_set(call->error, CODE_UNAVAILABLE, "the daemon hung up without a reply");
+            error_hint(call->error, "see the daemon's log");
+            return;
+        }
+    }
+}
+
+cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requests, size_t count,
+                            int timeout_ms, cupj_progress *progress, void *context,
+                            cupj_result **results)
+{
+    char cwd[PATH_MAX];
+    struct error error;
+    int64_t now = clock_ms();
+    struct call call = {
+        .client = client,
+        .requests = requests,
+        .results = results,
+        .count = count,
+        .cwd = folder_current(cwd),
+        .deadline = timeout_ms < 0 ? INT64_MAX : now + timeout_ms,
+        .patience_ms = client ? client->patience_ms : 0,
+        .progress = progress,
+        .context = context,
+        .reported_at = now,
+        .error = &error,
+    };
+    for (size_t i = 0; i < count; i++) {
+        results[i] = NULL;
+        if (!request_check(requests[i], &error))
+            settle(&call, i, result_from_error(&error));
+    }
+    if (!client)
+        error_no_memory(&error);
+    else if (call.done < count)
+        run(&call);
+
+    cupj_status status = CUPJ_OK;
+    for (size_t i = 0; i < count; i++) {
+        if (!results[i])
+            results[i] = result_from_error(&error);
+        else if (results[i] == NO_MEMORY)
+            results[i] = NULL;
+        if (status == CUPJ_OK)
+            status = cupj_result_status(results[i]);
+    }
+    if (client && client->record)
+        record_append(client->record, requests, results, count, call.cwd);
+    return status;
+}
+
+cupj_status cupj_build(cupj_client *client, const cupj_request *request, int timeout_ms,
+                       cupj_result **result)
+{
+    cupj_result *unwanted = NULL;
+    cupj_status status =
+        cupj_build_many(client, &request, 1, timeout_ms, NULL, NULL, result ? result : &unwanted);
+    cupj_result_free(unwanted);
+    return status;
+}
+
+cupj_status cupj_compile(cupj_client *client, const char *source, const char *arch,
+                         cupj_result **result)
+{
+    cupj_request request = {0};
+    cupj_add_source(&request, NULL, source);
+    if (arch)
+        cupj_add_arch(&request, arch);
+    cupj_status status = cupj_build(client, &request, -1, result);
+    buffer_free(&request.items);
+    return status;
+}
+
+cupj_status cupj_call(cupj_client *client, const char *op, const char *field, const void *value,
+                      size_t size, int timeout_ms, cupj_result **result)
+{
+    cupj_request request = {0};
+    request_add(&request, ITEM_OP, "", bytes_of(op ? op : ""));
+    if (field && value)
+        request_add(&request, ITEM_BLOB, field, (struct bytes){value, size});
+    else if (field)
+        request_add(&request, ITEM_TRUE, field, bytes_of(""));
+    cupj_status status = cupj_build(client, &request, timeout_ms, result);
+    buffer_free(&request.items);
+    return status;
+}

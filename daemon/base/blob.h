@@ -1,0 +1,14 @@
+/* Bytes with several holders. */
+#pragma once
+
+#include "proto/buffer.h"
+
+struct blob {
+    unsigned holders;
+    size_t size;
+    char data[];
+};
+
+struct blob *blob_new(struct bytes bytes);
+struct blob *blob_hold(struct blob *blob);
+void blob_release(struct blob *blob);

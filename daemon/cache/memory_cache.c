@@ -1,0 +1,86 @@
+#include "daemon/cache/memory_cache.h"
+
+void memory_cache_init(struct memory_cache *cache, size_t limit)
+{
+    *cache = (struct memory_cache){.limit = limit};
+    list_init(&cache->by_use);
+}
+
+static void evict(struct memory_cache *cache, struct entry *entry)
+{
+    cache->bytes -= entry_footprint(entry);
+    table_remove(&cache->by_key, &entry->node);
+    list_remove(&entry->use);
+    entry_release(entry);
+}
+
+void memory_cache_close(struct memory_cache *cache)
+{
+    LIST_EACH (entry, struct entry, use, &cache->by_use)
+        evict(cache, entry);
+    table_free(&cache->by_key);
+}
+
+struct entries memory_cache_get(const struct memory_cache *cache, const struct digest *key,
+                                uint64_t since)
+{
+    struct entries found = {0};
+    for (struct node *node = table_first(&cache->by_key, digest_number(key)); node;
+         node = table_next(node)) {
+        struct entry *entry = OWNER(node, struct entry, node);
+        if (entry->serial > since && digest_equal(&entry->key, key))
+            found.items[found.count++] = entry_hold(entry);
+    }
+    return found;
+}
+
+void memory_cache_put(struct memory_cache *cache, struct entry *entry)
+{
+    if (entry_footprint(entry) > cache->limit)
+        return;
+    struct entries others = memory_cache_get(cache, &entry->key, 0);
+    for (size_t i = 0; i < others.count; i++) {
+        if (i == MOST_VARIANTS - 1 || digest_equal(&others.items[i]->variant, &entry->variant)) {
+            evict(cache, others.items[i]);
+            break;
+        }
+    }
+    entries_release(&others);
+
+    cache->bytes += entry_footprint(entry);
+    while (cache->bytes > cache->limit)
+        evict(cache, LIST_FIRST(struct entry, use, &cache->by_use));
+    entry_hold(entry)->serial = ++cache->serial;
+    table_insert(&cache->by_key, &entry->node, digest_number(&entry->key));
+    list_append(&cache->by_use, &entry->use);
+}
+
+void memory_cache_touch(struct memory_cache *cache, struct entry *entry)
+{
+    if (list_empty(&entry->use))
+        return;
+    list_move_to_end(&cache->by_use, &entry->use);
+    table_remove(&cache->by_key, &entry->node);
+    table_insert(&cache->by_key, &entry->node, digest_number(&entry->key));
+}
+
+size_t memory_cache_clear(struct memory_cache *cache, uid_t scope)
+{
+    size_t before = cache->by_key.count;
+    LIST_EACH (entry, struct entry, use, &cache->by_use)
+        if (entry->scope == scope)
+            evict(cache, entry);
+    return before - cache->by_key.count;
+}
+
+void memory_cache_usage(const struct memory_cache *cache, uid_t scope, size_t *entries,
+                        size_t *bytes)
+{
+    *entries = *bytes = 0;
+    LIST_EACH (entry, struct entry, use, &cache->by_use) {
+        if (entry->scope == scope) {
+            ++*entries;
+            *bytes += entry_footprint(entry);
+        }
+    }
+}

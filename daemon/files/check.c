@@ -1,0 +1,172 @@
+#include "daemon/files/check.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/files/aliases.h"
+#include "proto/protocol.h"
+
+#define BATCH_BYTES (16 * MIB)
+
+void check_clear(struct check *check)
+{
+    ask_cancel(&check->ask);
+    free(check->stamps);
+    free(check->unsure);
+    check->stamps = NULL;
+    check->unsure = NULL;
+    check->unsure_count = check->unsure_done = 0;
+    check->changed = NULL;
+}
+
+static void differs(struct check *check, const char *path)
+{
+    check->changed = path;
+    check->done(check, VERDICT_DIFFERS);
+}
+
+static bool may_match(const struct manifest *manifest, const struct manifest_item *item,
+                      const struct stamp *stamp)
+{
+    return stamp->kind == item->kind &&
+           (item->kind != STAMP_FILE ||
+            (stamp->size == item->size && (!manifest->timed || stamp->mtime_ns == item->mtime_ns)));
+}
+
+static void ask_for_contents(struct check *check);
+
+static void on_contents(struct ask *ask, const struct answer *answer)
+{
+    struct check *check = OWNER(ask, struct check, ask);
+    if (!answer) {
+        check->done(check, VERDICT_UNANSWERED);
+        return;
+    }
+    const struct caller *caller = check->origin->caller;
+    const char *changed = NULL;
+    for (size_t i = 0; i < answer->count; i++) {
+        const struct manifest_item *item =
+            &check->manifest->items[check->unsure[check->unsure_done++]];
+        const struct stamp *stamp = &answer->stamps[i];
+        if (stamp->kind == STAMP_FILE)
+            stamps_put(check->known, caller->uid, caller->connection, stamp, &answer->digests[i]);
+        if (!changed && !(may_match(check->manifest, item, stamp) &&
+                          digest_equal(&answer->digests[i], &item->digest)))
+            changed = item->path;
+    }
+    if (changed)
+        differs(check, changed);
+    else
+        ask_for_contents(check);
+}
+
+static void ask_for_contents(struct check *check)
+{
+    struct buffer paths = {0};
+    size_t count = 0;
+    for (size_t bytes = 0; check->unsure_done + count < check->unsure_count && bytes < BATCH_BYTES;
+         count++) {
+        const struct manifest_item *item =
+            &check->manifest->items[check->unsure[check->unsure_done + count]];
+        buffer_add(&paths, item->path, strlen(item->path) + 1);
+        bytes += item->size;
+    }
+    check->ask.answered = on_contents;
+    if (count)
+        ask_send(&check->ask, check->origin, buffer_bytes(&paths), count, true);
+    else
+        check->done(check, VERDICT_HOLDS);
+    buffer_free(&paths);
+}
+
+/* The first item that its stamp rules out, or NULL. Notes those that their stamps leave open. */
+static const struct manifest_item *compare_stamps(struct check *check)
+{
+    const struct manifest *manifest = check->manifest;
+    const struct caller *caller = check->origin->caller;
+    struct aliases aliases = {0};
+    aliases_reserve(&aliases, manifest->count);
+    uint32_t i = 0;
+    for (; i < manifest->count; i++) {
+        const struct manifest_item *item = &manifest->items[i];
+        const struct stamp *stamp = &check->stamps[i];
+        if (!may_match(manifest, item, stamp))
+            break;
+        if (item->kind != STAMP_FILE)
+            continue;
+        const struct digest *digest =
+            stamps_get(check->known, caller->uid, caller->connection, stamp);
+        if (aliases_note(&aliases, stamp, i) != item->alias ||
+            (digest && !digest_equal(digest, &item->digest)))
+            break;
+        if (!digest)
+            check->unsure[check->unsure_count++] = i;
+    }
+    aliases_free(&aliases);
+    return i < manifest->count ? &manifest->items[i] : NULL;
+}
+
+static void on_stamps(struct ask *ask, const struct answer *answer)
+{
+    struct check *check = OWNER(ask, struct check, ask);
+    if (!answer) {
+        check->done(check, VERDICT_UNANSWERED);
+        return;
+    }
+    size_t count = check->manifest->count;
+    for (size_t moved = count; moved < answer->count; moved++) {
+        if (answer->stamps[moved].kind != STAMP_ABSENT) {
+            differs(check, NULL);
+            return;
+        }
+    }
+    check->stamps = memcpy(memory_resize(NULL, count, sizeof(struct stamp)), answer->stamps,
+                           count * sizeof(struct stamp));
+    check->unsure = memory_resize(NULL, count, sizeof *check->unsure);
+    const struct manifest_item *item = compare_stamps(check);
+    if (item)
+        differs(check, item->path);
+    else
+        ask_for_contents(check);
+}
+
+size_t check_moved_paths(const struct manifest *manifest, struct bytes folder, struct buffer *paths)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < manifest->count && !bytes_equal(folder, manifest->folder); i++) {
+        const char *path = manifest->items[i].path;
+        if (text_starts_with(path, manifest->folder.data)) {
+            buffer_add_bytes(paths, folder);
+            buffer_add(paths, path + manifest->folder.size,
+                       strlen(path) - manifest->folder.size + 1);
+            count++;
+        }
+    }
+    return count;
+}
+
+/* A path in the old folder may have been tried as beside the source, or for some other reason. So
+ * it has to be absent both there and in the new folder. */
+void check_start(struct check *check)
+{
+    const struct manifest *manifest = check->manifest;
+    check_clear(check);
+    if (manifest->tied && !bytes_equal(check->folder, manifest->folder)) {
+        differs(check, NULL);
+        return;
+    }
+    if (!manifest->count) {
+        check->done(check, VERDICT_HOLDS);
+        return;
+    }
+    struct buffer paths = {0};
+    size_t moved = 0;
+    if (!bytes_equal(check->folder, manifest->folder)) {
+        buffer_add_bytes(&paths, manifest->paths);
+        moved = check_moved_paths(manifest, check->folder, &paths);
+    }
+    check->ask.answered = on_stamps;
+    ask_send(&check->ask, check->origin, moved ? buffer_bytes(&paths) : manifest->paths,
+             manifest->count + moved, false);
+    buffer_free(&paths);
+}

@@ -1,0 +1,37 @@
+/* Finds out whether a manifest holds for one client: by stamps, and by content where a stamp is
+ * new. */
+#pragma once
+
+#include "daemon/cache/manifest.h"
+#include "daemon/cache/stamps.h"
+#include "daemon/files/caller.h"
+
+enum verdict {
+    VERDICT_HOLDS,
+    VERDICT_DIFFERS,
+    VERDICT_UNANSWERED
+};
+
+struct check {
+    /* The caller sets these. done() may be called before check_start() returns. */
+    const struct origin *origin;
+    struct stamps *known;
+    const struct manifest *manifest;
+    struct bytes folder; /* of this client's source, if the key leaves it out */
+    void (*done)(struct check *check, enum verdict verdict);
+
+    const char *changed;  /* for VERDICT_DIFFERS, one of the manifest's paths; or NULL */
+    struct stamp *stamps; /* for VERDICT_HOLDS, the client's for each of them */
+
+    struct ask ask;
+    uint32_t *unsure; /* the items whose content has to be seen */
+    size_t unsure_count, unsure_done;
+};
+
+void check_start(struct check *check);
+/* Cancels the check if it is running, and frees what it has. Safe on a zeroed one. */
+void check_clear(struct check *check);
+/* Adds to `paths`, each with a NUL, what a source in `folder` would try where the one in the
+ * manifest tried beside itself. Returns how many. */
+size_t check_moved_paths(const struct manifest *manifest, struct bytes folder,
+                         struct buffer *paths);

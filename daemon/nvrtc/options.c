@@ -1,0 +1,264 @@
+#include "daemon/nvrtc/options.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum meaning {
+    PLAIN,
+    ARCH,
+    INCLUDE,
+    RDC, /* with a value */
+    RELOCATABLE,
+    WHOLE_PROGRAM,
+    LTO,
+    TIMED,
+    PTXAS,
+    FAST_MATH,
+    CODEGEN, /* LTO-IR does not record it */
+    PCH,     /* precompiled headers are the daemon's business */
+    WRITES,  /* a file, or a result that differs from run to run */
+    NO_CODE, /* succeeds, and gives nothing to load */
+    TILE,    /* gives Tile IR, which is in no cubin and records the current folder */
+    NVCC
+};
+
+enum value {
+    NO_VALUE,
+    VALUE, /* after = or in the next option */
+    GLUED, /* likewise, or right after the name */
+    PREFIX /* anything may follow the name */
+};
+
+#define WHITE_SPACE " \t\n\v\f\r"
+
+#define USE_ARCH "give the architectures as arch, or with --arch"
+#define ONLY_EXACT_TILE "only an exact build returns Tile IR, as under cupj-client run"
+#define NO_HOST "leave it out: there is no host compiler here"
+
+static const struct known {
+    const char *name, *other_name;
+    enum value value;
+    enum meaning meaning;
+    const char *hint;
+} known_options[] = {
+    {"-D", "--define-macro", GLUED, PLAIN, NULL},
+    {"-U", "--undefine-macro", GLUED, PLAIN, NULL},
+    {"-I", "--include-path", GLUED, INCLUDE, NULL},
+    {"-include", "--pre-include", VALUE, PLAIN, NULL},
+    {"-arch", "--gpu-architecture", VALUE, ARCH, NULL},
+    {"-rdc", "--relocatable-device-code", VALUE, RDC, NULL},
+    {"-dc", "--device-c", NO_VALUE, RELOCATABLE, NULL},
+    {"-dw", "--device-w", NO_VALUE, WHOLE_PROGRAM, NULL},
+    {"-dlto", "--dlink-time-opt", NO_VALUE, LTO, NULL},
+    {"-G", "--device-debug", NO_VALUE, TIMED, NULL},
+    {"-lineinfo", "--generate-line-info", NO_VALUE, TIMED, NULL},
+    {"-Xptxas", "--ptxas-options", VALUE, PTXAS, NULL},
+    {"-use_fast_math", "--use_fast_math", NO_VALUE, FAST_MATH, NULL},
+    {"-ftz", "--ftz", VALUE, CODEGEN, NULL},
+    {"-fmad", "--fmad", VALUE, CODEGEN, NULL},
+    {"-prec-div", "--prec-div", VALUE, CODEGEN, NULL},
+    {"-maxrregcount", "--maxrregcount", VALUE, CODEGEN, NULL},
+    {"-pch", "--pch", NO_VALUE, PCH, NULL},
+    {"-pch-verbose", "--pch-verbose", VALUE, PCH, NULL},
+    {"-pch-messages", "--pch-messages", VALUE, PCH, NULL},
+    {"-pch-dir", "--pch-dir", VALUE, WRITES,
+     "leave it out: the daemon makes precompiled headers itself"},
+    {"-create-pch", "--create-pch", VALUE, WRITES,
+     "leave it out: the daemon makes precompiled headers itself"},
+    {"-use-pch", "--use-pch", VALUE, WRITES,
+     "leave it out: the daemon makes precompiled headers itself"},
+    {"-time", "--time", VALUE, WRITES, "the reply has the time, as wall_ms"},
+    {"-fdevice-time-trace", "--fdevice-time-trace", VALUE, WRITES,
+     "profile with NVRTC in your own process"},
+    {"-use-bundled-headers", "--use-bundled-headers", VALUE, WRITES,
+     "leave it out: the toolkit's headers are found unasked, and others with -I"},
+    {"-enable-tile", "--enable-tile", NO_VALUE, TILE, ONLY_EXACT_TILE},
+    {"-tile-only", "--tile-only", NO_VALUE, TILE, ONLY_EXACT_TILE},
+    {"-optix-ir", "--optix-ir", NO_VALUE, NO_CODE, "only an exact build returns OptiX IR"},
+    {"-fdevice-syntax-only", "--fdevice-syntax-only", NO_VALUE, NO_CODE, "leave it out"},
+    {"-gencode", "--generate-code", VALUE, NVCC, USE_ARCH},
+    {"-code", "--gpu-code", VALUE, NVCC, USE_ARCH},
+    {"-Xcompiler", "--compiler-options", VALUE, NVCC, NO_HOST},
+    {"-Xlinker", "--linker-options", VALUE, NVCC, NO_HOST},
+    {"-ccbin", "--compiler-bindir", VALUE, NVCC, NO_HOST},
+    {"-g", "--debug", NO_VALUE, NVCC, "debug information for device code is -G"},
+    {"-isystem", "--system-include", VALUE, NVCC, "use -I"},
+    {"-ptx", "--ptx", NO_VALUE, NVCC, "set emit to ptx"},
+    {"-cubin", "--cubin", NO_VALUE, NVCC, "leave it out: a cubin is the default"},
+    {"-fatbin", "--fatbin", NO_VALUE, NVCC, "set emit to fatbin"},
+    {"-lcudadevrt", "-lcudart", NO_VALUE, NVCC,
+     "leave it out: the device runtime is linked when it is needed"},
+    {"-expt-relaxed-constexpr", "--expt-relaxed-constexpr", NO_VALUE, NVCC,
+     "use --device-as-default-execution-space (-default-device), which makes unmarked functions "
+     "device functions"},
+    {"-expt-extended-lambda", "--expt-extended-lambda", NO_VALUE, NVCC,
+     "leave it out: lambdas in device code need no option"},
+    {"-extended-lambda", "--extended-lambda", NO_VALUE, NVCC,
+     "leave it out: lambdas in device code need no option"},
+    {"-Ofc", "--Ofast-compile", VALUE, PLAIN, NULL},
+    {"-O", "--optimize", PREFIX, NVCC,
+     "leave it out: NVRTC always optimises. The assembler's level is the JIT option "
+     "optimization_level"},
+};
+
+/* These write or read files, print and exit, or change the target behind the key's back. */
+static word_list refused_ptxas = {"-o",
+                                  "--output-file",
+                                  "-optf",
+                                  "--options-file",
+                                  "-ias",
+                                  "--input-as-string",
+                                  "-arch",
+                                  "--gpu-name",
+                                  "-h",
+                                  "--help",
+                                  "-V",
+                                  "--version",
+                                  "-version-ls",
+                                  "--list-version",
+                                  "-knob",
+                                  "--knob",
+                                  "-time",
+                                  "--time",
+                                  "-fdevice-time-trace",
+                                  "--fdevice-time-trace",
+                                  NULL};
+
+/* What follows the name in `option`, or NULL if it is another option. */
+static const char *after_name(const char *option, const char *name, enum value value)
+{
+    if (option[1] != name[1] || !text_starts_with(option, name))
+        return NULL;
+    const char *rest = option + strlen(name);
+    bool glued = value == PREFIX || (value == GLUED && name[1] != '-');
+    return !*rest || glued || (value != NO_VALUE && (*rest == '=' || isspace((unsigned char)*rest)))
+               ? rest
+               : NULL;
+}
+
+/* NVRTC ignores white space around an option. */
+static const char *trimmed(const char *option, struct arena *arena)
+{
+    struct bytes text = bytes_of(option + strspn(option, WHITE_SPACE));
+    while (text.size && strchr(WHITE_SPACE, text.data[text.size - 1]))
+        text.size--;
+    return text.data[text.size] ? arena_text(arena, text) : text.data;
+}
+
+static const struct known *recognise(const char *option, const char **rest)
+{
+    for (const struct known *known = known_options;
+         *option && known < known_options + COUNT(known_options); known++)
+        if ((*rest = after_name(option, known->name, known->value)) ||
+            (*rest = after_name(option, known->other_name, known->value)))
+            return known;
+    return NULL;
+}
+
+static bool check_ptxas(const char *value, struct arena *arena, struct error *error)
+{
+    for (const char *at = value; *(at += strspn(at, " ,=")); at += strcspn(at, " ,=")) {
+        const char *word = arena_text(arena, (struct bytes){at, strcspn(at, " ,=")});
+        if (word_find(refused_ptxas, word) >= 0)
+            return error_set(error, CODE_BAD_REQUEST,
+                             "-Xptxas %s is refused: no request makes the service read or write a "
+                             "file, or changes the assembler's target",
+                             word);
+    }
+    return true;
+}
+
+static bool check_allowed(const struct known *known, const char *option, bool exact,
+                          struct error *error)
+{
+    const char *why = NULL;
+    if (known->meaning == WRITES)
+        why = "is refused: no request makes the service read or write a file of its own";
+    else if (known->meaning == NO_CODE && !exact)
+        why = "is refused: it gives no code to load";
+    else if (known->meaning == TILE && !exact)
+        why = "is refused: the image would lack the Tile functions";
+    else if (known->meaning == NVCC && !exact)
+        why = "is nvcc's, and NVRTC does not take it";
+    if (!why)
+        return true;
+    error_set(error, CODE_BAD_REQUEST, "the option %s %s", option, why);
+    return error_hint(error, "%s", known->hint ? known->hint : "");
+}
+
+static void note_for_lto(const struct known *known, const char *value, struct arena *arena,
+                         struct strings *out)
+{
+    if (known->meaning == FAST_MATH) {
+        strings_add(out, arena, "-ftz=1");
+        strings_add(out, arena, "-prec-div=0");
+    } else if (known->meaning == CODEGEN || known->meaning == PTXAS) {
+        value = strcmp(value, "true") == 0 ? "1" : strcmp(value, "false") == 0 ? "0" : value;
+        strings_add(out, arena,
+                    arena_printf(arena, "%s=%s",
+                                 strcmp(known->name, "-fmad") == 0 ? "-fma" : known->name, value));
+    }
+}
+
+static bool note(enum meaning meaning, const char *value, struct arena *arena,
+                 struct source_options *out, struct error *error)
+{
+    if (meaning == RDC)
+        meaning = strcmp(value, "false") == 0 ? WHOLE_PROGRAM : RELOCATABLE;
+    if (meaning == RELOCATABLE || meaning == WHOLE_PROGRAM) {
+        out->relocatable = meaning == RELOCATABLE;
+        out->whole_program = meaning == WHOLE_PROGRAM;
+    }
+    out->lto |= meaning == LTO;
+    /* OptiX IR records its folder too. */
+    out->timed |= meaning == TIMED || meaning == NO_CODE || meaning == TILE;
+    if (meaning == INCLUDE && value[0] == '/')
+        strings_add(&out->folders, arena,
+                    value[strlen(value) - 1] == '/' ? value : arena_printf(arena, "%s/", value));
+    return meaning != PTXAS || check_ptxas(value, arena, error);
+}
+
+/* One with a wrong value goes on to NVRTC, which says so. */
+static bool asks_for_pch(const struct known *known, const char *value)
+{
+    return known->meaning == PCH &&
+           (known->value == NO_VALUE || strcmp(value, "true") == 0 || strcmp(value, "false") == 0);
+}
+
+bool options_read(const struct strings *options, bool exact, struct arena *arena,
+                  struct source_options *out, struct error *error)
+{
+    for (size_t i = 0; i < options->count; i++) {
+        const char *option = options->items[i], *value;
+        const struct known *known = recognise(trimmed(option, arena), &value);
+        if (!known) {
+            strings_add(&out->passed, arena, option);
+            continue;
+        }
+        bool split = !*value && (known->value == VALUE || known->value == GLUED);
+        if (!check_allowed(known, option, exact, error))
+            return false;
+        if (split && i + 1 == options->count) /* it would swallow an option that the worker adds */
+            return error_set(error, CODE_BAD_REQUEST, "the option %s lacks its value", option);
+        value =
+            split ? trimmed(options->items[++i], arena) : value + strspn(value, WHITE_SPACE "=");
+        if (!note(known->meaning, value, arena, out, error))
+            return false;
+        if (known->meaning == ARCH && !exact && out->arch && strcmp(out->arch, value) != 0)
+            return error_set(
+                error, CODE_BAD_REQUEST,
+                "the options name two architectures, %s and %s: give both as arch instead",
+                out->arch, value);
+        if (known->meaning == ARCH)
+            out->arch = value;
+        if (!exact)
+            note_for_lto(known, value, arena, &out->for_lto);
+        if (!exact && known->meaning == ARCH)
+            continue;
+        struct strings *list = asks_for_pch(known, value) ? &out->pch : &out->passed;
+        strings_add(list, arena, option);
+        if (split)
+            strings_add(list, arena, options->items[i]);
+    }
+    return true;
+}

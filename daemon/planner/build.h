@@ -1,0 +1,53 @@
+/* A build takes a request through its stages: plan, compile, link, bundle, verify. Within a stage
+ * the steps run in parallel. */
+#pragma once
+
+#include "daemon/planner/plan.h"
+#include "daemon/step/step.h"
+
+struct image {
+    const char *arch;
+    struct part part;
+    struct kernels kernels;
+    const struct step *maker;        /* the link or the bundle, or NULL */
+    const struct step *verification; /* or NULL */
+};
+
+struct build {
+    /* The caller sets these. done() may be called before build_start() returns. */
+    struct service *service;
+    const struct request *request;
+    struct origin origin;
+    void (*done)(struct build *build);
+
+    /* The result. It lives in the request's arena. */
+    struct error error;
+    struct step **steps; /* in the order of their logs */
+    size_t step_count;
+    struct image *images;
+    size_t image_count;
+    const char *warning; /* or NULL */
+    struct fork_server *toolkit, *driver;
+
+    struct plan plan;
+    size_t stage, stage_start; /* the next stage, and the first step of the last */
+    size_t running;
+    struct waiter waiter;
+    bool restarted; /* after its server died */
+    bool placed;    /* see struct resources */
+};
+
+void build_start(struct build *build);
+/* Ends a build that is not done. No callback follows. */
+void build_cancel(struct build *build);
+
+/* What the steps come to, verification aside. */
+struct summary {
+    enum tier tier;
+    uint64_t wall_us;
+    const struct step *miss; /* the first, or NULL */
+};
+
+struct summary build_summary(const struct build *build);
+/* Why it was a miss. */
+void build_reason(const struct summary *summary, struct buffer *out);

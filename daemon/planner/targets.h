@@ -1,0 +1,16 @@
+/* Which architectures a request resources, and whether its inputs and the node can serve them. */
+#pragma once
+
+#include "daemon/planner/plan.h"
+
+bool targets_are_native(const struct request *request);
+/* Sets the plan's targets, with their architectures only. */
+bool targets_resolve(struct plan *plan, struct error *error);
+/* The unit of `input` that a link for `arch` would take, machine code first; or NULL. */
+const struct code_unit *targets_unit(const struct input *input, struct arch arch);
+/* Refuses an input that has nothing for `arch`. */
+bool targets_check_input(const struct input *input, struct arch arch, struct error *error);
+/* A GPU on which the daemon may have a context; if `count` is not 0, one that can load code for one
+ * of `targets`. */
+const struct device *targets_device(const struct plan *plan, const struct target *targets,
+                                    size_t count, struct error *error);

@@ -1,0 +1,50 @@
+/* The daemon's end of a server: the process that has loaded a toolkit or the driver, and forks
+ * workers. */
+#pragma once
+
+#include "daemon/base/list.h"
+#include "daemon/base/loop.h"
+#include "daemon/job/frames.h"
+
+enum fork_server_state {
+    FORK_SERVER_LOADING,
+    FORK_SERVER_READY,
+    FORK_SERVER_BROKEN
+};
+
+struct fork_server {
+    unsigned holders;
+    uint64_t serial;
+    bool has_toolkit; /* and not the driver */
+    enum fork_server_state state;
+    bool stale; /* it died after it was ready, or its toolkit has changed on disk */
+    struct report report;
+
+    pid_t pid;
+    int socket;
+    struct watch *control, *changes;
+    struct timer *deadline; /* for its report */
+    struct link children;
+    uint32_t last_child;
+    loop_callback *changed;
+    void *context;
+};
+
+struct child {
+    struct link link;
+    uint32_t number;
+    /* `exit` is NULL if the server itself has gone. */
+    void (*exited)(struct child *child, const struct control *exit);
+};
+
+/* `root` is a toolkit's, or NULL for the driver. changed(context) is called from the loop when
+ * `state` or `stale` changes, until the caller clears it. */
+struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_callback *changed,
+                                      void *context);
+struct fork_server *fork_server_hold(struct fork_server *server);
+/* The process ends when its last holder lets go. */
+void fork_server_release(struct fork_server *server);
+
+/* Returns the daemon's end of the new worker's socket, or -1 with errno set. */
+int fork_server_fork(struct fork_server *server, struct child *child);
+void fork_server_kill(struct fork_server *server, const struct child *child);

@@ -1,0 +1,56 @@
+#include "daemon/server/counters.h"
+
+#include "daemon/base/log.h"
+
+const uint64_t latency_bounds_us[LATENCY_BUCKETS] = {
+    25, 100, 250, 1000, 5000, 25000, 100000, 250000, 1000000, 5000000, 25000000, 100000000};
+
+static void observe(struct histogram *histogram, uint64_t latency_us)
+{
+    size_t bucket = 0;
+    while (bucket < LATENCY_BUCKETS && latency_us > latency_bounds_us[bucket])
+        bucket++;
+    histogram->buckets[bucket]++;
+    histogram->count++;
+    histogram->sum_us += latency_us;
+}
+
+/* What the client wrote comes last or in quotes, after all that the daemon vouches for. */
+static void log_build(const char *event, const struct caller *caller, const char *name,
+                      uint64_t latency_us, const char *reason)
+{
+    struct buffer quoted = {0};
+    for (const char *c = name; *c && quoted.size < 200; c++)
+        buffer_printf(&quoted, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
+    log_line("%s uid=%u pid=%d ms=%.1f name=\"%s\" reason=%s", event, caller->uid, caller->pid,
+             (double)latency_us / 1000, buffer_text(&quoted), reason);
+    buffer_free(&quoted);
+}
+
+void counters_add_refusal(struct counters *counters, const struct caller *caller,
+                          const struct error *error)
+{
+    counters->requests++;
+    counters->by_code[error->code]++;
+    log_build(code_words[error->code], caller, "", 0, error->message);
+}
+
+void counters_add_build(struct counters *counters, const struct build *build, uint64_t latency_us)
+{
+    const char *name = build->request->inputs->part.name;
+    struct summary summary = build_summary(build);
+    counters->requests++;
+    counters->by_code[build->error.code]++;
+    if (build->step_count)
+        observe(&counters->by_tier[summary.tier], latency_us);
+
+    if (build->error.code != CODE_OK) {
+        log_build(code_words[build->error.code], build->origin.caller, name, latency_us,
+                  build->error.message);
+    } else if (summary.miss) {
+        struct buffer reason = {0};
+        build_reason(&summary, &reason);
+        log_build("miss", build->origin.caller, name, latency_us, buffer_text(&reason));
+        buffer_free(&reason);
+    }
+}

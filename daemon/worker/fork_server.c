@@ -1,0 +1,166 @@
+#include "daemon/worker/fork_server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "daemon/base/descriptor.h"
+#include "daemon/base/list.h"
+#include "daemon/job/frames.h"
+#include "daemon/worker/changes.h"
+#include "daemon/worker/work.h"
+
+enum {
+    WEIGH_EVERY_MS = 50,
+    RESCAN_EVERY_MS = 30000
+};
+
+struct child {
+    struct link link;
+    uint32_t worker;
+    pid_t pid;
+    bool out_of_memory;
+};
+
+struct fork_server {
+    struct link children;
+    int exits; /* a signalfd */
+    size_t memory_limit;
+    bool sandboxed;
+};
+
+static void tell(struct control control)
+{
+    descriptor_send(FORK_SERVER_SOCKET, &control, sizeof control, -1);
+}
+
+static void fork_worker(struct fork_server *server, uint32_t worker, int socket)
+{
+    pid_t parent = getpid(), pid = socket < 0 ? -1 : fork();
+    if (pid == 0) {
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
+            _Exit(1);
+        close(FORK_SERVER_SOCKET);
+        close(server->exits);
+        work_serve(socket, server->sandboxed);
+    }
+    if (pid < 0) {
+        tell((struct control){.type = CONTROL_EXITED, .worker = worker, .status = -1});
+        return;
+    }
+    struct child *child = NEW(struct child);
+    child->worker = worker;
+    child->pid = pid;
+    list_append(&server->children, &child->link);
+}
+
+/* False when the daemon has gone. */
+static bool obey(struct fork_server *server)
+{
+    struct control control;
+    int socket;
+    if (descriptor_receive(FORK_SERVER_SOCKET, &control, sizeof control, &socket) != sizeof control)
+        return false;
+    if (control.type == CONTROL_FORK)
+        fork_worker(server, control.worker, socket);
+    LIST_EACH (child, struct child, link, &server->children)
+        if (control.type == CONTROL_KILL && child->worker == control.worker)
+            kill(child->pid, SIGKILL);
+    descriptor_close(&socket);
+    return true;
+}
+
+static void reap(struct fork_server *server, int wait_flags)
+{
+    LIST_EACH (child, struct child, link, &server->children) {
+        int status;
+        if (waitpid(child->pid, &status, wait_flags) != child->pid)
+            continue;
+        tell((struct control){CONTROL_EXITED, child->worker, status, child->out_of_memory});
+        list_remove(&child->link);
+        free(child);
+    }
+}
+
+static size_t resident_bytes(pid_t pid)
+{
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%d/statm", pid);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    ssize_t got = read(fd, text, sizeof text - 1);
+    descriptor_close(&fd);
+    text[got > 0 ? got : 0] = '\0';
+    char *second;
+    strtoull(text, &second, 10);
+    return strtoull(second, NULL, 10) * (size_t)getpagesize();
+}
+
+/* An rlimit would fail an allocation instead, which NVRTC reports as an error in the user's code.
+ */
+static void weigh(struct fork_server *server)
+{
+    LIST_EACH (child, struct child, link, &server->children) {
+        if (resident_bytes(child->pid) > server->memory_limit) {
+            child->out_of_memory = true;
+            kill(child->pid, SIGKILL);
+        }
+    }
+}
+
+static bool is_due(uint64_t *last_us, uint64_t every_ms)
+{
+    if (work_clock_us() - *last_us < every_ms * 1000)
+        return false;
+    *last_us = work_clock_us();
+    return true;
+}
+
+static sigset_t exit_signal(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    return set;
+}
+
+void fork_server_prepare(void)
+{
+    sigset_t exits = exit_signal();
+    sigprocmask(SIG_SETMASK, &exits, NULL);
+}
+
+void fork_server_run(size_t memory_limit, bool sandboxed)
+{
+    /* NVRTC's handlers would turn a signal into a failed compile, and that would be cached. */
+    for (int number = 1; number < SIGRTMIN; number++)
+        signal(number, SIG_DFL);
+    sigset_t exits = exit_signal();
+    struct fork_server server = {.exits = signalfd(-1, &exits, SFD_CLOEXEC | SFD_NONBLOCK),
+                                 .memory_limit = memory_limit,
+                                 .sandboxed = sandboxed};
+    list_init(&server.children);
+    for (uint64_t weighed = 0, scanned = work_clock_us();;) {
+        struct pollfd events[] = {{FORK_SERVER_SOCKET, POLLIN, 0}, {server.exits, POLLIN, 0}};
+        poll(events, COUNT(events),
+             list_empty(&server.children) ? RESCAN_EVERY_MS : WEIGH_EVERY_MS);
+        if (events[0].revents && !obey(&server))
+            break;
+        struct signalfd_siginfo signal;
+        if (events[1].revents && read(server.exits, &signal, sizeof signal) > 0)
+            reap(&server, WNOHANG);
+        if (is_due(&weighed, WEIGH_EVERY_MS))
+            weigh(&server);
+        if (is_due(&scanned, RESCAN_EVERY_MS) && changes_found())
+            tell((struct control){.type = CONTROL_CHANGED});
+    }
+    LIST_EACH (child, struct child, link, &server.children)
+        kill(child->pid, SIGKILL);
+    reap(&server, 0);
+}
