@@ -17,7 +17,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE CUPJ_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
-    -Wno-format-truncation -fstack-protector-strong)
+    -Wno-format-truncation -fstack-protector-strong -UNDEBUG)
 add_link_options(LINKER:--as-needed LINKER:-z,relro)
 if(CUPJ_WERROR)
     add_compile_options(-Werror)

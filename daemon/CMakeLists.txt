@@ -2,7 +2,7 @@
 add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/arena.c base/blob.c base/descriptor.c base/digest.c base/memory.c base/strings.c base/table.c
     image/arch.c image/cubin.c image/elf.c image/image.c image/ptx.c
-    job/job.c job/layout.c job/outcome.c)
+    job/job.c job/kind.c job/layout.c job/outcome.c)
 target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
 target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4)
 
@@ -10,7 +10,7 @@ add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
     worker/headers.c worker/library.c worker/link.c worker/main.c worker/fork_server.c
     worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
-    worker/shows.c worker/standins.c worker/tools.c worker/work.c)
+    worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
 # NVRTC must find the libc calls that worker/files.c defines.
 set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
@@ -20,7 +20,7 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
 add_library(daemon-core STATIC
     base/channel.c base/config.c base/log.c base/loop.c base/machine.c
     planner/build.c planner/diagnose.c planner/inputs.c planner/linkable.c nvrtc/options.c planner/plan.c
-    planner/targets.c planner/translate.c
+    planner/exact.c planner/recipe.c planner/targets.c planner/translate.c
     cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/memory_cache.c cache/stamps.c
     toolkit/gpus.c pool/fork_server.c pool/pool.c pool/queue.c toolkit/toolkits.c pool/worker.c
     server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c

@@ -5,6 +5,7 @@
 #include "daemon/base/table.h"
 #include "daemon/cache/entry.h"
 #include "daemon/files/aliases.h"
+#include "daemon/job/kind.h"
 #include "proto/error.h"
 
 struct served_path {

@@ -132,5 +132,5 @@ struct job *job_decode(struct bytes bytes, struct arena *arena)
         job->parts[i].name = reader_sized(&reader).data;
         job->parts[i].data = reader_sized(&reader);
     }
-    return reader_done(&reader) ? job : NULL;
+    return reader_done(&reader) && job->kind < JOB_KIND_COUNT ? job : NULL;
 }

@@ -6,19 +6,22 @@
 #include "daemon/image/arch.h"
 #include "proto/protocol.h"
 
+/* job/kind.c has a row for each. The numbers are in keys, so a new kind goes last. */
 enum job_kind {
-    JOB_COMPILE,     /* parts: the source, then its in-request headers */
-    JOB_PRECOMPILE,  /* likewise; writes a precompiled header to the passed descriptor */
-    JOB_LINK,        /* parts: the inputs, in order */
-    JOB_BUNDLE,      /* parts: images, each named for its architecture */
-    JOB_DRIVER_LINK, /* options: "CUjit_option=value" in decimal */
-    JOB_VERIFY,      /* parts: the image; names: its kernels */
-    JOB_PROBE,       /* lists the GPUs, without a context */
-    JOB_HOLD         /* only makes the context */
+    JOB_COMPILE,          /* parts: the source, then its in-request headers */
+    JOB_PRECOMPILE,       /* likewise; writes a precompiled header to the passed descriptor */
+    JOB_LINK,             /* parts: the inputs, in order */
+    JOB_BUNDLE,           /* parts: images, each named for its architecture */
+    JOB_DRIVER_LINK,      /* options: "CUjit_option=value" in decimal */
+    JOB_VERIFY,           /* parts: the image; names: its kernels */
+    JOB_PROBE,            /* lists the GPUs, without a context */
+    JOB_HOLD,             /* only makes the context */
+    JOB_EXACT_COMPILE,    /* a compile just as NVRTC makes it in the client's own process */
+    JOB_EXACT_PRECOMPILE, /* a precompiled header for those */
+    JOB_KIND_COUNT
 };
 
 enum job_flag {
-    JOB_EXACT = 1,        /* NVRTC's own behaviour: no toolkit headers, no tidying, every output */
     JOB_TIMED = 2,        /* debug or line information, which records the files' times */
     JOB_MAY_RELOCATE = 4, /* switch to -rdc if the source needs the device runtime */
     JOB_ANY_FOLDER = 8,   /* of the folder in the source's name, only the length is in the key */
@@ -32,7 +35,7 @@ enum output {
     OUTPUT_CUBIN,
     OUTPUT_PTX,
     OUTPUT_LTOIR,
-    OUTPUT_UNUSED, /* stored entries have a place for it */
+    OUTPUT_NAMED, /* all that NVRTC has, each under its name; its own place stays empty */
     OUTPUT_OTHER,
     OUTPUT_COUNT
 };

@@ -7,6 +7,7 @@ enum meaning {
     PLAIN,
     ARCH,
     INCLUDE,
+    PRE_INCLUDE,
     RDC, /* with a value */
     RELOCATABLE,
     WHOLE_PROGRAM,
@@ -44,7 +45,7 @@ static const struct known {
     {"-D", "--define-macro", GLUED, PLAIN, NULL},
     {"-U", "--undefine-macro", GLUED, PLAIN, NULL},
     {"-I", "--include-path", GLUED, INCLUDE, NULL},
-    {"-include", "--pre-include", VALUE, PLAIN, NULL},
+    {"-include", "--pre-include", VALUE, PRE_INCLUDE, NULL},
     {"-arch", "--gpu-architecture", VALUE, ARCH, NULL},
     {"-rdc", "--relocatable-device-code", VALUE, RDC, NULL},
     {"-dc", "--device-c", NO_VALUE, RELOCATABLE, NULL},
@@ -168,22 +169,31 @@ static bool check_ptxas(const char *value, struct arena *arena, struct error *er
     return true;
 }
 
-static bool check_allowed(const struct known *known, const char *option, bool exact,
-                          struct error *error)
+/* One option as NVRTC reads it: a word, or a word and its value. */
+struct option {
+    const struct known *known; /* or NULL */
+    const char *const *words;
+    size_t word_count;
+    const char *value; /* NULL if it is missing */
+};
+
+static struct option read_option(const struct strings *options, size_t at, struct arena *arena)
 {
-    const char *why = NULL;
-    if (known->meaning == WRITES)
-        why = "is refused: no request makes the service read or write a file of its own";
-    else if (known->meaning == NO_CODE && !exact)
-        why = "is refused: it gives no code to load";
-    else if (known->meaning == TILE && !exact)
-        why = "is refused: the image would lack the Tile functions";
-    else if (known->meaning == NVCC && !exact)
-        why = "is nvcc's, and NVRTC does not take it";
-    if (!why)
-        return true;
-    error_set(error, CODE_BAD_REQUEST, "the option %s %s", option, why);
-    return error_hint(error, "%s", known->hint ? known->hint : "");
+    struct option option = {.words = options->items + at, .word_count = 1};
+    const char *rest;
+    if (!(option.known = recognise(trimmed(option.words[0], arena), &rest)))
+        return option;
+    if (*rest || (option.known->value != VALUE && option.known->value != GLUED))
+        option.value = rest + strspn(rest, WHITE_SPACE "=");
+    else if (at + 1 < options->count)
+        option.value = trimmed(option.words[option.word_count++], arena);
+    return option;
+}
+
+static bool refuse(const struct option *option, const char *why, struct error *error)
+{
+    error_set(error, CODE_BAD_REQUEST, "the option %s %s", option->words[0], why);
+    return error_hint(error, "%s", option->known->hint ? option->known->hint : "");
 }
 
 static void note_for_lto(const struct known *known, const char *value, struct arena *arena,
@@ -219,46 +229,90 @@ static bool note(enum meaning meaning, const char *value, struct arena *arena,
 }
 
 /* One with a wrong value goes on to NVRTC, which says so. */
-static bool asks_for_pch(const struct known *known, const char *value)
+static bool asks_for_pch(const struct option *option)
 {
-    return known->meaning == PCH &&
-           (known->value == NO_VALUE || strcmp(value, "true") == 0 || strcmp(value, "false") == 0);
+    return option->known && option->known->meaning == PCH &&
+           (option->known->value == NO_VALUE || strcmp(option->value, "true") == 0 ||
+            strcmp(option->value, "false") == 0);
 }
 
-bool options_read(const struct strings *options, bool exact, struct arena *arena,
-                  struct source_options *out, struct error *error)
+static void pass_on(const struct option *option, struct arena *arena, struct source_options *out)
 {
-    for (size_t i = 0; i < options->count; i++) {
-        const char *option = options->items[i], *value;
-        const struct known *known = recognise(trimmed(option, arena), &value);
-        if (!known) {
-            strings_add(&out->passed, arena, option);
-            continue;
-        }
-        bool split = !*value && (known->value == VALUE || known->value == GLUED);
-        if (!check_allowed(known, option, exact, error))
+    for (size_t i = 0; i < option->word_count; i++)
+        strings_add(asks_for_pch(option) ? &out->pch : &out->passed, arena, option->words[i]);
+}
+
+/* What holds for a known option in any build. */
+static bool take(const struct option *option, struct arena *arena, struct source_options *out,
+                 struct error *error)
+{
+    if (option->known->meaning == WRITES)
+        return refuse(option,
+                      "is refused: no request makes the service read or write a file of its own",
+                      error);
+    if (!option->value) /* it would swallow an option that the worker adds */
+        return error_set(error, CODE_BAD_REQUEST, "the option %s lacks its value",
+                         option->words[0]);
+    return note(option->known->meaning, option->value, arena, out, error);
+}
+
+static bool take_for_image(const struct option *option, struct arena *arena,
+                           struct source_options *out, struct error *error)
+{
+    static const char *const refusals[] = {
+        [NO_CODE] = "is refused: it gives no code to load",
+        [TILE] = "is refused: the image would lack the Tile functions",
+        [NVCC] = "is nvcc's, and NVRTC does not take it"};
+    enum meaning meaning = option->known->meaning;
+    if (refusals[meaning])
+        return refuse(option, refusals[meaning], error);
+    if (!take(option, arena, out, error))
+        return false;
+    note_for_lto(option->known, option->value, arena, &out->for_lto);
+    if (meaning != ARCH)
+        return true;
+    if (out->arch && strcmp(out->arch, option->value) != 0)
+        return error_set(error, CODE_BAD_REQUEST,
+                         "the options name two architectures, %s and %s: give both as arch instead",
+                         out->arch, option->value);
+    out->arch = option->value;
+    return true;
+}
+
+bool options_read(const struct strings *options, struct arena *arena, struct source_options *out,
+                  struct error *error)
+{
+    for (size_t at = 0; at < options->count;) {
+        struct option option = read_option(options, at, arena);
+        if (option.known && !take_for_image(&option, arena, out, error))
             return false;
-        if (split && i + 1 == options->count) /* it would swallow an option that the worker adds */
-            return error_set(error, CODE_BAD_REQUEST, "the option %s lacks its value", option);
-        value =
-            split ? trimmed(options->items[++i], arena) : value + strspn(value, WHITE_SPACE "=");
-        if (!note(known->meaning, value, arena, out, error))
-            return false;
-        if (known->meaning == ARCH && !exact && out->arch && strcmp(out->arch, value) != 0)
-            return error_set(
-                error, CODE_BAD_REQUEST,
-                "the options name two architectures, %s and %s: give both as arch instead",
-                out->arch, value);
-        if (known->meaning == ARCH)
-            out->arch = value;
-        if (!exact)
-            note_for_lto(known, value, arena, &out->for_lto);
-        if (!exact && known->meaning == ARCH)
-            continue;
-        struct strings *list = asks_for_pch(known, value) ? &out->pch : &out->passed;
-        strings_add(list, arena, option);
-        if (split)
-            strings_add(list, arena, options->items[i]);
+        if (!option.known || option.known->meaning != ARCH)
+            pass_on(&option, arena, out);
+        at += option.word_count;
     }
     return true;
+}
+
+bool options_read_exact(const struct strings *options, struct arena *arena,
+                        struct source_options *out, struct error *error)
+{
+    for (size_t at = 0; at < options->count;) {
+        struct option option = read_option(options, at, arena);
+        if (option.known && !take(&option, arena, out, error))
+            return false;
+        pass_on(&option, arena, out);
+        at += option.word_count;
+    }
+    return true;
+}
+
+bool options_have_pre_include(const struct strings *options, struct arena *arena)
+{
+    for (size_t at = 0; at < options->count;) {
+        struct option option = read_option(options, at, arena);
+        if (option.known && option.known->meaning == PRE_INCLUDE)
+            return true;
+        at += option.word_count;
+    }
+    return false;
 }

@@ -1,8 +1,23 @@
 /* Reads a source's NVRTC options for what the daemon has to know, and has to refuse. */
 #pragma once
 
-#include "daemon/planner/request.h"
+#include "daemon/base/strings.h"
+#include "proto/error.h"
 
-/* The order is kept. With `exact`, options are passed on as they are, but for -pch and its like. */
-bool options_read(const struct strings *options, bool exact, struct arena *arena,
-                  struct source_options *out, struct error *error);
+/* What a source's NVRTC options come to. */
+struct source_options {
+    struct strings passed;  /* those that go on to NVRTC */
+    struct strings pch;     /* those that ask for automatic precompiled headers */
+    struct strings folders; /* each -I, with a slash at its end */
+    struct strings for_lto; /* those that an LTO link has to hear of, in its own words */
+    const char *arch;       /* the value of -arch, or NULL */
+    bool relocatable, whole_program, lto, timed;
+};
+
+/* For a build that makes an image. The order is kept, and -arch is taken out. */
+bool options_read(const struct strings *options, struct arena *arena, struct source_options *out,
+                  struct error *error);
+/* Passes all on as they are, but for -pch and its like. */
+bool options_read_exact(const struct strings *options, struct arena *arena,
+                        struct source_options *out, struct error *error);
+bool options_have_pre_include(const struct strings *options, struct arena *arena);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/nvrtc/options.h"
 
 enum {
     PATIENCE_MS = 250
@@ -16,23 +17,14 @@ static struct pch_store *store_of(const struct headstart *headstart)
     return &headstart->service->pch;
 }
 
-static bool has_pre_include(const struct job *job)
-{
-    for (size_t i = 0; i < job->options.count; i++)
-        if (text_starts_with(job->options.items[i], "-include") ||
-            text_starts_with(job->options.items[i], "--pre-include"))
-            return true;
-    return false;
-}
-
 /* The job that precompiles the first `size` bytes of the preamble. */
 static struct job *maker_job(const struct headstart *headstart, size_t size)
 {
     const struct job *compile = headstart->job;
-    struct job *job = job_new(compile->arena, JOB_PRECOMPILE, compile->part_count);
+    struct job *job = job_new(compile->arena, compile->kind, compile->part_count);
     struct part *parts = memcpy(job->parts, compile->parts, compile->part_count * sizeof *parts);
     *job = *compile;
-    job->kind = JOB_PRECOMPILE;
+    job->kind = kind_of(compile)->pch_job;
     job->flags &= ~(unsigned)JOB_MAY_RELOCATE;
     job->names = (struct strings){0};
     job->parts = parts;
@@ -156,10 +148,11 @@ void headstart_prepare(struct headstart *headstart, const struct origin *origin)
     const struct job *job = headstart->job;
     struct preamble *preamble = &headstart->preamble;
     headstart->uid = origin->caller->uid;
-    if (job->kind == JOB_COMPILE && !headstart->server->report.off[FEATURE_PCH][0] &&
+    if (kind_of(job)->uses_pch && !headstart->server->report.off[FEATURE_PCH][0] &&
         store_of(headstart)->limit && job_size(job) <= LARGEST_JOB) {
         *preamble = preamble_of(job->parts[0].data, job->arena);
-        preamble->stop_count += !preamble->stop_count && has_pre_include(job);
+        preamble->stop_count +=
+            !preamble->stop_count && options_have_pre_include(&job->options, job->arena);
     }
     if (!preamble->stop_count) {
         headstart->ready(headstart);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/planner/diagnose.h"
+#include "daemon/planner/recipe.h"
 #include "daemon/planner/targets.h"
 
 static void advance(struct build *build);
@@ -16,11 +17,13 @@ static void on_step_done(struct step *step)
 
 static struct step *start_step(struct build *build, struct job *job)
 {
+    struct fork_server *servers[VENUE_COUNT] = {
+        [VENUE_SANDBOX] = build->toolkit, [VENUE_GPU] = build->driver};
     struct step *step = arena_zeroed(build->request->arena, 1, sizeof *step);
     *step = (struct step){.service = build->service,
                           .origin = &build->origin,
-                          .server = job->device[0] ? build->driver : build->toolkit,
-                          .toolkit = &build->toolkit->report,
+                          .server = servers[kind_of(job)->venue],
+                          .tools = {&build->toolkit->report, &build->driver->report},
                           .job = job,
                           .done = on_step_done,
                           .context = build};
@@ -52,11 +55,12 @@ static void make_plan(struct build *build)
 {
     struct service *service = build->service;
     const struct request *request = build->request;
+    const struct recipe *recipe = recipe_of(request);
     struct toolkit *toolkit = toolkits_choose(&service->toolkits, request->toolkit, &build->error);
     if (build->error.code != CODE_OK)
         return;
-    if (!toolkit ||
-        (plan_needs_gpus(request, &toolkit->server->report) && !gpus_known(&service->gpus))) {
+    if (!toolkit || (recipe->needs_gpus && recipe->needs_gpus(request, &toolkit->server->report) &&
+                     !gpus_known(&service->gpus))) {
         build->stage--;
         build->running++;
         toolkits_wait(&service->toolkits, &build->waiter);
@@ -66,7 +70,8 @@ static void make_plan(struct build *build)
     build->driver = keep(build, service->toolkits.driver.server);
     struct resources resources = {&build->toolkit->report, &build->driver->report, &service->gpus,
                                   service->config->gpu != GPU_OFF, build->placed};
-    if (!plan_make(&build->plan, request, &resources, &build->error))
+    build->plan = (struct plan){.request = request, .resources = resources};
+    if (!recipe->plan(&build->plan, &build->error))
         return;
     size_t targets = build->plan.target_count;
     build->steps = arena_zeroed(request->arena, targets * (request->input_count + 2) + 1,
@@ -121,8 +126,7 @@ static void link_targets(struct build *build)
             const struct step *step = target->compiles[i] ? *compiled++ : NULL;
             parts[i] = step ? part_of(step, input->part.name) : input->part;
             image->kernels = step ? step->entry->kernels : input->kernels;
-            linked |= step && step->entry->relocatable && request->emit != EMIT_RELOCATABLE &&
-                      !request->exact;
+            linked |= step && step->entry->relocatable && request->emit != EMIT_RELOCATABLE;
         }
         image->arch = arena_text(request->arena, bytes_of(arch_name(target->arch).text));
         image->part = parts[0];
@@ -147,7 +151,7 @@ static void check_images(struct build *build)
 {
     const struct request *request = build->request;
     char warning[256];
-    for (size_t i = 0; i < build->image_count && !request->exact; i++) {
+    for (size_t i = 0; i < build->image_count; i++) {
         const struct image *image = &build->images[i];
         bool loadable = request->emit != EMIT_RELOCATABLE && request->emit != EMIT_LTOIR;
         if (!image->part.data.size)
@@ -206,6 +210,12 @@ static void (*const stages[])(struct build *) = {make_plan,    compile,     chec
                                                  link_targets, take_images, check_images,
                                                  bundle,       take_images, verify};
 
+static bool has_stages_left(const struct build *build)
+{
+    return build->stage < COUNT(stages) &&
+           !(recipe_of(build->request)->compiles_only && stages[build->stage] == link_targets);
+}
+
 static void note_failures(struct build *build)
 {
     for (; build->stage_start < build->step_count && build->error.code == CODE_OK;
@@ -236,7 +246,7 @@ static void advance(struct build *build)
     do {
         note_failures(build);
         restart_if_orphaned(build);
-        if (build->error.code != CODE_OK || build->stage == COUNT(stages)) {
+        if (build->error.code != CODE_OK || !has_stages_left(build)) {
             build->done(build);
             return;
         }
@@ -266,7 +276,7 @@ struct summary build_summary(const struct build *build)
     size_t counted = 0;
     for (size_t i = 0; i < build->step_count; i++) {
         const struct step *step = build->steps[i];
-        if (step->job->kind == JOB_VERIFY)
+        if (!kind_is_cached(kind_of(step->job)))
             continue;
         counted++;
         summary.wall_us += step->entry ? step->entry->outcome.wall_us : 0;

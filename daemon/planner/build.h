@@ -41,7 +41,7 @@ void build_start(struct build *build);
 /* Ends a build that is not done. No callback follows. */
 void build_cancel(struct build *build);
 
-/* What the steps come to, verification aside. */
+/* What the steps that can be cached come to. */
 struct summary {
     enum tier tier;
     uint64_t wall_us;

@@ -47,16 +47,16 @@ static bool check_source(struct input *input, const struct request *request, str
 {
     for (size_t i = 0; i < input->header_count; i++) {
         struct part *header = &input->headers[i];
-        if (!request->exact && !tidy_text(header, error))
+        if (!tidy_text(header, error))
             return false;
         header->digest = digest_of(header->data);
     }
-    for (size_t i = 0; i < input->names.count && !request->exact; i++)
+    for (size_t i = 0; i < input->names.count; i++)
         if (is_blank(bytes_of(input->names.items[i])) || strpbrk(input->names.items[i], "\r\n"))
             return error_set(error, CODE_BAD_REQUEST,
                              "the name expression '%s' is empty or has a line break",
                              input->names.items[i]);
-    return options_read(&input->options, request->exact, request->arena, &input->source, error);
+    return options_read(&input->options, request->arena, &input->source, error);
 }
 
 static bool check_code(struct input *input, const struct request *request, struct error *error)
@@ -79,7 +79,7 @@ static bool settle_type(struct input *input, size_t index, const struct request 
                         struct error *error)
 {
     struct part *part = &input->part;
-    enum input_type found = request->exact ? INPUT_CUDA : image_type(part->data);
+    enum input_type found = image_type(part->data);
     if (!input->typed)
         part->type = found;
     /* The default is NVRTC's own. Names of a link's inputs must differ for its messages to help. */
@@ -100,9 +100,9 @@ static bool check_input(struct request *request, size_t index, struct error *err
     if (!settle_type(input, index, request, error))
         return false;
     bool text = part->type == INPUT_CUDA || part->type == INPUT_PTX;
-    if (!request->exact && text && !tidy_text(part, error))
+    if (text && !tidy_text(part, error))
         return false;
-    if (!request->exact && is_blank(part->data))
+    if (is_blank(part->data))
         return error_set(error, CODE_BAD_REQUEST, "%s is empty", part->name);
     if (!(part->type == INPUT_CUDA ? check_source : check_code)(input, request, error))
         return false;
@@ -112,13 +112,6 @@ static bool check_input(struct request *request, size_t index, struct error *err
 
 bool inputs_check(struct request *request, struct error *error)
 {
-    size_t headers = 0;
-    for (size_t i = 0; i < request->input_count; i++)
-        headers += request->inputs[i].header_count;
-    if (headers > LIMIT_HEADERS)
-        return error_limit(error, CODE_TOO_LARGE, "the count of headers", LIMIT_HEADERS);
-    if (!request->input_count)
-        return error_set(error, CODE_BAD_REQUEST, "the request has no inputs");
     for (size_t i = 0; i < request->input_count; i++)
         if (!check_input(request, i, error))
             return false;

@@ -1,6 +1,5 @@
 #include "daemon/planner/plan.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "daemon/planner/linkable.h"
@@ -59,9 +58,8 @@ static const struct input *input_too_new(const struct request *request,
 
 bool plan_needs_gpus(const struct request *request, const struct report *toolkit)
 {
-    return !request->exact &&
-           (request->verify || request->linker == LINKER_DRIVER || targets_are_native(request) ||
-            !toolkit->linker_version || input_too_new(request, toolkit));
+    return request->verify || request->linker == LINKER_DRIVER || targets_are_native(request) ||
+           !toolkit->linker_version || input_too_new(request, toolkit);
 }
 
 static bool choose_output(const struct plan *plan, struct target *target, struct error *error)
@@ -208,8 +206,7 @@ static bool may_name_one_file_twice(const struct input *input)
     return false;
 }
 
-static struct job *source_job(const struct plan *plan, const struct input *input, bool timed,
-                              bool lto)
+struct job *plan_source(const struct plan *plan, const struct input *input, bool timed, bool lto)
 {
     const struct request *request = plan->request;
     struct job *job = job_new(request->arena, JOB_COMPILE, 1 + input->header_count);
@@ -233,7 +230,7 @@ static struct job *compile_job(const struct plan *plan, const struct target *tar
     bool lto = plan->lto || target->output == OUTPUT_LTOIR;
     bool timed =
         input->source.timed || request->jit[JIT_DEBUG].number || request->jit[JIT_LINE_INFO].number;
-    struct job *job = source_job(plan, input, timed, lto);
+    struct job *job = plan_source(plan, input, timed, lto);
     job->output = lto ? OUTPUT_LTOIR : target->output;
     job->arch = target->arch;
     job->arch.virtual |= job->output == OUTPUT_PTX; /* spares the assembler */
@@ -283,52 +280,8 @@ static bool plan_target(const struct plan *plan, struct target *target, unsigned
     return linkable_check_options(plan, target, compiled, linked, error);
 }
 
-/* Whether the source lies in a folder such as mkdtemp() makes: directly in the client's temporary
- * folder, and named by six or more characters that NVRTC spells just so wherever they show. Such a
- * name is random, so no program can count on it. */
-static bool has_random_folder(const char *name, const char *tmp)
+bool plan_make(struct plan *plan, struct error *error)
 {
-    size_t size = strlen(tmp);
-    while (size && tmp[size - 1] == '/')
-        size--;
-    if (tmp[0] != '/' || strncmp(name, tmp, size) != 0 || name[size] != '/')
-        return false;
-    const char *folder = name + size + 1, *end = folder;
-    while (*end && (isalnum((unsigned char)*end) || strchr("._-+@=,", *end)))
-        end++;
-    return end - folder >= 6 && *end == '/' && !strchr(end + 1, '/');
-}
-
-static bool plan_exact(struct plan *plan, struct error *error)
-{
-    const struct request *request = plan->request;
-    const struct input *input = request->inputs;
-    if (!is_lone_source(request) || request->archs.count || request->emit || request->linker ||
-        request->verify || !translate_check(request, 0, error))
-        return refuse(
-            error, "an exact build has one CUDA source, and no arch, emit, jit, linker or verify",
-            "give NVRTC's own options instead");
-    struct job *job = source_job(plan, input, input->source.timed, input->source.lto);
-    if (!job->flags && has_random_folder(input->part.name, request->tmp ? request->tmp : "/tmp"))
-        job->flags |= JOB_ANY_FOLDER;
-    job->flags |= JOB_EXACT;
-    /* The daemon makes its own precompiled headers. An NVRTC that has none refuses these. */
-    for (size_t i = 0; i < input->source.pch.count && !plan->resources.toolkit->takes_pch_options;
-         i++)
-        strings_add(&job->options, request->arena, input->source.pch.items[i]);
-    plan->targets = arena_zeroed(request->arena, 1, sizeof *plan->targets);
-    plan->targets->compiles = arena_zeroed(request->arena, 1, sizeof(struct job *));
-    plan->targets->compiles[0] = job;
-    plan->target_count = 1;
-    return true;
-}
-
-bool plan_make(struct plan *plan, const struct request *request, const struct resources *resources,
-               struct error *error)
-{
-    *plan = (struct plan){.request = request, .resources = *resources};
-    if (request->exact)
-        return plan_exact(plan, error);
     if (!targets_resolve(plan, error))
         return false;
     for (size_t t = 0; t < plan->target_count; t++)
@@ -340,7 +293,7 @@ bool plan_make(struct plan *plan, const struct request *request, const struct re
     for (size_t t = 0; t < plan->target_count; t++)
         if (!plan_target(plan, &plan->targets[t], &stages, error))
             return false;
-    return translate_check(request, stages, error);
+    return translate_check(plan->request, stages, error);
 }
 
 /* The same library twice, as when a user passes libcudadevrt.a for each source, is fatal to a link.

@@ -31,8 +31,10 @@ struct plan {
 
 /* Whether plan_make() will look at the GPUs, which the caller must then know first. */
 bool plan_needs_gpus(const struct request *request, const struct report *toolkit);
-bool plan_make(struct plan *plan, const struct request *request, const struct resources *resources,
-               struct error *error);
+/* Fills in a plan that has its request and its resources. */
+bool plan_make(struct plan *plan, struct error *error);
+/* A compile of `input` with its own options alone. */
+struct job *plan_source(const struct plan *plan, const struct input *input, bool timed, bool lto);
 /* The link of `parts`, which are the request's inputs with each source replaced by its code. */
 struct job *plan_link(const struct plan *plan, const struct target *target, struct part *parts,
                       struct error *error);

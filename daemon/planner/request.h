@@ -3,7 +3,7 @@
 
 #include "daemon/image/image.h"
 #include "daemon/job/job.h"
-#include "proto/error.h"
+#include "daemon/nvrtc/options.h"
 #include "proto/jit.h"
 
 enum linker {
@@ -12,14 +12,11 @@ enum linker {
     LINKER_DRIVER
 };
 
-/* What a source's NVRTC options come to. */
-struct source_options {
-    struct strings passed;  /* those that go on to NVRTC */
-    struct strings pch;     /* those that ask for automatic precompiled headers */
-    struct strings folders; /* each -I, with a slash at its end */
-    struct strings for_lto; /* those that an LTO link has to hear of, in its own words */
-    const char *arch;       /* the value of -arch, or NULL */
-    bool relocatable, whole_program, lto, timed;
+/* What a build is for. planner/recipe.c has a row for each. */
+enum purpose {
+    PURPOSE_IMAGE, /* something to load or to link, by whatever steps that takes */
+    PURPOSE_EXACT, /* one compile, with NVRTC's own answers */
+    PURPOSE_COUNT
 };
 
 struct input {
@@ -43,6 +40,7 @@ struct jit_value {
 
 struct request {
     struct arena *arena;
+    enum purpose purpose;
     struct input *inputs;
     size_t input_count;
     struct strings archs;
@@ -50,5 +48,5 @@ struct request {
     enum linker linker;
     struct jit_value jit[JIT_COUNT];
     const char *device, *toolkit, *cwd, *tmp; /* or NULL */
-    bool verify, raw, files, exact, empty_outputs;
+    bool verify, raw, files, empty_outputs;
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/planner/inputs.h"
+#include "daemon/planner/recipe.h"
 #include "daemon/server/fields.h"
 #include "proto/json_check.h"
 
@@ -167,6 +168,14 @@ static bool field_jit(struct decoder *decoder, const struct field *field, cJSON 
     return true;
 }
 
+static bool field_exact(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
+{
+    bool exact;
+    bool valid = field_bool(decoder, field, item, &exact);
+    *(enum purpose *)out = exact ? PURPOSE_EXACT : PURPOSE_IMAGE;
+    return valid;
+}
+
 static bool field_format(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
 {
     const char *format = "";
@@ -193,7 +202,7 @@ static const struct field *const op_fields[OP_COUNT] = {
                         {"verify", field_bool, AT(build.verify), NULL},
                         {"device", field_text, AT(build.device), NULL},
                         {"toolkit", field_toolkit, AT(build.toolkit), NULL},
-                        {"exact", field_bool, AT(build.exact), NULL},
+                        {"exact", field_exact, AT(build.purpose), NULL},
                         {"tmp", field_text, AT(build.tmp), NULL},
                         {"empty_outputs", field_bool, AT(build.empty_outputs), NULL}, {0}),
     [OP_ANSWER] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
@@ -270,7 +279,7 @@ bool decode_command(struct message *message, struct arena *arena, struct command
         command->build.arena = arena;
         if (command->build.cwd && command->build.cwd[0] != '/')
             return error_set(error, CODE_BAD_REQUEST, "cwd must be an absolute path");
-        return inputs_check(&command->build, error);
+        return recipe_check(&command->build, error);
     case OP_ANSWER:
         return decode_answer(command, arena, error);
     case OP_INSPECT:

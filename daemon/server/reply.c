@@ -76,39 +76,6 @@ static void write_kernels(struct writer *writer, struct kernels kernels,
     writer_close(writer, ']');
 }
 
-static void write_images(struct writer *writer, const struct build *build)
-{
-    writer_open(writer, "images", '[');
-    for (const struct image *image = build->images; image < build->images + build->image_count;
-         image++) {
-        writer_open(writer, NULL, '{');
-        writer_text(writer, "arch", image->arch);
-        writer_text(writer, "type", emit_words[build->request->emit]);
-        write_data(writer, "data", image->part.data, build->request->raw);
-        write_kernels(writer, image->kernels, image->verification);
-        writer_close(writer, '}');
-    }
-    writer_close(writer, ']');
-}
-
-static void write_exact(struct writer *writer, const struct outcome *outcome,
-                        const struct request *request)
-{
-    writer_number(writer, "nvrtc_status", outcome->nvrtc_status);
-    write_data(writer, "raw_log", outcome->log, request->raw);
-    writer_open(writer, "images", '[');
-    for (size_t i = 0; i < outcome->named_count; i++) {
-        const struct named_output *output = &outcome->named[i];
-        if (output->data.size || request->empty_outputs) {
-            writer_open(writer, NULL, '{');
-            writer_text(writer, "type", output->type);
-            write_data(writer, "data", output->data, request->raw);
-            writer_close(writer, '}');
-        }
-    }
-    writer_close(writer, ']');
-}
-
 /* Each target lowers the same names, so the first one's compiles do. */
 static void write_names(struct writer *writer, const struct build *build)
 {
@@ -127,28 +94,72 @@ static void write_names(struct writer *writer, const struct build *build)
     writer_close(writer, '}');
 }
 
+static void write_images(struct writer *writer, const struct build *build)
+{
+    if (build->error.code != CODE_OK)
+        return;
+    write_names(writer, build);
+    writer_open(writer, "images", '[');
+    for (const struct image *image = build->images; image < build->images + build->image_count;
+         image++) {
+        writer_open(writer, NULL, '{');
+        writer_text(writer, "arch", image->arch);
+        writer_text(writer, "type", emit_words[build->request->emit]);
+        write_data(writer, "data", image->part.data, build->request->raw);
+        write_kernels(writer, image->kernels, image->verification);
+        writer_close(writer, '}');
+    }
+    writer_close(writer, ']');
+}
+
+/* NVRTC's own answers, if it ran to an end, successful or not. */
+static void write_exact(struct writer *writer, const struct build *build)
+{
+    const struct request *request = build->request;
+    const struct outcome *outcome = build->step_count ? build->steps[0]->outcome : NULL;
+    if (!outcome || outcome->code == CODE_WORKER_DIED || outcome->code == CODE_UNAVAILABLE)
+        return;
+    write_names(writer, build);
+    writer_number(writer, "nvrtc_status", outcome->nvrtc_status);
+    write_data(writer, "raw_log", outcome->log, request->raw);
+    writer_open(writer, "images", '[');
+    for (size_t i = 0; i < outcome->named_count; i++) {
+        const struct named_output *output = &outcome->named[i];
+        if (output->data.size || request->empty_outputs) {
+            writer_open(writer, NULL, '{');
+            writer_text(writer, "type", output->type);
+            write_data(writer, "data", output->data, request->raw);
+            writer_close(writer, '}');
+        }
+    }
+    writer_close(writer, ']');
+}
+
 static void write_log_and_tools(struct writer *writer, const struct build *build)
 {
     struct buffer log = {0};
-    unsigned kinds = 0;
+    bool compiled = false;
+    const struct kind *linker = NULL;
     for (size_t i = 0; i < build->step_count; i++) {
         const struct outcome *outcome = build->steps[i]->outcome;
         for (struct bytes rest = outcome ? outcome->log : bytes_of(""); rest.size;
              rest = bytes_after(rest, strlen(rest.data) + 1))
             buffer_add_text(&log, rest.data);
-        kinds |= 1U << build->steps[i]->job->kind;
+        const struct kind *kind = kind_of(build->steps[i]->job);
+        compiled |= kind->counter == RUNS_COMPILES;
+        linker = kind->counter == RUNS_LINKS ? kind : linker;
     }
     writer_string(writer, "log", buffer_bytes(&log));
     buffer_free(&log);
 
-    if (kinds & 1U << JOB_COMPILE) {
+    if (compiled) {
         char compiler[sizeof "NVRTC " + sizeof build->toolkit->report.release];
         stpcpy(stpcpy(compiler, "NVRTC "), build->toolkit->report.release);
         writer_text(writer, "compiler", compiler);
     }
-    if (kinds & 1U << JOB_LINK)
+    if (linker && linker->venue == VENUE_SANDBOX)
         reply_version(writer, "linker", "nvJitLink ", build->toolkit->report.linker_version);
-    else if (kinds & 1U << JOB_DRIVER_LINK)
+    else if (linker)
         reply_version(writer, "linker", "driver ", build->driver->report.version);
 }
 
@@ -167,6 +178,8 @@ static void write_summary(struct writer *writer, const struct build *build)
 
 struct buffer reply_build(const struct build *build)
 {
+    static void (*const write_result[PURPOSE_COUNT])(struct writer *, const struct build *) = {
+        [PURPOSE_IMAGE] = write_images, [PURPOSE_EXACT] = write_exact};
     struct writer writer = reply_begin(build->origin.id, &build->error);
     bool ok = build->error.code == CODE_OK;
     if (ok || build->step_count)
@@ -174,16 +187,7 @@ struct buffer reply_build(const struct build *build)
     write_log_and_tools(&writer, build);
     if (build->warning)
         writer_text(&writer, "warning", build->warning);
-
-    const struct outcome *exact =
-        build->request->exact && build->step_count ? build->steps[0]->outcome : NULL;
-    if (exact && exact->code != CODE_WORKER_DIED && exact->code != CODE_UNAVAILABLE) {
-        write_names(&writer, build);
-        write_exact(&writer, exact, build->request);
-    } else if (ok) {
-        write_names(&writer, build);
-        write_images(&writer, build);
-    }
+    write_result[build->request->purpose](&writer, build);
     return writer_finish(&writer);
 }
 
@@ -191,10 +195,12 @@ size_t reply_build_size(const struct build *build)
 {
     size_t size = 0;
     for (size_t i = 0; i < build->step_count; i++) {
-        const struct entry *entry = build->steps[i]->entry;
-        size += !entry ? 0 : build->request->exact ? entry->body.size : entry->outcome.log.size;
+        const struct outcome *outcome = build->steps[i]->outcome;
+        size += outcome ? outcome->log.size : 0;
+        for (size_t n = 0; outcome && n < outcome->named_count; n++)
+            size += outcome->named[n].data.size;
     }
-    for (size_t i = 0; i < build->image_count && !build->request->exact; i++)
+    for (size_t i = 0; i < build->image_count; i++)
         size += build->images[i].part.data.size;
     return size;
 }

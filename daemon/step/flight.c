@@ -205,7 +205,7 @@ static void on_entry_made(void *context)
     static const struct error nonsense = {CODE_WORKER_DIED, "the worker sent nonsense", ""};
     struct flight *flight = context;
     flight->working = false;
-    bool uploading = flight->entry && flight->job->kind != JOB_VERIFY &&
+    bool uploading = flight->entry && kind_is_cached(kind_of(flight->job)) &&
                      service_store(flight->service, flight->entry, TIER_MISS);
     fleet_release(flight->lease, uploading);
     flight->lease = NULL;
@@ -326,13 +326,10 @@ void flight_found(struct service *service, const struct flight_plan *plan,
                                  .name = job->parts[0].name,
                                  .device = job->device,
                                  .fd = -1,
-                                 .asked = job->kind == JOB_COMPILE ? on_asked : NULL,
+                                 .asked = kind_of(job)->asks_for_files ? on_asked : NULL,
                                  .finished = on_finished,
                                  .failed = on_failed};
-    if (job->kind == JOB_COMPILE)
-        flight->task.runs = &service->compiles;
-    else if (job->kind == JOB_LINK || job->kind == JOB_DRIVER_LINK)
-        flight->task.runs = &service->links;
+    flight->task.runs = &service->runs[kind_of(job)->counter];
     arena_hold(job->arena);
     list_init(&flight->passengers);
     board(flight, founder);

@@ -19,7 +19,7 @@ struct service {
     struct stamps *stamps;
     struct pch_store pch;
     struct table flights;
-    uint64_t compiles, links, saved_us;
+    uint64_t runs[RUN_COUNTER_COUNT], saved_us;
 };
 
 /* Whether or not this fails, service_close() must follow. */

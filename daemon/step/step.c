@@ -12,50 +12,15 @@ enum {
 
 static void advance(struct step *step);
 
-/* Under version 1, nvJitLink 12 could drop a fatbin or accept a symbol that LTO-IR and other code
- * both define, 12.0 could link freed memory, and from 13.4 LTO left a line of its own in the log.
- */
-static bool is_mended_link(const struct job *job, const struct report *toolkit)
-{
-    unsigned version = toolkit->linker_version;
-    bool lto = job->flags & JOB_LTO;
-    if (version >= 1300)
-        return lto && version >= 1304 && !strings_have(&job->options, "-verbose");
-    for (size_t i = 0; i < job->part_count; i++) {
-        enum input_type type = job->parts[i].type;
-        if (type == INPUT_FATBIN || (type == INPUT_OBJECT && version == 1200) ||
-            (lto && type != INPUT_LTOIR && type != INPUT_LIBRARY))
-            return true;
-    }
-    return false;
-}
-
-/* Part of every key. Raise it for the jobs whose result a fix could change, and for no others: no
- * tier then finds what older releases stored for them. */
-static const char *key_version(const struct job *job, const struct report *toolkit)
-{
-    /* Under version 1, a compile could inherit options from the one before it on its worker. */
-    bool mended =
-        job->kind == JOB_COMPILE || (job->kind == JOB_LINK && is_mended_link(job, toolkit));
-    return mended ? "cupj key 2" : "cupj key 1";
-}
-
 static void compute_key(struct step *step)
 {
-    const struct report *toolkit = step->toolkit;
-    unsigned flags = step->job->flags;
+    const struct kind *kind = kind_of(step->job);
     struct hasher hasher;
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
-    hasher_text(&hasher, key_version(step->job, toolkit));
+    hasher_text(&hasher, kind->key_version(step->job, step->tools));
     hasher_number(&hasher, service_scope(step->service, step->origin->caller->uid));
-    hasher_digest(&hasher, &step->server->report.compiler);
-    if (step->job->kind != JOB_COMPILE)
-        hasher_digest(&hasher, &toolkit->linker);
-    else if (!(flags & JOB_EXACT))
-        hasher_digest(&hasher, &toolkit->headers);
-    if (flags & JOB_TIMED && !(flags & JOB_EXACT))
-        hasher_digest(&hasher, &toolkit->header_times);
+    kind->identify(step->job, step->tools, &hasher);
     step->key = hasher_result(&hasher);
 }
 
@@ -192,7 +157,7 @@ static bool search_farther(struct step *step)
 static void advance(struct step *step)
 {
     struct service *service = step->service;
-    bool cached = step->job->kind != JOB_VERIFY;
+    bool cached = kind_is_cached(kind_of(step->job));
     if (step->tried == step->candidates.count && cached) {
         consider(step, memory_cache_get(&service->memory, &step->key, step->seen), TIER_MEMORY);
         step->seen = service->memory.serial;
@@ -220,6 +185,7 @@ void step_start(struct step *step)
                                  .folder = job_unkeyed_folder(step->job),
                                  .done = on_checked};
     step->passenger = (struct passenger){.origin = step->origin, .landed = on_landed};
-    compute_key(step);
+    if (kind_is_cached(kind_of(step->job)))
+        compute_key(step);
     advance(step);
 }

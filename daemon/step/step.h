@@ -12,7 +12,7 @@ struct step {
     struct service *service;
     const struct origin *origin;
     struct fork_server *server;
-    const struct report *toolkit;
+    struct tools tools;
     struct job *job;
     void (*done)(struct step *step);
     void *context;

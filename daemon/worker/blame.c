@@ -35,12 +35,13 @@ static bool names_a_cause(struct bytes line)
            !bytes_contain(line, " detected in th");
 }
 
-void blame_check(struct work *work)
+/* True if the work has failed as the input's fault, and the log does not say why. */
+static bool is_unexplained(struct work *work)
 {
     struct outcome *outcome = &work->outcome;
     if ((outcome->code != CODE_COMPILE_FAILED && outcome->code != CODE_LINK_FAILED) ||
         *outcome->message)
-        return;
+        return false;
     bool short_of_memory = false, explained = false;
     for (struct bytes rest = buffer_bytes(&work->log); rest.size;) {
         const char *end = memchr(rest.data, '\n', rest.size);
@@ -58,9 +59,18 @@ void blame_check(struct work *work)
     if (short_of_memory) {
         work_fail(work, CODE_WORKER_DIED, "the job ran out of memory");
         work_hint(work, "give the daemon more memory, or lift its ulimit -v");
-    } else if (!explained && work->job->kind == JOB_COMPILE) {
-        work_fail(work, CODE_WORKER_DIED, "NVRTC failed, and its log names no cause");
-    } else if (!explained) {
-        outcome->flags |= OUTCOME_VOLATILE;
     }
+    return !short_of_memory && !explained;
+}
+
+void blame_compile(struct work *work)
+{
+    if (is_unexplained(work))
+        work_fail(work, CODE_WORKER_DIED, "NVRTC failed, and its log names no cause");
+}
+
+void blame_check(struct work *work)
+{
+    if (is_unexplained(work))
+        work->outcome.flags |= OUTCOME_VOLATILE;
 }

@@ -6,3 +6,5 @@
 
 /* Corrects the outcome of a failed job whose log does not clearly blame its input. */
 void blame_check(struct work *work);
+/* The stricter check for NVRTC, which logs each error of the source's. */
+void blame_compile(struct work *work);

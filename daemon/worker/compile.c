@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/worker/blame.h"
 #include "daemon/worker/files.h"
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/sandbox.h"
@@ -26,7 +27,7 @@ static bool run(struct work *work, const char *option)
     struct arena *arena = work->job->arena;
     struct strings extra = {0};
     const struct strings *folders = headers_folders();
-    for (size_t i = 0; i < folders->count && !(work->job->flags & JOB_EXACT); i++)
+    for (size_t i = 0; i < folders->count && kind_of(work->job)->toolkit_headers; i++)
         strings_add(&extra, arena, arena_printf(arena, "-I%s", folders->items[i]));
     if (option)
         strings_add(&extra, arena, option);
@@ -132,14 +133,10 @@ static void set_flags(struct work *work, const struct findings *findings)
         work->outcome.flags |= OUTCOME_SHOWS_FOLDER;
 }
 
-static void explain_failure(struct work *work, const struct findings *findings)
+static void explain_failure(struct work *work)
 {
     unsigned status = work->outcome.nvrtc_status;
-    if (findings->binary && !(work->job->flags & JOB_EXACT)) {
-        work_fail(work, CODE_BAD_REQUEST, "%s has a NUL byte at offset %zu", findings->binary,
-                  findings->nul_offset);
-        work_hint(work, "save as UTF-8");
-    } else if (status == NVRTC_ERROR_INVALID_OPTION) {
+    if (status == NVRTC_ERROR_INVALID_OPTION) {
         work->outcome.code = CODE_BAD_REQUEST;
     } else if (status == NVRTC_ERROR_COMPILATION ||
                status == NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID) {
@@ -162,25 +159,21 @@ static bool check_feature(struct work *work, enum feature feature, bool used)
  */
 static bool check_trust(struct work *work, const struct findings *findings)
 {
-    bool exact = work->job->flags & JOB_EXACT;
     if (sandbox_denial())
         return work_fail(work, CODE_UNAVAILABLE, "NVRTC called %s, which the sandbox denies",
                          sandbox_denial());
     if (findings->failed)
         return work_fail(work, CODE_UNAVAILABLE, "a worker cannot open %s for NVRTC",
                          findings->failed);
-    if (findings->unreadable && exact)
-        return work_fail(work, CODE_UNAVAILABLE, "the client could not read %s",
-                         findings->unreadable);
     return check_feature(work, FEATURE_HEADERS, findings->included) &&
            check_feature(work, FEATURE_CURRENT_FOLDER, work->job->flags & (JOB_TIMED | JOB_LTO));
 }
 
 /* NVRTC prints what it has no memory left to log. */
-static void take_printed(struct work *work)
+static void fail_if_printed(struct work *work)
 {
     size_t logged = work->log.size;
-    if (work_log_printed(work) && (work->job->flags & JOB_EXACT || work->outcome.code != CODE_OK)) {
+    if (work_log_printed(work)) {
         const char *printed = buffer_text(&work->log) + logged;
         work_fail(work, CODE_WORKER_DIED, "NVRTC printed: %.*s", (int)strcspn(printed, "\n"),
                   printed);
@@ -212,7 +205,8 @@ static void begin(struct work *work)
         files_scan(bytes_of(job->options.items[i]));
 }
 
-void compile_run(struct work *work)
+/* Runs NVRTC and judges the result. False if that cannot be trusted. */
+static bool compile(struct work *work, struct findings *findings)
 {
     const struct job *job = work->job;
     begin(work);
@@ -221,25 +215,57 @@ void compile_run(struct work *work)
     if (!compiled && job->flags & JOB_MAY_RELOCATE &&
         wants_device_runtime(buffer_bytes(&work->log)))
         compiled = run(work, "-rdc=true");
-    struct findings findings = files_end();
+    *findings = files_end();
 
     work->outcome.flags = with_pch ? OUTCOME_USED_PCH : 0;
-    set_flags(work, &findings);
-    bool trusted = check_trust(work, &findings);
-    if (trusted && needs_place(work)) {
+    set_flags(work, findings);
+    if (!check_trust(work, findings))
+        return false;
+    if (needs_place(work)) {
         work->outcome.flags |= OUTCOME_NEEDS_PLACE;
         drop_outputs(work);
-    } else if (trusted && !compiled) {
-        explain_failure(work, &findings);
+    } else if (!compiled) {
+        explain_failure(work);
     }
-    if (!(job->flags & JOB_EXACT))
-        tidy(work);
-    if (trusted)
-        take_printed(work);
+    return true;
+}
+
+void compile_run(struct work *work)
+{
+    struct findings findings;
+    bool trusted = compile(work, &findings);
+    tidy(work);
+    if (!trusted)
+        return;
+    if (work->outcome.code == CODE_OK) {
+        work_log_printed(work);
+        return;
+    }
+    if (findings.binary) {
+        work_fail(work, CODE_BAD_REQUEST, "%s has a NUL byte at offset %zu", findings.binary,
+                  findings.nul_offset);
+        work_hint(work, "save as UTF-8");
+    }
+    fail_if_printed(work);
+    blame_compile(work);
+}
+
+/* What the client's own NVRTC might say or print otherwise is left to that. */
+void compile_exact(struct work *work)
+{
+    struct findings findings;
+    if (!compile(work, &findings))
+        return;
+    if (findings.unreadable)
+        work_fail(work, CODE_UNAVAILABLE, "the client could not read %s", findings.unreadable);
+    else
+        fail_if_printed(work);
+    blame_compile(work);
 }
 
 void compile_pch(struct work *work)
 {
+    work->writes_pch = true;
     begin(work);
     bool made = run(work, "--create-pch=" FILES_PCH) && remove_notice(work, PCH_MADE);
     struct findings findings = files_end();

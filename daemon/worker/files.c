@@ -44,7 +44,7 @@ static struct {
 void files_begin(struct work *work)
 {
     files.work = work;
-    files.pch_exists = work->job->kind != JOB_PRECOMPILE;
+    files.pch_exists = !work->writes_pch;
     files.findings = (struct findings){0};
 }
 
@@ -97,7 +97,7 @@ static bool in_client_folder(const char *path)
 static void fetch(struct file *file)
 {
     const struct header *header = NULL;
-    bool ours = !(files.work->job->flags & JOB_EXACT) && headers_find(file->path, &header);
+    bool ours = kind_of(files.work->job)->toolkit_headers && headers_find(file->path, &header);
     file->volume = VOLUME_CLIENT;
     if (!ours || in_client_folder(file->path))
         file->served = files.work->ask(files.work, file->path, &file->content);
@@ -214,7 +214,7 @@ static FILE *open_header(const char *path)
         file->scanned = true;
         files_scan(text);
         files.findings.bytes += text.size;
-        if (file->volume == VOLUME_CLIENT && !(files.work->job->flags & JOB_EXACT))
+        if (file->volume == VOLUME_CLIENT && kind_of(files.work->job)->mends_text)
             text_mend_line_ends((char *)text.data, text.size);
         const char *nul = memchr(text.data, '\0', text.size);
         if (nul && !files.findings.binary) {
@@ -222,7 +222,7 @@ static FILE *open_header(const char *path)
             files.findings.nul_offset = (size_t)(nul - text.data);
         }
     }
-    if (!(files.work->job->flags & JOB_EXACT))
+    if (kind_of(files.work->job)->mends_text)
         text = text_without_bom(text);
     return checked(fmemopen((void *)text.data, text.size, "r"), path);
 }

@@ -15,7 +15,7 @@
 #include "daemon/base/list.h"
 #include "daemon/job/frames.h"
 #include "daemon/worker/changes.h"
-#include "daemon/worker/work.h"
+#include "daemon/worker/serve.h"
 
 enum {
     WEIGH_EVERY_MS = 50,
@@ -49,7 +49,7 @@ static void fork_worker(struct fork_server *server, uint32_t worker, int socket)
             _Exit(1);
         close(FORK_SERVER_SOCKET);
         close(server->exits);
-        work_serve(socket, server->sandboxed);
+        serve_jobs(socket, server->sandboxed);
     }
     if (pid < 0) {
         tell((struct control){.type = CONTROL_EXITED, .worker = worker, .status = -1});

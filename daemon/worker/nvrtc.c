@@ -243,7 +243,7 @@ static void collect(struct work *work, program handle)
     struct outcome *outcome = &work->outcome;
     work->log.size = 0;
     buffer_add_bytes(&work->log, fetch(handle, &nvrtc.log, job->arena));
-    if (job->flags & JOB_EXACT)
+    if (job->output == OUTPUT_NAMED)
         collect_outputs(outcome, handle, job->arena);
     else
         outcome->outputs[job->output] = fetch(handle, &nvrtc.outputs[job->output], job->arena);
@@ -263,7 +263,7 @@ bool nvrtc_run(struct work *work, const struct strings *extra)
     int status = create_program(work->job, &handle);
     if (status == NVRTC_SUCCESS)
         status = nvrtc.compile(handle, (int)options.count, options.items);
-    if (status == NVRTC_SUCCESS && work->job->kind == JOB_PRECOMPILE)
+    if (status == NVRTC_SUCCESS && work->writes_pch)
         status = nvrtc.pch_status(handle);
     work->outcome.nvrtc_status = (unsigned)status;
     collect(work, handle);

@@ -11,6 +11,7 @@
 #include "daemon/image/image.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/nvrtc.h"
+#include "daemon/worker/serve.h"
 #include "daemon/worker/shows.h"
 #include "proto/stamp.h"
 
@@ -87,7 +88,7 @@ static bool fail(struct verdict *verdict, const char *detail)
 
 static bool succeeds(struct work *work, struct verdict *verdict)
 {
-    (work->job->kind == JOB_PRECOMPILE ? compile_pch : compile_run)(work);
+    runners[work->job->kind](work);
     const char *message = work->outcome.message;
     return work->outcome.code == CODE_OK ||
            fail(verdict, *message ? message : buffer_text(&work->log));
@@ -146,7 +147,8 @@ static bool try_new_outputs(const struct trial *trial, struct verdict *verdict)
     if (!nvrtc_has_new_outputs())
         return true;
     struct work work = test_work(trial->source, trial->options);
-    work.job->flags = JOB_EXACT;
+    work.job->kind = JOB_EXACT_COMPILE;
+    work.job->output = OUTPUT_NAMED;
     return (nvrtc_new_outputs_take_programs() || fail(verdict, "one takes no program")) &&
            succeeds(&work, verdict);
 }
@@ -200,7 +202,7 @@ static pid_t start(const struct trial *trial, struct verdict *verdict, const str
     pid_t pid = fork();
     if (pid == 0) {
         alarm(TRIAL_SECONDS);
-        work_isolate(true);
+        serve_isolate(true);
         verdict->passed = trial->run(trial, verdict);
         _Exit(0);
     }

@@ -1,38 +1,14 @@
 #include "daemon/worker/work.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/base/descriptor.h"
-#include "daemon/worker/blame.h"
-#include "daemon/worker/compile.h"
-#include "daemon/worker/driver.h"
-#include "daemon/worker/fatbin.h"
-#include "daemon/worker/nvjitlink.h"
-#include "daemon/worker/pages.h"
-#include "daemon/worker/sandbox.h"
 #include "proto/stamp.h"
 
-/* The allocator keeps what a large job took, so a GPU's worker that has grown this far is
- * replaced. */
-#define RETIRE_ABOVE_BYTES GIB
-
-static void (*const runners[])(struct work *) = {
-    [JOB_COMPILE] = compile_run, [JOB_PRECOMPILE] = compile_pch,  [JOB_LINK] = nvjitlink_run,
-    [JOB_BUNDLE] = fatbin_run,   [JOB_DRIVER_LINK] = driver_link, [JOB_VERIFY] = driver_verify,
-    [JOB_PROBE] = driver_probe,  [JOB_HOLD] = driver_hold,
-};
-
-static bool isolated; /* until then, standard error is the daemon's log */
+static bool capturing; /* until then, standard error is the daemon's log */
 
 uint64_t work_clock_us(void)
 {
@@ -41,55 +17,10 @@ uint64_t work_clock_us(void)
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
-/* A worker that has lost the daemon has nothing left to do, so these exit on any failure. */
-static void receive_exactly(int socket, char *data, size_t size)
+static struct served_file find_nothing(struct work *work, const char *path, struct bytes *content)
 {
-    for (ssize_t got; size; data += got, size -= (size_t)got)
-        if ((got = TEMP_FAILURE_RETRY(read(socket, data, size))) <= 0)
-            _Exit(0);
-}
-
-static struct bytes receive_frame(int socket, struct arena *arena, int *fd)
-{
-    struct frame frame;
-    ssize_t got = descriptor_receive(socket, &frame, sizeof frame, fd);
-    if (got <= 0)
-        _Exit(0);
-    receive_exactly(socket, (char *)&frame + got, sizeof frame - (size_t)got);
-    char *body = memory_resize(NULL, frame.size, 1);
-    arena_own(arena, free, body);
-    receive_exactly(socket, body, frame.size);
-    return (struct bytes){body, frame.size};
-}
-
-static void send_frame(int socket, struct buffer *frame)
-{
-    frame_end(frame);
-    struct buffer whole = memory_take(frame);
-    for (struct bytes left = buffer_bytes(&whole); left.size;) {
-        ssize_t sent = TEMP_FAILURE_RETRY(send(socket, left.data, left.size, MSG_NOSIGNAL));
-        if (sent <= 0)
-            _Exit(0);
-        left = bytes_after(left, (size_t)sent);
-    }
-    buffer_free(&whole);
-}
-
-static struct served_file ask_daemon(struct work *work, const char *path, struct bytes *content)
-{
-    struct served_file file = {.kind = STAMP_ABSENT};
-    if (work->socket < 0)
-        return file;
-    struct buffer ask = {0};
-    frame_begin(&ask, FRAME_ASK);
-    buffer_add(&ask, path, strlen(path) + 1);
-    send_frame(work->socket, &ask);
-
-    int none;
-    struct reader answer = {receive_frame(work->socket, work->job->arena, &none), false};
-    reader_copy(&answer, &file, sizeof file);
-    *content = answer.left;
-    return file;
+    (void)work, (void)path, (void)content;
+    return (struct served_file){.kind = STAMP_ABSENT};
 }
 
 struct work work_begin(struct job *job, int socket, int pch)
@@ -97,7 +28,7 @@ struct work work_begin(struct job *job, int socket, int pch)
     return (struct work){.job = job,
                          .outcome = {.message = "", .hint = ""},
                          .socket = socket,
-                         .ask = ask_daemon,
+                         .ask = find_nothing,
                          .pch = pch};
 }
 
@@ -136,7 +67,15 @@ void work_log(struct work *work, struct bytes text)
     }
 }
 
-static void forget_printed(void)
+bool work_capture_printed(void)
+{
+    int printed = memfd_create("cupj-printed", MFD_CLOEXEC);
+    capturing = dup2(printed, STDOUT_FILENO) >= 0 && dup2(printed, STDERR_FILENO) >= 0;
+    close(printed);
+    return capturing;
+}
+
+void work_forget_printed(void)
 {
     if (ftruncate(STDERR_FILENO, 0) == 0)
         lseek(STDERR_FILENO, 0, SEEK_SET);
@@ -144,87 +83,15 @@ static void forget_printed(void)
 
 bool work_log_printed(struct work *work)
 {
-    if (!isolated)
+    if (!capturing)
         return false;
     struct buffer printed = {0};
     fflush(stdout);
     lseek(STDERR_FILENO, 0, SEEK_SET);
     buffer_read(&printed, STDERR_FILENO, LIMIT_LINE_BYTES);
-    forget_printed();
+    work_forget_printed();
     work_log(work, buffer_bytes(&printed));
     bool any = printed.size > 0;
     buffer_free(&printed);
     return any;
-}
-
-static bool has_grown(void)
-{
-    struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage) == 0 &&
-           (size_t)usage.ru_maxrss * KIB > RETIRE_ABOVE_BYTES;
-}
-
-/* False if this was the worker's last job. */
-static bool serve_one(int socket, const char *obstacle)
-{
-    struct arena *arena = arena_new();
-    struct buffer frame = {0};
-    int pch;
-    struct job *job = job_decode(receive_frame(socket, arena, &pch), arena);
-    if (!job)
-        _Exit(1);
-    frame_begin(&frame, FRAME_STARTED);
-    send_frame(socket, &frame);
-
-    struct work work = work_begin(job, socket, pch);
-    uint64_t start = work_clock_us();
-    forget_printed();
-    if (obstacle)
-        work_fail(&work, CODE_UNAVAILABLE, "the workers' sandbox cannot be set up: %s", obstacle);
-    else
-        runners[job->kind](&work);
-    blame_check(&work);
-    work.outcome.wall_us = work_clock_us() - start;
-    work.outcome.log = buffer_bytes(&work.log);
-    work.last |= has_grown();
-    descriptor_close(&work.pch);
-
-    frame_begin(&frame, work.last ? FRAME_LAST : FRAME_DONE);
-    outcome_encode(&work.outcome, &frame);
-    send_frame(socket, &frame);
-    buffer_free(&work.log);
-    arena_release(arena);
-    return !work.last;
-}
-
-static void volunteer_for_the_oom_killer(void)
-{
-    int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    dprintf(fd, "1000");
-    descriptor_close(&fd);
-}
-
-const char *work_isolate(bool sandboxed)
-{
-    /* The daemon's log is not for the worker to write, and nvJitLink prints errors that matter. */
-    int printed = memfd_create("cupj-printed", MFD_CLOEXEC);
-    if (dup2(printed, STDOUT_FILENO) < 0 || dup2(printed, STDERR_FILENO) < 0)
-        _Exit(1);
-    close(printed);
-    volunteer_for_the_oom_killer();
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    isolated = true;
-    return sandboxed ? sandbox_enter() : NULL;
-}
-
-void work_serve(int socket, bool sandboxed)
-{
-    if (sandboxed)
-        pages_copy_ahead();
-    const char *obstacle = work_isolate(sandboxed);
-    while (serve_one(socket, obstacle))
-        continue;
-    /* The daemon hangs up once it has the last outcome. An exit before that could overtake it. */
-    receive_exactly(socket, &(char){0}, 1);
-    _Exit(0);
 }

@@ -1,25 +1,23 @@
-/* A worker's life: take a job, run it, send the outcome. */
+/* One job in progress in a worker, and what its runner does with it. */
 #pragma once
 
-#include "daemon/job/frames.h"
+#include "daemon/job/kind.h"
 #include "daemon/job/outcome.h"
 
-/* One job in progress. All of it lives in the job's arena. */
+/* All of it lives in the job's arena. */
 struct work {
     struct job *job;
     struct outcome outcome;
     struct buffer log;
-    int socket; /* to the daemon; -1 for a job of the worker's own, which sees no client's file */
-    /* Asks about a path of the client's. The start-up test puts its own in. */
+    int socket; /* to the daemon; -1 for a job of the worker's own */
+    /* Asks about a path of the client's. */
     struct served_file (*ask)(struct work *work, const char *path, struct bytes *content);
-    int pch;   /* or -1 */
+    int pch; /* or -1 */
+    bool writes_pch;
     bool last; /* this process must not run another job */
 };
 
-/* Readies a fresh fork for NVIDIA's code. Returns why it cannot be sandboxed, or NULL. */
-const char *work_isolate(bool sandboxed);
-_Noreturn void work_serve(int socket, bool sandboxed);
-
+/* It sees no file of a client's until `ask` is set. */
 struct work work_begin(struct job *job, int socket, int pch);
 /* These two return false. */
 bool work_fail(struct work *work, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -28,6 +26,9 @@ bool work_hint(struct work *work, const char *hint);
 char *work_output(struct work *work, enum output output, size_t size);
 /* Adds a vendor's log, which may have NULs between its parts and at its end. */
 void work_log(struct work *work, struct bytes text);
+/* From now on, what this process prints is kept for work_log_printed(). */
+bool work_capture_printed(void);
+void work_forget_printed(void);
 /* Adds what the vendor's code printed instead of logging it. False if that is nothing. */
 bool work_log_printed(struct work *work);
 

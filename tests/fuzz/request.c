@@ -1,4 +1,5 @@
 /* A client's message, from its bytes to a plan or a reply. The input is a line and its blobs. */
+#include "daemon/planner/recipe.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
 #include "proto/json_check.h"
@@ -61,9 +62,9 @@ static void check_job(const struct job *job)
 static void check_plan(const char *id, const struct request *request,
                        const struct resources *resources)
 {
-    struct plan plan;
+    struct plan plan = {.request = request, .resources = *resources};
     struct error error = {0};
-    if (!plan_make(&plan, request, resources, &error)) {
+    if (!recipe_of(request)->plan(&plan, &error)) {
         check_refusal(id, &error);
         return;
     }

@@ -1,0 +1,98 @@
+#include "daemon/job/kind.h"
+
+#include <assert.h>
+
+static void identify_nvrtc(const struct job *job, struct tools tools, struct hasher *hasher)
+{
+    (void)job;
+    hasher_digest(hasher, &tools.toolkit->compiler);
+}
+
+static void identify_nvrtc_and_headers(const struct job *job, struct tools tools,
+                                       struct hasher *hasher)
+{
+    hasher_digest(hasher, &tools.toolkit->compiler);
+    hasher_digest(hasher, &tools.toolkit->headers);
+    if (job->flags & JOB_TIMED)
+        hasher_digest(hasher, &tools.toolkit->header_times);
+}
+
+/* NVRTC has a part in a link with LTO: see check_lto_duplicates(). */
+static void identify_linker(const struct job *job, struct tools tools, struct hasher *hasher)
+{
+    (void)job;
+    hasher_digest(hasher, &tools.toolkit->compiler);
+    hasher_digest(hasher, &tools.toolkit->linker);
+}
+
+/* The device runtime is still the toolkit's. */
+static void identify_driver(const struct job *job, struct tools tools, struct hasher *hasher)
+{
+    (void)job;
+    hasher_digest(hasher, &tools.driver->compiler);
+    hasher_digest(hasher, &tools.toolkit->linker);
+}
+
+static const char *first_version(const struct job *job, struct tools tools)
+{
+    (void)job, (void)tools;
+    return "cupj key 1";
+}
+
+/* Under version 1, a compile could inherit options from the one before it on its worker. */
+static const char *compile_version(const struct job *job, struct tools tools)
+{
+    (void)job, (void)tools;
+    return "cupj key 2";
+}
+
+/* Under version 1, nvJitLink 12 could drop a fatbin or accept a symbol that LTO-IR and other code
+ * both define, 12.0 could link freed memory, and from 13.4 LTO left a line of its own in the log.
+ */
+static bool is_mended_link(const struct job *job, const struct report *toolkit)
+{
+    unsigned version = toolkit->linker_version;
+    bool lto = job->flags & JOB_LTO;
+    if (version >= 1300)
+        return lto && version >= 1304 && !strings_have(&job->options, "-verbose");
+    for (size_t i = 0; i < job->part_count; i++) {
+        enum input_type type = job->parts[i].type;
+        if (type == INPUT_FATBIN || (type == INPUT_OBJECT && version == 1200) ||
+            (lto && type != INPUT_LTOIR && type != INPUT_LIBRARY))
+            return true;
+    }
+    return false;
+}
+
+static const char *link_version(const struct job *job, struct tools tools)
+{
+    return is_mended_link(job, tools.toolkit) ? "cupj key 2" : "cupj key 1";
+}
+
+/* clang-format off */
+static const struct kind kinds[] = {
+    [JOB_COMPILE] = {VENUE_SANDBOX, RUNS_COMPILES, identify_nvrtc_and_headers, compile_version,
+                     .asks_for_files = true, .toolkit_headers = true, .mends_text = true,
+                     .lowers_names = true, .uses_pch = true, .pch_job = JOB_PRECOMPILE},
+    [JOB_EXACT_COMPILE] = {VENUE_SANDBOX, RUNS_COMPILES, identify_nvrtc, compile_version,
+                           .asks_for_files = true,
+                           .lowers_names = true, .uses_pch = true, .pch_job = JOB_EXACT_PRECOMPILE},
+    [JOB_LINK] = {VENUE_SANDBOX, RUNS_LINKS, identify_linker, .key_version = link_version},
+    [JOB_BUNDLE] = {VENUE_SANDBOX, RUNS_UNCOUNTED, identify_linker, .key_version = first_version},
+    [JOB_DRIVER_LINK] = {VENUE_GPU, RUNS_LINKS, identify_driver, .key_version = first_version},
+    [JOB_VERIFY] = {.venue = VENUE_GPU},
+
+    /* The daemon's own. Precompiled headers have a store of their own, nvrtc/pch_store.c. */
+    [JOB_PRECOMPILE] = {VENUE_SANDBOX, .asks_for_files = true, .toolkit_headers = true, .mends_text = true},
+    [JOB_EXACT_PRECOMPILE] = {VENUE_SANDBOX, .asks_for_files = true},
+    [JOB_PROBE] = {.venue = VENUE_GPU},
+    [JOB_HOLD] = {.venue = VENUE_GPU},
+};
+/* clang-format on */
+
+static_assert(COUNT(kinds) == JOB_KIND_COUNT, "each kind of job has a row");
+
+const struct kind *kind_of(const struct job *job)
+{
+    return &kinds[job->kind];
+}

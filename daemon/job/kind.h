@@ -1,0 +1,49 @@
+/* All that the daemon has to know about a kind of job, as one row. */
+#pragma once
+
+#include "daemon/job/frames.h"
+#include "daemon/job/job.h"
+
+enum venue {
+    VENUE_SANDBOX, /* a fresh fork of the toolkit's server. It takes one of the --workers slots */
+    VENUE_GPU,     /* the driver's worker that holds the context on the job's device */
+    VENUE_COUNT
+};
+
+/* The figures in `stats` that count started jobs. */
+enum run_counter {
+    RUNS_UNCOUNTED,
+    RUNS_COMPILES,
+    RUNS_LINKS,
+    RUN_COUNTER_COUNT
+};
+
+/* What the fork servers of one build have reported. */
+struct tools {
+    const struct report *toolkit, *driver;
+};
+
+struct kind {
+    enum venue venue;
+    enum run_counter counter;
+
+    /* A kind is cached, and joined while in flight, only if it has these two. identify() hashes the
+     * tools that the result depends on. Raise the version for the jobs whose result a fix could
+     * change, and for no others: no tier then finds what older releases stored for them. */
+    void (*identify)(const struct job *job, struct tools tools, struct hasher *hasher);
+    const char *(*key_version)(const struct job *job, struct tools tools);
+
+    bool asks_for_files;   /* of the client's. Its result then has a manifest */
+    bool toolkit_headers;  /* it finds those and the stand-ins, unasked */
+    bool mends_text;       /* a served file's BOM and lone CRs */
+    bool lowers_names;     /* its outcome has a lowered name for each of the job's */
+    bool uses_pch;         /* it may start from a precompiled header ... */
+    enum job_kind pch_job; /* ... which a job of this kind makes */
+};
+
+const struct kind *kind_of(const struct job *job);
+
+static inline bool kind_is_cached(const struct kind *kind)
+{
+    return kind->identify != NULL;
+}

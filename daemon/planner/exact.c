@@ -1,0 +1,61 @@
+#include "daemon/planner/exact.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "daemon/planner/translate.h"
+
+bool exact_check(struct request *request, struct error *error)
+{
+    struct input *input = request->inputs;
+    if (request->input_count > 1 || input->part.type != INPUT_CUDA || request->archs.count ||
+        request->emit || request->linker || request->verify ||
+        !translate_check(request, 0, error)) {
+        error_set(error, CODE_BAD_REQUEST,
+                  "an exact build has one CUDA source, and no arch, emit, jit, linker or verify");
+        return error_hint(error, "give NVRTC's own options instead");
+    }
+    if (!input->part.name)
+        input->part.name = "default_program";
+    input->part.digest = digest_of(input->part.data);
+    for (size_t i = 0; i < input->header_count; i++)
+        input->headers[i].digest = digest_of(input->headers[i].data);
+    return options_read_exact(&input->options, request->arena, &input->source, error);
+}
+
+/* Whether the source lies in a folder such as mkdtemp() makes: directly in the client's temporary
+ * folder, and named by six or more characters that NVRTC spells just so wherever they show. Such a
+ * name is random, so no program can count on it. */
+static bool has_random_folder(const char *name, const char *tmp)
+{
+    size_t size = strlen(tmp);
+    while (size && tmp[size - 1] == '/')
+        size--;
+    if (tmp[0] != '/' || strncmp(name, tmp, size) != 0 || name[size] != '/')
+        return false;
+    const char *folder = name + size + 1, *end = folder;
+    while (*end && (isalnum((unsigned char)*end) || strchr("._-+@=,", *end)))
+        end++;
+    return end - folder >= 6 && *end == '/' && !strchr(end + 1, '/');
+}
+
+bool exact_plan(struct plan *plan, struct error *error)
+{
+    (void)error;
+    const struct request *request = plan->request;
+    const struct input *input = request->inputs;
+    struct job *job = plan_source(plan, input, input->source.timed, input->source.lto);
+    if (!job->flags && has_random_folder(input->part.name, request->tmp ? request->tmp : "/tmp"))
+        job->flags |= JOB_ANY_FOLDER;
+    job->kind = JOB_EXACT_COMPILE;
+    job->output = OUTPUT_NAMED;
+    /* The daemon makes its own precompiled headers. An NVRTC that has none refuses these. */
+    for (size_t i = 0; i < input->source.pch.count && !plan->resources.toolkit->takes_pch_options;
+         i++)
+        strings_add(&job->options, request->arena, input->source.pch.items[i]);
+    plan->targets = arena_zeroed(request->arena, 1, sizeof *plan->targets);
+    plan->targets->compiles = arena_zeroed(request->arena, 1, sizeof(struct job *));
+    plan->targets->compiles[0] = job;
+    plan->target_count = 1;
+    return true;
+}
