@@ -4,7 +4,8 @@ add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     image/arch.c image/cubin.c image/elf.c image/image.c image/ptx.c
     job/job.c job/kind.c job/layout.c job/outcome.c)
 target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
-target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4)
+target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4
+    PkgConfig::sodium)
 
 add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
@@ -18,15 +19,19 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
 
 # All but main(), so that tests and fuzzers can link it.
 add_library(daemon-core STATIC
-    base/channel.c base/config.c base/log.c base/loop.c base/machine.c
-    planner/build.c planner/diagnose.c planner/inputs.c planner/linkable.c nvrtc/options.c planner/plan.c
-    planner/exact.c planner/recipe.c planner/targets.c planner/translate.c
+    base/channel.c base/config.c base/defer.c base/log.c base/loop.c base/machine.c
     cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/memory_cache.c cache/stamps.c
-    toolkit/gpus.c pool/fork_server.c pool/pool.c pool/queue.c toolkit/toolkits.c pool/worker.c
-    server/connection.c server/decode.c server/exchange.c server/fields.c server/listener.c
-    server/manager.c server/node.c server/ops.c server/reply.c server/server.c server/stats.c server/counters.c
-    files/aliases.c files/caller.c files/check.c step/flight.c nvrtc/pch_use.c nvrtc/pch.c
-    nvrtc/preamble.c files/served.c step/service.c step/step.c)
+    files/aliases.c files/caller.c files/check.c files/served.c
+    nvrtc/options.c nvrtc/pch_maker.c nvrtc/pch_store.c nvrtc/pch_use.c nvrtc/preamble.c
+    planner/build.c planner/diagnose.c planner/exact.c planner/inputs.c planner/linkable.c
+    planner/plan.c planner/recipe.c planner/targets.c planner/translate.c
+    pool/fork_server.c pool/pool.c pool/spawn.c pool/worker.c
+    server/connection.c server/counters.c server/decode.c server/describe.c server/exchange.c
+    server/fields.c server/incoming.c server/listener.c server/manager.c server/ops.c server/owner.c
+    server/reply.c server/server.c server/stats.c server/users.c
+    step/flight.c step/service.c step/step.c
+    task/queue.c task/task.c
+    toolkit/choice.c toolkit/driver_age.c toolkit/gpus.c toolkit/toolkits.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
     PkgConfig::systemd)
 

@@ -2,10 +2,17 @@
 #include <malloc.h>
 #include <signal.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "daemon/base/log.h"
 #include "daemon/server/manager.h"
 #include "daemon/server/server.h"
+
+/* After the last client has gone. */
+enum {
+    STORE_PATIENCE_MS = 10 * 1000,
+    CHILD_PATIENCE_MS = 2000
+};
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGCHLD};
 
@@ -15,6 +22,7 @@ struct daemon {
     struct server server;
     struct manager manager;
     uv_signal_t signals[COUNT(handled_signals)];
+    struct timer *last_wait;
 };
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -24,6 +32,24 @@ static void on_signal(uv_signal_t *handle, int number)
         server_drain(&daemon->server);
     while (waitpid(-1, NULL, WNOHANG) > 0)
         continue;
+    defer_run_due();
+}
+
+/* exit() would wait for the thread that is stuck. */
+static void on_last_wait_over(void *context)
+{
+    (void)context;
+    log_line("a disk or a child process does not answer; exiting without it");
+    _exit(0);
+}
+
+/* A fork server ends when its socket closes. One that does not is killed as the daemon exits. */
+static void await_children(void)
+{
+    pid_t reaped;
+    for (int waited_ms = 0;
+         (reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && waited_ms < CHILD_PATIENCE_MS; waited_ms++)
+        usleep(reaped ? 0 : 1000);
 }
 
 static void on_stopped(void *context)
@@ -33,6 +59,8 @@ static void on_stopped(void *context)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     manager_close(&daemon->manager);
     service_close(&daemon->service);
+    daemon->last_wait = timer_new(on_last_wait_over, NULL);
+    timer_start(daemon->last_wait, STORE_PATIENCE_MS);
 }
 
 static void serve(struct daemon *daemon, struct listener listener)
@@ -52,7 +80,7 @@ static void serve(struct daemon *daemon, struct listener listener)
 int main(int argc, char **argv)
 {
     (void)argc;
-    struct daemon daemon;
+    struct daemon daemon = {0};
     struct arena *arena = arena_new();
     struct error error = {0};
     struct listener listener;
@@ -64,7 +92,7 @@ int main(int argc, char **argv)
     mallopt(M_TRIM_THRESHOLD, 4 << 20);
     config_parse(&daemon.config, argv + 1, arena);
 
-    if (listener_open(&listener, daemon.config.socket, &error)) {
+    if (listener_open(&listener, &daemon.config, &error)) {
         if (service_open(&daemon.service, &daemon.config, &error)) {
             serve(&daemon, listener);
         } else {
@@ -74,11 +102,11 @@ int main(int argc, char **argv)
     }
     if (error.code != CODE_OK)
         log_line("%s", error.message);
-    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    loop_run();
+    timer_free(daemon.last_wait);
+    loop_run();
 
-    /* Each parent ends now that its socket is closed. */
-    while (wait(NULL) > 0)
-        continue;
+    await_children();
     arena_release(arena);
     if (uv_loop_close(uv_default_loop()) != 0) {
         log_line("a handle was left open");

@@ -3,8 +3,9 @@
 # Whoever has no root cannot install libraries, so the tarball carries those that a node may lack. The
 # programs look in lib/cupj/bundled before the system's folders.
 foreach(library IN LISTS cjson_LINK_LIBRARIES uv_LINK_LIBRARIES sqlite_LINK_LIBRARIES
+        lz4_LINK_LIBRARIES sodium_LINK_LIBRARIES
         seccomp_LINK_LIBRARIES hiredis_LINK_LIBRARIES hiredis_ssl_LINK_LIBRARIES)
-    if(library MATCHES "/lib(cjson|uv|sqlite3|seccomp|hiredis|hiredis_ssl)\\.so$")
+    if(library MATCHES "/lib(cjson|uv|sqlite3|lz4|sodium|seccomp|hiredis|hiredis_ssl)\\.so$")
         file(GLOB notices /usr/share/doc/lib${CMAKE_MATCH_1}*-dev/copyright
             /usr/share/doc/lib${CMAKE_MATCH_1}-dev/copyright)
         install(FILES ${notices} DESTINATION share/doc/cupj/bundled/${CMAKE_MATCH_1}

@@ -1,6 +1,7 @@
 #include "daemon/base/channel.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -104,6 +105,13 @@ void channel_pause(struct channel *channel, bool paused)
     channel->paused = paused;
     if (channel->watch)
         update_watch(channel);
+}
+
+/* The loop reports a close as a half-close first, and only on its next turn as a hang-up. */
+bool channel_has_hung_up(const struct channel *channel)
+{
+    struct pollfd peer = {.fd = channel->fd};
+    return channel->ended && poll(&peer, 1, 0) == 1 && peer.revents & POLLHUP;
 }
 
 struct bytes channel_input(const struct channel *channel)

@@ -28,6 +28,8 @@ void channel_open(struct channel *channel, int fd, loop_callback *changed, void 
 /* Safe to repeat. */
 void channel_close(struct channel *channel);
 void channel_pause(struct channel *channel, bool paused);
+/* Whether a peer that sends no more has closed altogether. */
+bool channel_has_hung_up(const struct channel *channel);
 
 struct bytes channel_input(const struct channel *channel);
 void channel_consume(struct channel *channel, size_t size);

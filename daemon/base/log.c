@@ -1,10 +1,57 @@
 #include "daemon/base/log.h"
 
-#include <poll.h>
+#include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "proto/text.h"
+
+enum {
+    PATIENCE_NS = 250 * 1000 * 1000
+};
+
+/* A thread does the writing, since the log may be a pipe that nobody reads or a file on a disk that
+ * has stalled. It has `line` for as long as that is not empty. */
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool started;
+    struct buffer line;
+} writer = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+static void *write_lines(void *unused)
+{
+    pthread_mutex_lock(&writer.mutex);
+    for (;;) {
+        while (!writer.line.size)
+            pthread_cond_wait(&writer.changed, &writer.mutex);
+        pthread_mutex_unlock(&writer.mutex);
+        bool failed =
+            TEMP_FAILURE_RETRY(write(STDERR_FILENO, writer.line.data, writer.line.size)) < 0;
+        (void)failed; /* there is nobody to tell */
+        pthread_mutex_lock(&writer.mutex);
+        writer.line.size = 0;
+        pthread_cond_broadcast(&writer.changed);
+    }
+    return unused;
+}
+
+/* Under the mutex. */
+static void await_writer(void)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += (deadline.tv_nsec + PATIENCE_NS) / 1000000000;
+    deadline.tv_nsec = (deadline.tv_nsec + PATIENCE_NS) % 1000000000;
+    if (!writer.started)
+        writer.started = pthread_create(&(pthread_t){0}, NULL, write_lines, NULL) == 0;
+    pthread_cond_broadcast(&writer.changed);
+    while (writer.line.size &&
+           pthread_cond_timedwait(&writer.changed, &writer.mutex, &deadline) == 0)
+        continue;
+}
 
 void log_line(const char *format, ...)
 {
@@ -15,13 +62,12 @@ void log_line(const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
 
-    struct buffer line = {0};
-    buffer_add_text(&line, "cupjd: ");
-    text_add_plain(&line, bytes_of(text), "");
-    buffer_add_char(&line, '\n');
-    /* A log that nobody reads must not stop the service, so the line is dropped instead. */
-    struct pollfd log = {STDERR_FILENO, POLLOUT, 0};
-    if (poll(&log, 1, 0) == 1 && write(STDERR_FILENO, line.data, line.size) < 0)
-        line.failed = true;
-    buffer_free(&line);
+    pthread_mutex_lock(&writer.mutex);
+    if (!writer.line.size) {
+        buffer_add_text(&writer.line, "cupjd: ");
+        text_add_plain(&writer.line, bytes_of(text), "");
+        buffer_add_char(&writer.line, '\n');
+        await_writer();
+    }
+    pthread_mutex_unlock(&writer.mutex);
 }

@@ -9,6 +9,12 @@
 /* About a fifth of a millisecond of hashing. */
 #define INLINE_BYTES (256 * KIB)
 
+void loop_run(void)
+{
+    defer_run_due();
+    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}
+
 uint64_t loop_now(void)
 {
     return uv_now(uv_default_loop());
@@ -16,6 +22,7 @@ uint64_t loop_now(void)
 
 struct offload {
     uv_work_t request;
+    struct deferred deferred;
     loop_callback *work, *done;
     void *context;
 };
@@ -26,34 +33,30 @@ static void offload_work(uv_work_t *request)
     offload->work(offload->context);
 }
 
-static void offload_done(uv_work_t *request, int status)
+static void offload_finish(struct deferred *deferred)
 {
-    (void)status;
-    struct offload *offload = OWNER(request, struct offload, request);
+    struct offload *offload = OWNER(deferred, struct offload, deferred);
     offload->done(offload->context);
     free(offload);
 }
 
+static void offload_done(uv_work_t *request, int status)
+{
+    (void)status;
+    offload_finish(&OWNER(request, struct offload, request)->deferred);
+    defer_run_due();
+}
+
 void loop_offload(size_t size, loop_callback *work, loop_callback *done, void *context)
 {
-    if (size <= INLINE_BYTES) {
-        work(context);
-        done(context);
-        return;
-    }
-    struct offload *offload = NEW(struct offload);
+    struct offload *offload = memory_resize(NULL, 1, sizeof *offload);
     *offload = (struct offload){.work = work, .done = done, .context = context};
-    uv_queue_work(uv_default_loop(), &offload->request, offload_work, offload_done);
-}
-
-static void do_nothing(void *context)
-{
-    (void)context;
-}
-
-void loop_defer(loop_callback *callback, void *context)
-{
-    loop_offload(SIZE_MAX, do_nothing, callback, context);
+    if (size > INLINE_BYTES) {
+        uv_queue_work(uv_default_loop(), &offload->request, offload_work, offload_done);
+    } else {
+        work(context);
+        defer(&offload->deferred, offload_finish);
+    }
 }
 
 /* The handle is the first member of both structs below. */
@@ -82,6 +85,7 @@ static void on_timer(uv_timer_t *handle)
 {
     struct timer *timer = OWNER(handle, struct timer, handle);
     timer->callback(timer->context);
+    defer_run_due();
 }
 
 void timer_start(struct timer *timer, uint64_t after_ms)
@@ -89,9 +93,11 @@ void timer_start(struct timer *timer, uint64_t after_ms)
     uv_timer_start(&timer->handle, on_timer, after_ms, 0);
 }
 
-void timer_stop(struct timer *timer)
+uint64_t timer_stop(struct timer *timer)
 {
+    uint64_t left_ms = uv_timer_get_due_in(&timer->handle);
     uv_timer_stop(&timer->handle);
+    return left_ms;
 }
 
 bool timer_running(const struct timer *timer)
@@ -133,6 +139,7 @@ static void on_poll(uv_poll_t *handle, int status, int events)
         events = (events & ~UV_PRIORITIZED) | UV_DISCONNECT;
     }
     watch->callback(watch->context, events);
+    defer_run_due();
 }
 
 void watch_set(struct watch *watch, int events)

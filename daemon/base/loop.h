@@ -4,17 +4,18 @@
 #include <stdbool.h>
 #include <uv.h>
 
+#include "daemon/base/defer.h"
+
 typedef void loop_callback(void *context);
 
+/* Returns when no descriptor is watched and no thread works any more. */
+void loop_run(void);
 /* Milliseconds, as of this turn of the loop. */
 uint64_t loop_now(void);
 
-/* Runs work(context) and then done(context). If `size` bytes are too many to go through on the
+/* Runs work(context), and later done(context). If `size` bytes are too many to go through on the
  * loop, the work runs on another thread, and must touch nothing that the loop may. */
 void loop_offload(size_t size, loop_callback *work, loop_callback *done, void *context);
-
-/* Calls back on a later turn of the loop, which runs on until then. */
-void loop_defer(loop_callback *callback, void *context);
 
 /* A timer that its owner can free at any time, even from the callback. It does not keep the loop
  * running. */
@@ -22,7 +23,8 @@ struct timer;
 
 struct timer *timer_new(loop_callback *callback, void *context);
 void timer_start(struct timer *timer, uint64_t after_ms);
-void timer_stop(struct timer *timer);
+/* Returns the milliseconds that it had left. */
+uint64_t timer_stop(struct timer *timer);
 bool timer_running(const struct timer *timer);
 void timer_free(struct timer *timer);
 

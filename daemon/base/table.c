@@ -1,8 +1,8 @@
 #include "daemon/base/table.h"
 
+#include <sodium/crypto_shorthash_siphash24.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/auxv.h>
+#include <unistd.h>
 
 #include "daemon/base/memory.h"
 
@@ -72,29 +72,17 @@ struct node *table_next(const struct node *node)
     return with_hash(node->next, node->hash);
 }
 
-static uint64_t seed[2];
+static unsigned char secret[crypto_shorthash_siphash24_KEYBYTES];
 
-__attribute__((constructor)) static void draw_seed(void)
+__attribute__((constructor)) static void draw_secret(void)
 {
-    memcpy(seed, (const void *)getauxval(AT_RANDOM), sizeof seed);
-    seed[1] |= 1;
-}
-
-static uint64_t mix(uint64_t hash, uint64_t word)
-{
-    __uint128_t product = (__uint128_t)(hash ^ word) * seed[1];
-    return (uint64_t)product ^ (uint64_t)(product >> 64);
+    if (getentropy(secret, sizeof secret) != 0)
+        abort();
 }
 
 uint64_t table_hash(const void *data, size_t size)
 {
-    const char *at = data;
-    uint64_t hash = seed[0] + size, word;
-    for (; size >= sizeof word; at += sizeof word, size -= sizeof word) {
-        memcpy(&word, at, sizeof word);
-        hash = mix(hash, word);
-    }
-    for (word = 0; size; size--)
-        word = word << 8 | (uint8_t)*at++;
-    return mix(hash, word);
+    uint64_t hash;
+    crypto_shorthash_siphash24((unsigned char *)&hash, data, size, secret);
+    return hash;
 }

@@ -22,5 +22,6 @@ void table_remove(struct table *table, struct node *node);
 struct node *table_first(const struct table *table, uint64_t hash);
 struct node *table_next(const struct node *node);
 
-/* Seeded anew in each process, so that a client cannot aim its paths at one bucket. */
+/* SipHash-2-4, with a new key in each process, so that a client cannot aim its paths at one bucket.
+ */
 uint64_t table_hash(const void *data, size_t size);

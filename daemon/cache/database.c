@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/base/file_id.h"
 
 #define FORMAT_VERSION 1
 #define APPLICATION_ID 0x6375706A /* "cupj" */
@@ -21,29 +22,36 @@
 /* Pages, an index entry and a checksum. */
 #define ROW_BYTES (8 * KIB)
 
+enum {
+    EVICTIONS_A_TRIM = 64,
+    /* For another daemon's transaction. Nobody waits for this: the disk counts as stalled long
+     * before. */
+    LOCK_PATIENCE_MS = 60 * 1000
+};
+
 /* The journal keeps the file whole when the daemon is killed. Nothing is synced: after a power cut
  * the checksums catch what is lost. Bodies have their own table, so that noting a use does not copy
  * one. */
 /* clang-format off */
 static const char settings[] =
-    "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = OFF;"
+    "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = OFF;"
     "PRAGMA cache_size = -512; PRAGMA secure_delete = FAST;";
 static const char schema[] =
-    "PRAGMA auto_vacuum = FULL; BEGIN;"
+    "PRAGMA auto_vacuum = FULL; BEGIN IMMEDIATE;"
     PRAGMA("application_id", APPLICATION_ID) PRAGMA("user_version", FORMAT_VERSION)
-    "CREATE TABLE entries (id INTEGER PRIMARY KEY, key BLOB, variant BLOB, scope INTEGER, used INTEGER);"
-    "CREATE UNIQUE INDEX by_key ON entries (key, variant);"
-    "CREATE INDEX by_use ON entries (used);"
-    "CREATE TABLE bodies (id INTEGER PRIMARY KEY, checksum BLOB, body BLOB);"
-    "CREATE TRIGGER drop_body AFTER DELETE ON entries BEGIN DELETE FROM bodies WHERE id = old.id; END;"
+    "CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY, key BLOB, variant BLOB, scope INTEGER, used INTEGER);"
+    "CREATE UNIQUE INDEX IF NOT EXISTS by_key ON entries (key, variant);"
+    "CREATE INDEX IF NOT EXISTS by_use ON entries (used);"
+    "CREATE TABLE IF NOT EXISTS bodies (id INTEGER PRIMARY KEY, checksum BLOB, body BLOB);"
+    "CREATE TRIGGER IF NOT EXISTS drop_body AFTER DELETE ON entries BEGIN DELETE FROM bodies WHERE id = old.id; END;"
     "COMMIT;";
 
-enum query { BEGIN, COMMIT, GET, DROP, MAKE_WAY, ADD, ADD_BODY, TOUCH, EVICT, CLEAR, ROWS, BYTES, QUERY_COUNT };
+enum query { BEGIN, COMMIT, GET, DROP, MAKE_WAY, ADD, ADD_BODY, TOUCH, EVICT, CLEAR, ROWS, BYTES, CHANGES, QUERY_COUNT };
 
 #define NEXT_USE "(SELECT coalesce(max(used), 0) + 1 FROM entries)"
 
 static const char *const queries[QUERY_COUNT] = {
-    [BEGIN] = "BEGIN",
+    [BEGIN] = "BEGIN IMMEDIATE",
     [COMMIT] = "COMMIT",
     [GET] = "SELECT id, checksum, body FROM entries LEFT JOIN bodies USING (id) WHERE key = ?1 ORDER BY used DESC",
     [DROP] = "DELETE FROM entries WHERE id = ?3",
@@ -54,6 +62,7 @@ static const char *const queries[QUERY_COUNT] = {
     [TOUCH] = "UPDATE entries SET used = " NEXT_USE " WHERE key = ?1 AND variant = ?2",
     [EVICT] = "DELETE FROM entries WHERE id = (SELECT id FROM entries ORDER BY used LIMIT 1)",
     [CLEAR] = "DELETE FROM entries WHERE scope = ?3",
+    [CHANGES] = "PRAGMA data_version",
     [ROWS] = "SELECT count(*) FROM entries",
     [BYTES] = "SELECT (page_count - freelist_count) * page_size"
               " FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
@@ -65,6 +74,8 @@ struct database {
     size_t limit;
     int lock;
     sqlite3 *handle; /* or NULL */
+    struct file_id file;
+    uint64_t changes; /* SQLite's count of what other daemons have written */
     sqlite3_stmt *statements[QUERY_COUNT];
     int failure; /* the first of this operation; later statements are then skipped */
     struct database_status status;
@@ -152,8 +163,11 @@ static struct bytes bytes_of_digest(const struct digest *digest)
     return (struct bytes){(const char *)digest->bytes, sizeof digest->bytes};
 }
 
+/* Another daemon may have put a sound file in its place already. */
 static void remove_files(const struct database *database)
 {
+    if (!file_is_at(database->file, database->path))
+        return;
     char *journal = memory_printf("%s-journal", database->path);
     unlink(journal);
     unlink(database->path);
@@ -163,6 +177,10 @@ static void remove_files(const struct database *database)
 /* Ends an operation. False if it failed. */
 static bool settle(struct database *database)
 {
+    uint64_t changes = run(database, CHANGES, none);
+    if (changes != database->changes)
+        database->status.entries = run(database, ROWS, none);
+    database->changes = changes;
     database->status.bytes = run(database, BYTES, none);
     int failure = database->failure;
     database->failure = SQLITE_OK;
@@ -179,12 +197,15 @@ static bool settle(struct database *database)
     return false;
 }
 
-static void make_room(struct database *database, size_t size)
+/* Leaves room for `size` more bytes under `limit`, with at most so many evictions. */
+static void make_room(struct database *database, size_t size, size_t limit, size_t most)
 {
-    while (run(database, BYTES, none) + size > database->limit && run(database, EVICT, none))
+    while (most-- && run(database, BYTES, none) + size > limit && run(database, EVICT, none))
         database->status.entries--;
 }
 
+/* The lock is shared. It keeps out only a daemon that must have the folder alone, as those of the
+ * first release do, and as one would that changes the format. */
 static bool lock_folder(struct database *database)
 {
     descriptor_close(&database->lock); /* the folder may be a new one */
@@ -195,7 +216,7 @@ static bool lock_folder(struct database *database)
     database->lock = open(database->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (database->lock < 0)
         return set_problem(database, strerror(errno));
-    return flock(database->lock, LOCK_EX | LOCK_NB) == 0 ||
+    return flock(database->lock, LOCK_SH | LOCK_NB) == 0 ||
            set_problem(database, "locked by another daemon");
 }
 
@@ -215,6 +236,7 @@ static bool inspect_file(struct database *database)
     descriptor_close(&fd);
     if (!readable)
         return false;
+    database->file = (struct file_id){status.st_dev, status.st_ino};
     if (status.st_uid != geteuid())
         return set_problem(database, "its file belongs to another user");
     if (ntohl(header[APPLICATION_AT]) == APPLICATION_ID &&
@@ -225,11 +247,12 @@ static bool inspect_file(struct database *database)
 
 static void create_if_empty(struct database *database)
 {
-    sqlite3_stmt *pages = NULL;
-    bool empty = check(database, sqlite3_prepare_v2(database->handle, "PRAGMA page_count", -1,
-                                                    &pages, NULL)) &&
-                 check(database, sqlite3_step(pages)) && sqlite3_column_int(pages, 0) == 0;
-    sqlite3_finalize(pages);
+    sqlite3_stmt *tables = NULL;
+    bool empty =
+        check(database, sqlite3_prepare_v2(database->handle, "SELECT count(*) FROM sqlite_master",
+                                           -1, &tables, NULL)) &&
+        check(database, sqlite3_step(tables)) && sqlite3_column_int(tables, 0) == 0;
+    sqlite3_finalize(tables);
     if (empty)
         check(database, sqlite3_exec(database->handle, schema, NULL, NULL, NULL));
 }
@@ -240,20 +263,21 @@ static bool open_file(struct database *database)
         return false;
     if (check(database,
               sqlite3_open_v2(database->path, &database->handle, SQLITE_OPEN_READWRITE, NULL)) &&
+        check(database, sqlite3_busy_timeout(database->handle, LOCK_PATIENCE_MS)) &&
         check(database, sqlite3_exec(database->handle, settings, NULL, NULL, NULL)))
         create_if_empty(database);
     for (size_t i = 0; i < QUERY_COUNT && !database->failure; i++)
         check(database,
               sqlite3_prepare_v2(database->handle, queries[i], -1, &database->statements[i], NULL));
     database->status.entries = run(database, ROWS, none);
-    make_room(database, 0);
     return settle(database);
 }
 
 static bool is_open(struct database *database)
 {
-    if (database->handle)
+    if (database->handle && file_is_at(database->file, database->path))
         return true;
+    close_file(database); /* it was removed or replaced */
     uint64_t damaged = database->status.damaged;
     return open_file(database) || (database->status.damaged > damaged && open_file(database));
 }
@@ -325,7 +349,9 @@ void database_put(struct database *database, const struct entry *entry)
     run(database, BEGIN, none);
     database->status.entries -=
         run(database, MAKE_WAY, (struct arguments){key, variant, MOST_VARIANTS - 1});
-    make_room(database, size);
+    /* What is over the bound already is database_trim()'s to evict. */
+    size_t bytes = run(database, BYTES, none);
+    make_room(database, size, bytes > database->limit ? bytes : database->limit, SIZE_MAX);
     database->status.entries += run(database, ADD, (struct arguments){key, variant, entry->scope});
     run(database, ADD_BODY, (struct arguments){bytes_of_digest(&sum), entry->body, 0});
     run(database, COMMIT, none);
@@ -347,5 +373,21 @@ void database_clear(struct database *database, uid_t scope)
     if (!is_open(database))
         return;
     database->status.entries -= run(database, CLEAR, (struct arguments){.number = scope});
+    settle(database);
+}
+
+bool database_needs_trim(const struct database *database)
+{
+    const struct database_status *status = &database->status;
+    return status->bytes > database->limit && status->entries && !status->problem[0];
+}
+
+void database_trim(struct database *database)
+{
+    if (!is_open(database))
+        return;
+    run(database, BEGIN, none);
+    make_room(database, 0, database->limit, EVICTIONS_A_TRIM);
+    run(database, COMMIT, none);
     settle(database);
 }

@@ -1,4 +1,5 @@
-/* The disk tier's SQLite file. These calls block, and one thread at a time makes them.
+/* The disk tier's SQLite file. These calls block, and one thread at a time makes them. Several
+ * daemons of one user may have the file open.
  *
  * No failure here is anyone else's: the call does nothing, and `problem` says why. */
 #pragma once
@@ -22,3 +23,7 @@ void database_get(struct database *database, struct fetch *fetch);
 void database_put(struct database *database, const struct entry *entry);
 void database_touch(struct database *database, const struct entry *entry);
 void database_clear(struct database *database, uid_t scope);
+/* Evicts a few entries, if the file is over its bound. */
+void database_trim(struct database *database);
+/* This one does not block. */
+bool database_needs_trim(const struct database *database);

@@ -1,5 +1,6 @@
 #include "daemon/cache/disk.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,18 +13,26 @@
 /* Past this, uses go unnoted, so that they do not delay look-ups. */
 #define BUSY_BYTES MIB
 
+enum {
+    PATIENCE_MS = 2000,
+    TOUCH_EVERY_MS = 60 * 1000 /* since another daemon's stores evict too */
+};
+
 enum verb {
     OPEN,
     GET,
     PUT,
     TOUCH,
-    CLEAR
+    CLEAR,
+    TRIM
 };
 
 struct operation {
     struct link link;
     enum verb verb;
-    struct fetch *fetch;
+    uint64_t queued_at;
+    struct fetch *fetch; /* NULL once it has been finished */
+    struct fetch copy;   /* the one that the thread fills */
     struct entry *entry;
     uid_t scope;
 };
@@ -36,7 +45,8 @@ struct disk {
     struct operation *running; /* or NULL */
     size_t queued_bytes;
     uint64_t puts;
-    bool closing;
+    struct timer *deadline;
+    bool stalled, closing;
 };
 
 static void run_next(struct disk *disk);
@@ -44,13 +54,13 @@ static void run_next(struct disk *disk);
 static void perform(void *context)
 {
     struct disk *disk = context;
-    const struct operation *operation = disk->running;
+    struct operation *operation = disk->running;
     switch (operation->verb) {
     case OPEN:
         database_open(disk->database);
         break;
     case GET:
-        database_get(disk->database, operation->fetch);
+        database_get(disk->database, &operation->copy);
         break;
     case PUT:
         database_put(disk->database, operation->entry);
@@ -61,12 +71,14 @@ static void perform(void *context)
     case CLEAR:
         database_clear(disk->database, operation->scope);
         break;
+    case TRIM:
+        database_trim(disk->database);
+        break;
     }
 }
 
-static void update_status(struct disk *disk)
+static void update_status(struct disk *disk, const struct database_status *status)
 {
-    const struct database_status *status = database_status(disk->database);
     if (status->damaged > disk->status.damaged)
         log_line("%s: the cache on disk was damaged; what is lost will be built again",
                  disk->folder);
@@ -81,21 +93,66 @@ static void free_if_done(struct disk *disk)
 {
     if (disk->closing && !disk->running) {
         database_free(disk->database);
+        timer_free(disk->deadline);
         free(disk);
     }
 }
+
+static void finish_fetch(struct operation *operation)
+{
+    struct fetch *fetch = operation->fetch;
+    operation->fetch = NULL;
+    if (fetch)
+        fetch_finish(fetch);
+}
+
+static uint64_t waited_ms(const struct operation *operation)
+{
+    return loop_now() - operation->queued_at;
+}
+
+/* The running operation is the oldest, so this is also the deadline of each that is queued. */
+static void on_deadline(void *context)
+{
+    struct disk *disk = context;
+    struct database_status status = disk->status;
+    snprintf(status.problem, sizeof status.problem, "stalled: no answer within %d seconds",
+             PATIENCE_MS / 1000);
+    update_status(disk, &status);
+    disk->stalled = true;
+    finish_fetch(disk->running);
+    LIST_EACH (operation, struct operation, link, &disk->queue) {
+        if (operation->verb == GET) {
+            list_remove(&operation->link);
+            finish_fetch(operation);
+            free(operation);
+        }
+    }
+}
+
+static void enqueue(struct disk *disk, struct operation wanted);
 
 static void on_performed(void *context)
 {
     struct disk *disk = context;
     struct operation *operation = disk->running;
-    update_status(disk);
-    if (operation->fetch)
-        fetch_finish(operation->fetch);
+    timer_stop(disk->deadline);
+    disk->stalled &= !list_empty(&disk->queue);
+    if (!disk->stalled)
+        update_status(disk, database_status(disk->database));
+    if (operation->fetch) {
+        operation->fetch->found = operation->copy.found;
+        operation->copy.found.count = 0;
+    }
+    finish_fetch(operation);
+    entries_release(&operation->copy.found);
     if (operation->entry)
         disk->queued_bytes -= entry_footprint(operation->entry);
     entry_release(operation->entry);
     free(operation);
+    /* A cache that is far over its bound shrinks in small steps, and look-ups go in between. */
+    if (list_empty(&disk->queue) && !disk->closing && database_needs_trim(disk->database))
+        enqueue(disk, (struct operation){.verb = TRIM});
     disk->running = NULL;
     run_next(disk);
     free_if_done(disk);
@@ -103,13 +160,13 @@ static void on_performed(void *context)
 
 static void run_next(struct disk *disk)
 {
-    if (disk->running)
+    if (disk->running || list_empty(&disk->queue))
         return;
     disk->running = LIST_FIRST(struct operation, link, &disk->queue);
-    if (disk->running) {
-        list_remove(&disk->running->link);
-        loop_offload(SIZE_MAX, perform, on_performed, disk);
-    }
+    list_remove(&disk->running->link);
+    uint64_t waited = waited_ms(disk->running);
+    timer_start(disk->deadline, waited < PATIENCE_MS ? PATIENCE_MS - waited : 0);
+    loop_offload(SIZE_MAX, perform, on_performed, disk);
 }
 
 static void enqueue(struct disk *disk, struct operation wanted)
@@ -120,6 +177,7 @@ static void enqueue(struct disk *disk, struct operation wanted)
         disk->queued_bytes += entry_footprint(entry_hold(wanted.entry));
     struct operation *operation = NEW(struct operation);
     *operation = wanted;
+    operation->queued_at = loop_now();
     list_append(&disk->queue, &operation->link);
     run_next(disk);
 }
@@ -128,8 +186,8 @@ struct disk *disk_open(const char *folder, size_t limit)
 {
     struct disk *disk = NEW(struct disk);
     disk->folder = folder;
-    disk->puts = 1; /* an entry that was just read has 0 */
     disk->database = database_new(folder, limit);
+    disk->deadline = timer_new(on_deadline, disk);
     list_init(&disk->queue);
     enqueue(disk, (struct operation){.verb = OPEN});
     return disk;
@@ -148,23 +206,32 @@ const struct database_status *disk_status(const struct disk *disk)
     return &disk->status;
 }
 
-void disk_get(struct disk *disk, struct fetch *fetch)
+bool disk_get(struct disk *disk, struct fetch *fetch)
 {
-    enqueue(disk, (struct operation){.verb = GET, .fetch = fetch});
+    if (!disk->stalled)
+        enqueue(disk, (struct operation){.verb = GET, .fetch = fetch, .copy = *fetch});
+    return !disk->stalled;
+}
+
+/* It moves on whenever something may have been evicted. An entry that was just read has 0. */
+static uint64_t epoch(const struct disk *disk)
+{
+    return 1 + disk->puts + loop_now() / TOUCH_EVERY_MS;
 }
 
 void disk_put(struct disk *disk, struct entry *entry)
 {
-    entry->touched = ++disk->puts;
+    disk->puts++;
+    entry->touched = epoch(disk);
     enqueue(disk, (struct operation){.verb = PUT, .entry = entry});
 }
 
-/* Only a store evicts, so an entry's place needs saying once between two stores. */
+/* An entry's place needs saying once in an epoch. */
 void disk_touch(struct disk *disk, struct entry *entry)
 {
-    if (entry->touched == disk->puts || disk->queued_bytes > BUSY_BYTES)
+    if (entry->touched == epoch(disk) || disk->queued_bytes > BUSY_BYTES)
         return;
-    entry->touched = disk->puts;
+    entry->touched = epoch(disk);
     enqueue(disk, (struct operation){.verb = TOUCH, .entry = entry});
 }
 

@@ -36,7 +36,7 @@ struct entry {
     struct node node;
     struct link use;
     uint64_t serial;
-    uint64_t touched; /* the disk tier's count of stores, when it last heard of a use */
+    uint64_t touched; /* the disk tier's epoch, when it last heard of a use */
 };
 
 struct entries {

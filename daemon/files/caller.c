@@ -1,33 +1,77 @@
 #include "daemon/files/caller.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "proto/writer.h"
 
-static void answer_all_absent(struct ask *ask)
+static const struct error unreachable = {
+    CODE_BAD_REQUEST, "the request offered files, but its client did not answer for them",
+    "keep the connection open for writing until the reply, or leave out \"files\""};
+static const struct error too_late = {CODE_TIMEOUT,
+                                      "the wait for the client's files: over the limit job_timeout",
+                                      "look for a client that is stopped, or whose disk hangs"};
+
+static void answer_all_absent(struct deferred *deferred)
 {
+    struct ask *ask = OWNER(deferred, struct ask, deferred);
     struct stamp *stamps = memory_zeroed(ask->count, sizeof *stamps);
+    ask_cancel(ask);
     ask->answered(ask, &(struct answer){.count = ask->count, .stamps = stamps});
     free(stamps);
+}
+
+static void report_failure(struct deferred *deferred)
+{
+    struct ask *ask = OWNER(deferred, struct ask, deferred);
+    ask_cancel(ask);
+    ask->answered(ask, NULL);
+}
+
+static void fail(struct ask *ask, const struct error *failure)
+{
+    list_remove(&ask->link);
+    ask->failure = failure;
+    defer(&ask->deferred, report_failure);
+}
+
+static void on_deadline(void *context)
+{
+    struct caller *caller = context;
+    LIST_EACH (ask, struct ask, link, &caller->asks) {
+        uint64_t waited = loop_now() - ask->sent_at;
+        if (waited < caller->patience_ms) {
+            timer_start(caller->deadline, caller->patience_ms - waited);
+            return;
+        }
+        fail(ask, &too_late);
+    }
 }
 
 void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, size_t count,
               bool contents)
 {
     struct caller *caller = origin->caller;
+    assert(!ask->pending);
+    ask->pending = true;
     ask->count = count;
     ask->contents = contents;
+    ask->sent_at = loop_now();
+    list_init(&ask->link);
     if (!origin->serves) {
-        answer_all_absent(ask);
+        defer(&ask->deferred, answer_all_absent);
         return;
     }
-    if (caller->mute) {
-        ask->answered(ask, NULL);
+    if (caller->unreachable) {
+        fail(ask, &unreachable);
         return;
     }
     ask->number = ++caller->last_ask;
-    ask->pending = true;
     list_append(&caller->asks, &ask->link);
+    if (!caller->deadline)
+        caller->deadline = timer_new(on_deadline, caller);
+    if (!timer_running(caller->deadline))
+        timer_start(caller->deadline, caller->patience_ms);
 
     struct writer writer = {0};
     writer_open(&writer, NULL, '{');
@@ -43,6 +87,12 @@ void ask_cancel(struct ask *ask)
     if (ask->pending)
         list_remove(&ask->link);
     ask->pending = false;
+    defer_cancel(&ask->deferred);
+}
+
+uint64_t ask_waited_ms(const struct ask *ask)
+{
+    return ask->pending ? loop_now() - ask->sent_at : 0;
 }
 
 static bool fits(const struct ask *ask, const struct answer *answer)
@@ -67,11 +117,15 @@ bool caller_answer(struct caller *caller, const struct answer *answer)
     return true;
 }
 
-void caller_mute(struct caller *caller)
+void caller_give_up(struct caller *caller)
 {
-    caller->mute = true;
-    for (struct ask *ask; (ask = LIST_FIRST(struct ask, link, &caller->asks));) {
-        ask_cancel(ask);
-        ask->answered(ask, NULL);
-    }
+    caller->unreachable = true;
+    LIST_EACH (ask, struct ask, link, &caller->asks)
+        fail(ask, &unreachable);
+}
+
+void caller_clear(struct caller *caller)
+{
+    assert(list_empty(&caller->asks));
+    timer_free(caller->deadline);
 }

@@ -4,7 +4,8 @@
 #include <sys/types.h>
 
 #include "daemon/base/digest.h"
-#include "daemon/base/list.h"
+#include "daemon/base/loop.h"
+#include "proto/error.h"
 #include "proto/stamp.h"
 
 struct caller {
@@ -13,10 +14,13 @@ struct caller {
     uint64_t connection;
     /* Takes the message. */
     void (*send)(struct caller *caller, struct buffer message);
+    size_t *buffered;     /* its user's count towards LIMIT_BUFFERED_BYTES */
+    uint64_t patience_ms; /* for each answer */
 
-    struct link asks;
+    struct link asks; /* oldest first */
     uint64_t last_ask;
-    bool mute;
+    struct timer *deadline; /* or NULL */
+    bool unreachable;       /* no answer can come any more */
 };
 
 /* One request of a caller's. */
@@ -36,20 +40,28 @@ struct answer {
 };
 
 struct ask {
-    /* `answer` is NULL if none can come. This may be called before ask_send() returns. */
+    /* If none has come, `answer` is NULL and `failure` says why. */
     void (*answered)(struct ask *ask, const struct answer *answer);
+    const struct error *failure;
+    bool pending;
+
     struct link link;
-    uint64_t number;
+    struct deferred deferred;
+    uint64_t number, sent_at;
     size_t count;
-    bool contents, pending;
+    bool contents;
 };
 
 void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, size_t count,
               bool contents);
 /* Safe on a zeroed or answered ask. */
 void ask_cancel(struct ask *ask);
+/* 0 unless it is pending. */
+uint64_t ask_waited_ms(const struct ask *ask);
 
 /* False if the answer does not fit its ask. One to an ask that was cancelled is fine. */
 bool caller_answer(struct caller *caller, const struct answer *answer);
-/* No answer can come any more. */
-void caller_mute(struct caller *caller);
+/* Fails its asks, now and from now on. */
+void caller_give_up(struct caller *caller);
+/* It must have no ask left. */
+void caller_clear(struct caller *caller);

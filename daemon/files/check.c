@@ -11,6 +11,7 @@
 void check_clear(struct check *check)
 {
     ask_cancel(&check->ask);
+    defer_cancel(&check->deferred);
     free(check->stamps);
     free(check->unsure);
     check->stamps = NULL;
@@ -19,10 +20,22 @@ void check_clear(struct check *check)
     check->changed = NULL;
 }
 
+static void report(struct deferred *deferred)
+{
+    struct check *check = OWNER(deferred, struct check, deferred);
+    check->done(check, check->verdict);
+}
+
+static void conclude(struct check *check, enum verdict verdict)
+{
+    check->verdict = verdict;
+    defer(&check->deferred, report);
+}
+
 static void differs(struct check *check, const char *path)
 {
     check->changed = path;
-    check->done(check, VERDICT_DIFFERS);
+    conclude(check, VERDICT_DIFFERS);
 }
 
 static bool may_match(const struct manifest *manifest, const struct manifest_item *item,
@@ -39,7 +52,7 @@ static void on_contents(struct ask *ask, const struct answer *answer)
 {
     struct check *check = OWNER(ask, struct check, ask);
     if (!answer) {
-        check->done(check, VERDICT_UNANSWERED);
+        conclude(check, VERDICT_UNANSWERED);
         return;
     }
     const struct caller *caller = check->origin->caller;
@@ -75,7 +88,7 @@ static void ask_for_contents(struct check *check)
     if (count)
         ask_send(&check->ask, check->origin, buffer_bytes(&paths), count, true);
     else
-        check->done(check, VERDICT_HOLDS);
+        conclude(check, VERDICT_HOLDS);
     buffer_free(&paths);
 }
 
@@ -110,7 +123,7 @@ static void on_stamps(struct ask *ask, const struct answer *answer)
 {
     struct check *check = OWNER(ask, struct check, ask);
     if (!answer) {
-        check->done(check, VERDICT_UNANSWERED);
+        conclude(check, VERDICT_UNANSWERED);
         return;
     }
     size_t count = check->manifest->count;
@@ -156,7 +169,7 @@ void check_start(struct check *check)
         return;
     }
     if (!manifest->count) {
-        check->done(check, VERDICT_HOLDS);
+        conclude(check, VERDICT_HOLDS);
         return;
     }
     struct buffer paths = {0};

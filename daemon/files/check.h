@@ -9,11 +9,11 @@
 enum verdict {
     VERDICT_HOLDS,
     VERDICT_DIFFERS,
-    VERDICT_UNANSWERED
+    VERDICT_UNANSWERED /* its ask's `failure` says why */
 };
 
 struct check {
-    /* The caller sets these. done() may be called before check_start() returns. */
+    /* The caller sets these. */
     const struct origin *origin;
     struct stamps *known;
     const struct manifest *manifest;
@@ -24,6 +24,8 @@ struct check {
     struct stamp *stamps; /* for VERDICT_HOLDS, the client's for each of them */
 
     struct ask ask;
+    struct deferred deferred;
+    enum verdict verdict;
     uint32_t *unsure; /* the items whose content has to be seen */
     size_t unsure_count, unsure_done;
 };

@@ -33,9 +33,9 @@ const struct served_path *served_add(struct served *served, const char *path,
                                      const struct stamp *stamp, const struct digest *digest,
                                      struct blob *content, struct error *error);
 /* The frame that tells a worker of it. */
-struct buffer served_frame(const struct served_path *sighting);
+struct buffer served_frame(const struct served_path *path);
 
-/* The entry for what a worker delivered after it had read this record's files; NULL if the outcome
+/* The entry for what a worker delivered after it had read these files; NULL if the outcome
  * is malformed. May run off the loop, if nothing is added meanwhile. */
 struct entry *served_entry(const struct served *served, const struct job *job,
                            const struct digest *key, uid_t scope, struct bytes outcome);

@@ -35,6 +35,7 @@ struct redis {
     uint64_t errors;
 
     uv_getaddrinfo_t resolver;
+    struct deferred end;
     size_t attempts;
     redisAsyncContext *context;
     struct watch *watch;
@@ -261,6 +262,7 @@ static void on_resolved(uv_getaddrinfo_t *resolver, int status, struct addrinfo 
     }
     uv_freeaddrinfo(addresses);
     tidy(redis);
+    defer_run_due();
 }
 
 static void resolve(struct redis *redis)
@@ -285,9 +287,9 @@ struct redis *redis_open(const struct fleet_settings *settings, struct error *er
     return redis;
 }
 
-static void on_closed(void *context)
+static void on_closed(struct deferred *deferred)
 {
-    struct redis *redis = context;
+    struct redis *redis = OWNER(deferred, struct redis, end);
     redis->ending = false;
     tidy(redis);
 }
@@ -301,7 +303,7 @@ void redis_close(struct redis *redis)
     if (redis->resolving)
         uv_cancel((uv_req_t *)&redis->resolver);
     redis->ending = true;
-    loop_defer(on_closed, redis);
+    defer(&redis->end, on_closed);
 }
 
 const char *redis_problem(const struct redis *redis)

@@ -1,8 +1,8 @@
 /* What the daemon and its child processes say to each other.
  *
- * A parent loads vendor code once and forks workers. It has a packet socket to the daemon, sends
- * one report, and then trades `struct control`. It never sees a user's input, and the daemon trusts
- * it.
+ * A fork server loads vendor code once and forks workers. It has a packet socket to the daemon,
+ * sends one report, and then trades `struct control`. It never sees a user's input, and the daemon
+ * trusts it.
  *
  * A worker has a stream socket and trades frames. It runs vendor code on users' input, and the
  * daemon trusts nothing that it sends. */
@@ -14,6 +14,10 @@
 #include "daemon/job/linker_limits.h"
 #include "proto/build_id.h"
 #include "proto/protocol.h"
+
+/* The first argument of cupj-worker. Raise it with any change to what the two programs exchange. A
+ * worker of another version says so in a report, which must always begin with its problem. */
+#define FRAMES_VERSION "frames-2"
 
 enum {
     FORK_SERVER_SOCKET = 3,
@@ -30,9 +34,10 @@ enum feature {
 };
 extern word_list feature_words;
 
-/* A toolkit's parent passes with it a descriptor that turns readable when the toolkit changes. */
+/* A toolkit's fork server passes with it a descriptor that turns readable when the toolkit changes.
+ */
 struct report {
-    char problem[640]; /* why the parent is of no use; or "" */
+    char problem[640]; /* why the server is of no use; or "" */
     unsigned version;  /* major * 100 + minor, of NVRTC or of the driver */
     char release[24];  /* 13.0.88 */
     char build_id[BUILD_ID_SIZE];
@@ -54,6 +59,7 @@ struct report {
 
 enum control_type {
     CONTROL_FORK, /* with the worker's socket */
+    CONTROL_FORKED,
     CONTROL_KILL,
     CONTROL_EXITED,
     CONTROL_CHANGED /* the toolkit on disk is no longer the one that is loaded */
@@ -63,7 +69,7 @@ struct control {
     enum control_type type;
     uint32_t worker;
     int status;         /* from waitpid() */
-    bool out_of_memory; /* the parent killed it for that */
+    bool out_of_memory; /* the server killed it for that */
 };
 
 enum frame_type {

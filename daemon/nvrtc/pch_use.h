@@ -3,39 +3,38 @@
 #pragma once
 
 #include "daemon/files/check.h"
+#include "daemon/nvrtc/pch_maker.h"
 #include "daemon/nvrtc/preamble.h"
-#include "daemon/step/service.h"
 
-struct headstart {
+struct pch_use {
     /* The caller sets these. */
-    struct service *service;
-    const struct job *job;
-    struct fork_server *server;
-    struct served *record;
-    void (*ready)(struct headstart *headstart);
-
-    int fd; /* once ready: the header to use, whose files are then in the record; or -1 */
+    struct pch_store *store;
+    struct stamps *stamps;
+    struct task *task; /* the compile */
+    /* If there is a header to use, it is then the task's `fd`, and its files are served. */
+    void (*ready)(struct pch_use *use);
 
     uid_t uid;
-    bool preparing;
     struct preamble preamble;
     struct digest keys[MOST_STOPS];
     struct pch *chosen, *making;
     struct check check;
-    struct waiter waiter;
-    struct timer *patience;
+    struct deferred next;   /* to choose again, or to say that it is ready */
+    struct timer *patience; /* NULL unless it is preparing */
 };
 
-/* ready() follows, perhaps before this returns. */
-void headstart_prepare(struct headstart *headstart, const struct origin *origin);
-/* If it is still preparing, it does without: `origin` may be gone. Returns whether it was. */
-bool headstart_skip(struct headstart *headstart);
-/* The compile has been submitted; has been served a file; has given `outcome`, or NULL for none. */
-void headstart_launched(struct headstart *headstart);
-void headstart_fed(struct headstart *headstart);
-void headstart_landed(struct headstart *headstart, const struct outcome *outcome);
-/* Throws away the header in use, which may be why the worker died. Returns whether there was one.
- */
-bool headstart_revoke(struct headstart *headstart);
-/* No callback follows. */
-void headstart_clear(struct headstart *headstart);
+/* ready() follows. Any kind of job may go through this. */
+void pch_use_prepare(struct pch_use *use, const struct origin *origin);
+/* If it is still preparing, it does without, and no longer needs `origin`. */
+void pch_use_skip(struct pch_use *use);
+/* How long it has been waiting for an answer from `origin`, or 0. */
+uint64_t pch_use_waited_ms(const struct pch_use *use);
+
+/* The compile has been queued; has been served a file; has given `outcome`. */
+void pch_use_queued(struct pch_use *use);
+void pch_use_fed(struct pch_use *use);
+void pch_use_finished(struct pch_use *use, const struct outcome *outcome);
+/* Throws away the header in use, which may be why the worker died. False if there was none. */
+bool pch_use_revoke(struct pch_use *use);
+/* No callback follows. Call it before the task is freed. */
+void pch_use_clear(struct pch_use *use);

@@ -5,14 +5,16 @@
 #include "daemon/planner/diagnose.h"
 #include "daemon/planner/recipe.h"
 #include "daemon/planner/targets.h"
+#include "daemon/toolkit/choice.h"
+#include "daemon/toolkit/driver_age.h"
 
 static void advance(struct build *build);
 
 static void on_step_done(struct step *step)
 {
     struct build *build = step->context;
-    if (--build->running == 0)
-        advance(build);
+    build->running--;
+    advance(build);
 }
 
 static struct step *start_step(struct build *build, struct job *job)
@@ -33,22 +35,22 @@ static struct step *start_step(struct build *build, struct job *job)
     return step;
 }
 
-static void on_wake(struct waiter *waiter)
-{
-    struct build *build = OWNER(waiter, struct build, waiter);
-    build->running--;
-    advance(build);
-}
-
-static void release_parent(void *server)
+static void release_server(void *server)
 {
     fork_server_release(server);
 }
 
 static struct fork_server *keep(const struct build *build, struct fork_server *server)
 {
-    arena_own(build->request->arena, release_parent, fork_server_hold(server));
+    arena_own(build->request->arena, release_server, fork_server_hold(server));
     return server;
+}
+
+static void on_toolkits_changed(struct deferred *deferred)
+{
+    struct build *build = OWNER(deferred, struct build, deferred);
+    build->running--;
+    advance(build);
 }
 
 static void make_plan(struct build *build)
@@ -56,14 +58,15 @@ static void make_plan(struct build *build)
     struct service *service = build->service;
     const struct request *request = build->request;
     const struct recipe *recipe = recipe_of(request);
-    struct toolkit *toolkit = toolkits_choose(&service->toolkits, request->toolkit, &build->error);
+    struct toolkit *toolkit =
+        toolkits_choose(&service->toolkits, request->toolkit, build->began_at, &build->error);
     if (build->error.code != CODE_OK)
         return;
     if (!toolkit || (recipe->needs_gpus && recipe->needs_gpus(request, &toolkit->server->report) &&
                      !gpus_known(&service->gpus))) {
         build->stage--;
         build->running++;
-        toolkits_wait(&service->toolkits, &build->waiter);
+        defer_until(&service->toolkits.changed, &build->deferred, on_toolkits_changed);
         return;
     }
     build->toolkit = keep(build, toolkit->server);
@@ -161,8 +164,8 @@ static void check_images(struct build *build)
             error_set(&build->error, CODE_LINK_FAILED,
                       "no kernel's name contains %s, so kernels_used would leave none",
                       request->jit[JIT_KERNELS_USED].list.items[0]);
-        else if (toolkits_driver_too_old(&build->service->toolkits, &build->toolkit->report,
-                                         image->part.type == INPUT_PTX, warning))
+        else if (driver_is_too_old(build->driver, &build->toolkit->report,
+                                   image->part.type == INPUT_PTX, warning))
             build->warning = arena_text(request->arena, bytes_of(warning));
         else if (!image->kernels.count && loadable)
             build->warning = "the image has no kernels: a template needs a name expression, and "
@@ -228,7 +231,7 @@ static void note_failures(struct build *build)
     }
 }
 
-/* The death of a server takes jobs with it that had no part in it. */
+/* The death of a fork server takes jobs with it that had no part in it. */
 static void restart_if_orphaned(struct build *build)
 {
     if (build->error.code == CODE_OK || build->restarted || !build->step_count)
@@ -236,38 +239,43 @@ static void restart_if_orphaned(struct build *build)
     if (build->toolkit->state == FORK_SERVER_BROKEN ||
         (build->driver->state == FORK_SERVER_BROKEN && build->driver->stale)) {
         build->restarted = true;
+        build->began_at = loop_now();
         build->error.code = CODE_OK;
         start_again(build);
     }
 }
 
+static void report(struct deferred *deferred)
+{
+    struct build *build = OWNER(deferred, struct build, deferred);
+    build->done(build);
+}
+
+/* Goes through stages until one has something to wait for. */
 static void advance(struct build *build)
 {
-    do {
+    while (!build->running) {
         note_failures(build);
         restart_if_orphaned(build);
         if (build->error.code != CODE_OK || !has_stages_left(build)) {
-            build->done(build);
+            defer(&build->deferred, report);
             return;
         }
-        build->running = 1; /* so that steps which are done at once do not advance it */
         stages[build->stage++](build);
-    } while (--build->running == 0);
+    }
 }
 
 void build_start(struct build *build)
 {
-    build->waiter.wake = on_wake;
-    list_init(&build->waiter.link);
+    build->began_at = loop_now();
     advance(build);
 }
 
 void build_cancel(struct build *build)
 {
-    list_remove(&build->waiter.link);
-    /* Last first: cancelling a running job would otherwise start the next, only to kill it. */
-    for (size_t i = build->step_count; i > 0; i--)
-        step_cancel(build->steps[i - 1]);
+    defer_cancel(&build->deferred);
+    for (size_t i = 0; i < build->step_count; i++)
+        step_cancel(build->steps[i]);
 }
 
 struct summary build_summary(const struct build *build)

@@ -14,7 +14,7 @@ struct image {
 };
 
 struct build {
-    /* The caller sets these. done() may be called before build_start() returns. */
+    /* The caller sets these. */
     struct service *service;
     const struct request *request;
     struct origin origin;
@@ -32,8 +32,9 @@ struct build {
     struct plan plan;
     size_t stage, stage_start; /* the next stage, and the first step of the last */
     size_t running;
-    struct waiter waiter;
-    bool restarted; /* after its server died */
+    struct deferred deferred;
+    uint64_t began_at;
+    bool restarted; /* after its fork server died */
     bool placed;    /* see struct resources */
 };
 

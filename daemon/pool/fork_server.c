@@ -1,9 +1,7 @@
 #include "daemon/pool/fork_server.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,63 +10,14 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/base/strings.h"
+#include "daemon/pool/spawn.h"
 
-/* Every build waits for a server that is loading. This is enough for a cold network file system. */
-#define LOAD_SECONDS 60
-
-#define WORKER_PROGRAM "../lib/cupj/cupj-worker"
-
-/* Nothing else reaches a worker: no secret, and no NVRTC_APPEND_FLAGS behind the key's back. */
-static const char *const passed_variables[] = {
-    "LD_LIBRARY_PATH=", "CUDA_VISIBLE_DEVICES=", "CUDA_MPS_", "TZ=",
-    "ASAN_OPTIONS=",    "UBSAN_OPTIONS="};
-
-static struct strings environment(struct arena *arena)
-{
-    struct strings kept = {0};
-    for (char **variable = environ; *variable; variable++)
-        for (size_t i = 0; i < COUNT(passed_variables); i++)
-            if (text_starts_with(*variable, passed_variables[i]))
-                strings_add(&kept, arena, *variable);
-    /* With TZ unset, libc looks at this file again at each use, and the sandbox would fail that. */
-    if (!getenv("TZ"))
-        strings_add(&kept, arena, "TZ=:/etc/localtime");
-    strings_add(&kept, arena, NULL);
-    return kept;
-}
-
-static const char *worker_program(void)
-{
-    /* Found once: after an upgrade, /proc/self/exe names a deleted file. */
-    static char path[PATH_MAX + sizeof WORKER_PROGRAM];
-    if (!path[0] && readlink("/proc/self/exe", path, PATH_MAX) > 0)
-        memcpy(strrchr(path, '/') + 1, WORKER_PROGRAM, sizeof WORKER_PROGRAM);
-    return path;
-}
-
-/* posix_spawn() does not copy the page tables, as uv_spawn() would. Returns an errno. */
-static int spawn(pid_t *pid, const char *root, size_t job_memory, int socket)
-{
-    struct arena *arena = arena_new();
-    const char *arguments[] = {"cupj-worker", root ? "toolkit" : "driver",
-                               arena_printf(arena, "%zu", job_memory), root, NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, socket, FORK_SERVER_SOCKET);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawnattr_init(&attributes);
-    /* A group of its own, so that a terminal's Ctrl-C drains the daemon and does not kill the jobs.
-     */
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-    int failure = posix_spawn(pid, worker_program(), &actions, &attributes, (char **)arguments,
-                              (char **)environment(arena).items);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    arena_release(arena);
-    return failure;
-}
+/* How long a server may owe us a word. They are counted a second at a time, so that the time for
+ * which the daemon itself was stopped is not held against it. */
+enum {
+    LOAD_SECONDS = 60, /* enough for a cold network file system */
+    ANSWER_SECONDS = 10
+};
 
 static void announce(struct fork_server *server)
 {
@@ -110,12 +59,10 @@ static void lose(struct fork_server *server)
 static bool receive_report(struct fork_server *server)
 {
     int changes;
-    struct report report;
-    bool whole =
-        descriptor_receive(server->socket, &report, sizeof report, &changes) == sizeof report;
-    if (whole)
-        server->report = report;
-    if (!whole || report.problem[0]) {
+    struct report *report = &server->report;
+    ssize_t size = descriptor_receive(server->socket, report, sizeof *report, &changes);
+    report->problem[sizeof report->problem - 1] = '\0';
+    if (size != sizeof *report || report->problem[0]) {
         descriptor_close(&changes);
         return false;
     }
@@ -136,7 +83,11 @@ static bool receive_control(struct fork_server *server)
     if (control.type == CONTROL_CHANGED)
         on_changes(server, 0);
     LIST_EACH (child, struct child, link, &server->children) {
-        if (control.type == CONTROL_EXITED && child->number == control.worker) {
+        if (child->number != control.worker)
+            continue;
+        if (control.type == CONTROL_FORKED && child->state == CHILD_ORDERED)
+            child->state = CHILD_ALIVE;
+        if (control.type == CONTROL_EXITED) {
             list_remove(&child->link);
             child->exited(child, &control);
             break;
@@ -149,21 +100,48 @@ static void on_control(void *context, int events)
 {
     (void)events;
     struct fork_server *server = fork_server_hold(context);
+    server->silent_seconds = 0;
     if (!(server->state == FORK_SERVER_LOADING ? receive_report(server) : receive_control(server)))
         lose(server);
     fork_server_release(server);
 }
 
-static void on_deadline(void *context)
+static bool owes_a_word(const struct fork_server *server)
+{
+    LIST_EACH (child, struct child, link, &server->children)
+        if (child->state != CHILD_ALIVE)
+            return true;
+    return server->state == FORK_SERVER_LOADING;
+}
+
+static void signal_process(const struct fork_server *server, int number)
+{
+    if (waitpid(server->pid, NULL, WNOHANG) == 0) /* once reaped, its pid may be another's */
+        kill(server->pid, number);
+}
+
+static void on_second(void *context)
 {
     struct fork_server *server = context;
-    if (server->state != FORK_SERVER_LOADING)
-        return;
-    snprintf(server->report.problem, sizeof server->report.problem,
-             "it did not load within %d seconds", LOAD_SECONDS);
-    kill(server->pid, SIGKILL);
-    lose(fork_server_hold(server));
-    fork_server_release(server);
+    bool loading = server->state == FORK_SERVER_LOADING;
+    if (!owes_a_word(server)) {
+        server->silent_seconds = 0;
+    } else if (++server->silent_seconds < (loading ? LOAD_SECONDS : ANSWER_SECONDS)) {
+        timer_start(server->clock, 1000);
+    } else {
+        snprintf(server->report.problem, sizeof server->report.problem, "%s within %u seconds",
+                 loading ? "it did not load" : "its fork server did not answer",
+                 server->silent_seconds);
+        signal_process(server, SIGKILL);
+        lose(fork_server_hold(server));
+        fork_server_release(server);
+    }
+}
+
+static void expect_word(struct fork_server *server)
+{
+    if (!timer_running(server->clock))
+        timer_start(server->clock, 1000);
 }
 
 struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_callback *changed,
@@ -173,7 +151,7 @@ struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_
     struct fork_server *server = NEW(struct fork_server);
     *server = (struct fork_server){.holders = 1,
                                    .serial = ++serial,
-                                   .has_toolkit = root != NULL,
+                                   .venue = root ? VENUE_SANDBOX : VENUE_GPU,
                                    .socket = -1,
                                    .changed = changed,
                                    .context = context};
@@ -182,17 +160,17 @@ struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_
     int ends[2] = {-1, -1};
     int failure = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0
                       ? errno
-                      : spawn(&server->pid, root, job_memory, ends[1]);
+                      : spawn_fork_server(&server->pid, root, job_memory, ends[1]);
     descriptor_close(&ends[1]);
     if (failure) {
         descriptor_close(&ends[0]);
         server->state = FORK_SERVER_BROKEN;
         snprintf(server->report.problem, sizeof server->report.problem, "cannot run %s: %s",
-                 worker_program(), strerror(failure));
+                 spawn_program(), strerror(failure));
         return server;
     }
-    server->deadline = timer_new(on_deadline, server);
-    timer_start(server->deadline, LOAD_SECONDS * 1000UL);
+    server->clock = timer_new(on_second, server);
+    expect_word(server);
     server->socket = ends[0];
     server->control = watch_new(ends[0], on_control, server);
     watch_set(server->control, UV_READABLE);
@@ -209,13 +187,12 @@ void fork_server_release(struct fork_server *server)
 {
     if (!server || --server->holders)
         return;
-    /* One that is loading or stopped would not see its socket close, and the daemon waits for it.
-     */
-    if (server->state != FORK_SERVER_BROKEN && waitpid(server->pid, NULL, WNOHANG) == 0)
-        kill(server->pid, server->state == FORK_SERVER_LOADING ? SIGKILL : SIGCONT);
+    /* One that is loading or stopped would not see its socket close. */
+    if (server->state != FORK_SERVER_BROKEN)
+        signal_process(server, server->state == FORK_SERVER_LOADING ? SIGKILL : SIGCONT);
     watch_free(server->control);
     watch_free(server->changes);
-    timer_free(server->deadline);
+    timer_free(server->clock);
     free(server);
 }
 
@@ -225,16 +202,21 @@ int fork_server_fork(struct fork_server *server, struct child *child)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
     struct control fork = {.type = CONTROL_FORK, .worker = child->number = ++server->last_child};
-    if (descriptor_send(server->socket, &fork, sizeof fork, ends[1]))
+    if (descriptor_send(server->socket, &fork, sizeof fork, ends[1])) {
+        child->state = CHILD_ORDERED;
         list_append(&server->children, &child->link);
-    else
+        expect_word(server);
+    } else {
         descriptor_close(&ends[0]);
+    }
     close(ends[1]);
     return ends[0];
 }
 
-void fork_server_kill(struct fork_server *server, const struct child *child)
+void fork_server_kill(struct fork_server *server, struct child *child)
 {
+    child->state = CHILD_KILLED;
+    expect_word(server);
     struct control order = {.type = CONTROL_KILL, .worker = child->number};
     /* A server that takes no orders is of no use. It ends, with its workers, when its socket does.
      */

@@ -1,10 +1,10 @@
-/* The daemon's end of a server: the process that has loaded a toolkit or the driver, and forks
- * workers. */
+/* The daemon's end of a fork server: the process that has loaded a toolkit or the driver, and forks
+ * workers. One that stops answering is killed. */
 #pragma once
 
 #include "daemon/base/list.h"
 #include "daemon/base/loop.h"
-#include "daemon/job/frames.h"
+#include "daemon/job/kind.h"
 
 enum fork_server_state {
     FORK_SERVER_LOADING,
@@ -15,7 +15,7 @@ enum fork_server_state {
 struct fork_server {
     unsigned holders;
     uint64_t serial;
-    bool has_toolkit; /* and not the driver */
+    enum venue venue;
     enum fork_server_state state;
     bool stale; /* it died after it was ready, or its toolkit has changed on disk */
     struct report report;
@@ -23,14 +23,22 @@ struct fork_server {
     pid_t pid;
     int socket;
     struct watch *control, *changes;
-    struct timer *deadline; /* for its report */
+    struct timer *clock;
+    unsigned silent_seconds;
     struct link children;
     uint32_t last_child;
     loop_callback *changed;
     void *context;
 };
 
+enum child_state {
+    CHILD_ORDERED,
+    CHILD_ALIVE,
+    CHILD_KILLED
+};
+
 struct child {
+    enum child_state state;
     struct link link;
     uint32_t number;
     /* `exit` is NULL if the server itself has gone. */
@@ -47,4 +55,4 @@ void fork_server_release(struct fork_server *server);
 
 /* Returns the daemon's end of the new worker's socket, or -1 with errno set. */
 int fork_server_fork(struct fork_server *server, struct child *child);
-void fork_server_kill(struct fork_server *server, const struct child *child);
+void fork_server_kill(struct fork_server *server, struct child *child);

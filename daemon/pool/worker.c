@@ -7,6 +7,15 @@
 
 #include "daemon/base/descriptor.h"
 
+const struct error worker_nonsense = {CODE_WORKER_DIED, "the worker sent nonsense", ""};
+
+void worker_fail(struct worker *worker, const struct error *cause)
+{
+    if (worker->state != WORKER_ENDING)
+        worker->cause = *cause;
+    worker_end(worker);
+}
+
 void worker_end(struct worker *worker)
 {
     if (worker->state == WORKER_ENDING)
@@ -80,7 +89,7 @@ static void handle(struct worker *worker, struct frame frame)
         worker->state = WORKER_IDLE;
         worker->was_idle = true;
         /* NVRTC and nvJitLink keep some of a job's options for the life of a process. */
-        if (frame.type == FRAME_LAST || worker->server->has_toolkit)
+        if (frame.type == FRAME_LAST || worker->server->venue == VENUE_SANDBOX)
             worker_end(worker);
         worker->events->finished(worker, delivery);
     }
@@ -93,7 +102,7 @@ static void on_channel(void *context)
         struct bytes input = channel_input(&worker->channel);
         memcpy(&frame, input.data, sizeof frame);
         if (!is_expected(worker, frame))
-            error_set(&worker->cause, CODE_WORKER_DIED, "the worker sent nonsense");
+            worker->cause = worker_nonsense;
         else if (frame.size > LIMIT_RESULT_BYTES)
             error_limit(&worker->cause, CODE_TOO_LARGE, "the result", LIMIT_RESULT_BYTES);
         if (worker->cause.code != CODE_OK || input.size - sizeof frame < frame.size)

@@ -41,10 +41,9 @@ struct worker {
     /* The pool's. */
     struct link link;
     struct pool *pool;
-    struct task *task;
-    uid_t uid;
-    char device[48];
-    struct timer *deadline, *patience;
+    struct worker_user *user; /* or NULL */
+    char device[48];          /* the GPU whose context it holds, or "" */
+    struct timer *unused;     /* ends it when it has been without a user for too long */
 
     struct child child;
     struct channel channel;
@@ -58,3 +57,7 @@ void worker_start(struct worker *worker, struct buffer frame, int fd);
 void worker_answer(struct worker *worker, struct buffer frame);
 /* ended() follows, from the loop. */
 void worker_end(struct worker *worker);
+/* Likewise, and `cause` is why. */
+void worker_fail(struct worker *worker, const struct error *cause);
+
+extern const struct error worker_nonsense;

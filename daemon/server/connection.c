@@ -1,25 +1,26 @@
 #include "daemon/server/connection.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#include "daemon/server/exchange.h"
+#include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
 
 /* With this much unread, a client's further requests wait until it reads. */
 #define BACKLOG_BYTES (4 * MIB)
 
+static void update(struct deferred *deferred);
+
 static void charge(struct connection *connection)
 {
     size_t bytes = channel_input(&connection->channel).size + connection->channel.queued +
-                   connection->exchange_bytes;
+                   connection->message_bytes;
     connection->user->buffered += bytes - connection->charged;
     connection->charged = bytes;
 }
 
-bool connection_has_room(struct connection *connection, size_t extra, struct error *error)
+static bool has_room(struct connection *connection, size_t extra, struct error *error)
 {
     charge(connection);
     if (connection->user->buffered + extra <= LIMIT_BUFFERED_BYTES)
@@ -29,11 +30,67 @@ bool connection_has_room(struct connection *connection, size_t extra, struct err
     return error_hint(error, "read the replies, or send fewer requests at once");
 }
 
-static void go_deaf(struct connection *connection, const struct error *error)
+static void add_cost(struct connection *connection, struct incoming *incoming, size_t size)
+{
+    incoming->cost += size;
+    connection->message_bytes += size;
+}
+
+bool connection_reserve(struct connection *connection, struct incoming *incoming, size_t size)
+{
+    if (size > SMALL_MESSAGE_BYTES && !has_room(connection, size, &incoming->error))
+        return false;
+    add_cost(connection, incoming, size);
+    return true;
+}
+
+void connection_finish(struct connection *connection, struct incoming *incoming,
+                       struct buffer reply)
+{
+    if (reply.size || reply.failed)
+        channel_send(&connection->channel, reply);
+    connection->message_bytes -= incoming->cost;
+    list_remove(&incoming->link);
+    arena_release(incoming->arena);
+    defer(&connection->update, update);
+}
+
+void connection_decoded(struct connection *connection)
+{
+    connection->undecoded--;
+    defer(&connection->update, update);
+}
+
+static void stop_reading(struct connection *connection, const struct error *error)
 {
     struct writer writer = reply_begin("null", error);
     channel_send(&connection->channel, writer_finish(&writer));
-    connection->deaf = true;
+    connection->reading = READING_NOTHING;
+}
+
+static void drop_arriving(void *context)
+{
+    struct connection *connection = context;
+    connection_finish(connection, connection->arriving, (struct buffer){0});
+    connection->arriving = NULL;
+}
+
+static void parse(void *context)
+{
+    const struct connection *connection = context;
+    incoming_parse(connection->arriving);
+}
+
+static void on_parsed(void *context)
+{
+    struct connection *connection = context;
+    connection->reading = READING_BLOBS;
+    connection->arriving->cancel = drop_arriving;
+    connection->arriving->context = connection;
+    if (connection->closed)
+        drop_arriving(connection);
+    else
+        update(&connection->update);
 }
 
 static bool is_blank(struct bytes line)
@@ -41,11 +98,13 @@ static bool is_blank(struct bytes line)
     return line.size == 0 || (line.size == 1 && line.data[0] == '\r');
 }
 
-/* These three return whether they got anywhere. */
+/* Each take_*() returns whether it got anywhere. */
 static bool take_line(struct connection *connection)
 {
     struct channel *channel = &connection->channel;
     struct bytes input = channel_input(channel);
+    if (!input.size || channel->queued >= BACKLOG_BYTES)
+        return false;
     const char *end =
         memchr(input.data + connection->searched, '\n', input.size - connection->searched);
     struct bytes line = {input.data, end ? (size_t)(end - input.data) : input.size};
@@ -53,89 +112,102 @@ static bool take_line(struct connection *connection)
     if (line.size > LIMIT_LINE_BYTES) {
         error_limit(&error, CODE_TOO_LARGE, "the JSON line", LIMIT_LINE_BYTES);
         error_hint(&error, "send large inputs as raw blobs: {\"bytes\":N}");
-        go_deaf(connection, &error);
+        stop_reading(connection, &error);
         return true;
     }
-    if (!end && !(channel->ended && line.size)) {
+    if (!end && !channel->ended) {
         connection->searched = input.size;
-        if (input.size > BACKLOG_BYTES / 64 && !connection_has_room(connection, 0, &error))
-            go_deaf(connection, &error);
-        return connection->deaf;
+        if (input.size <= SMALL_MESSAGE_BYTES || has_room(connection, 0, &error))
+            return false;
+        stop_reading(connection, &error);
+        return true;
     }
     connection->searched = 0;
-    if (is_blank(line))
+    if (is_blank(line)) {
         channel_consume(channel, line.size + (end != NULL));
-    else
-        exchange_begin(connection, line.size, end != NULL);
+        return true;
+    }
+    struct incoming *incoming = connection->arriving =
+        incoming_new(channel, line.size, end != NULL);
+    list_append(&connection->messages, &incoming->link);
+    connection->message_bytes += incoming->cost;
+    connection->reading = READING_PARSE;
+    /* Parsing is some eight times slower than hashing. */
+    loop_offload(8 * line.size, parse, on_parsed, connection);
     return true;
+}
+
+/* What lets other requests finish, such as an answer, is not refused for want of room. */
+static bool may_be_refused(const struct connection *connection, const struct incoming *incoming)
+{
+    size_t size = incoming->message.blob_size;
+    return connection->user->buffered + size >= LIMIT_BUFFERED_BYTES / 2 &&
+           (decode_op(&incoming->message) == OP_BUILD ||
+            incoming->bytes + size > SMALL_MESSAGE_BYTES);
 }
 
 static bool take_blobs(struct connection *connection)
 {
-    struct exchange *exchange = connection->arriving;
-    if (exchange->state != EXCHANGE_ARRIVING)
-        return false;
-    struct error *error = &exchange->error;
-    size_t size = exchange->message.blob_size, have = channel_input(&connection->channel).size;
-    if (error->code == CODE_OK && exchange->bytes + size > LIMIT_REQUEST_BYTES)
+    struct incoming *incoming = connection->arriving;
+    struct error *error = &incoming->error;
+    size_t size = incoming->message.blob_size, have = channel_input(&connection->channel).size;
+    if (error->code == CODE_OK && incoming->bytes + size > LIMIT_REQUEST_BYTES)
         error_limit(error, CODE_TOO_LARGE, "the request", LIMIT_REQUEST_BYTES);
     if (error->code == CODE_OK && have < size && connection->channel.ended)
         error_set(error, CODE_BAD_REQUEST, "the connection ended after %zu of the %zu raw bytes",
                   have, size);
-    if (error->code == CODE_OK && exchange_may_be_refused(exchange))
-        connection_has_room(connection, have < size ? size - have : 0, error);
+    if (error->code == CODE_OK && may_be_refused(connection, incoming))
+        has_room(connection, have < size ? size - have : 0, error);
     if (error->code == CODE_OK && have < size)
         return false;
+
+    if (error->code == CODE_OK) {
+        incoming_take_blobs(incoming, &connection->channel);
+        add_cost(connection, incoming, size);
+    } else {
+        connection->skipping = size;
+    }
+    connection->reading = connection->skipping ? READING_SKIP : READING_LINE;
     connection->arriving = NULL;
-    connection->skipping = error->code == CODE_OK ? 0 : size;
-    exchange_run(exchange);
+    connection->undecoded++;
+    incoming->cancel = NULL;
+    connection->events->arrived(connection->context, connection, incoming);
     return true;
 }
 
-static bool skip(struct connection *connection)
+static bool take_input(struct connection *connection)
 {
     size_t size = channel_input(&connection->channel).size;
-    if (!connection->deaf) {
+    switch (connection->reading) {
+    case READING_LINE:
+        return take_line(connection);
+    case READING_PARSE:
+        return false;
+    case READING_BLOBS:
+        return take_blobs(connection);
+    case READING_SKIP:
         size = size < connection->skipping ? size : connection->skipping;
         connection->skipping -= size;
+        connection->reading = connection->skipping ? READING_SKIP : READING_LINE;
+        break;
+    case READING_NOTHING:
+        break;
     }
     channel_consume(&connection->channel, size);
     return size > 0;
 }
 
-static bool take_input(struct connection *connection)
-{
-    if (connection->deaf || connection->skipping)
-        return skip(connection);
-    if (connection->arriving)
-        return take_blobs(connection);
-    return connection->channel.queued < BACKLOG_BYTES && take_line(connection);
-}
-
-static void shut(struct connection *connection)
+void connection_close(struct connection *connection)
 {
     if (connection->closed)
         return;
     connection->closed = true;
-    connection->arriving = NULL;
     list_remove(&connection->link);
     channel_close(&connection->channel);
-    /* Newest first: cancelling a running job would otherwise start the next, only to kill it.
-     * Cancelling one can also finish another. */
-    struct link left;
-    list_take_over(&left, &connection->exchanges);
-    while (!list_empty(&left)) {
-        struct exchange *exchange = OWNER(left.previous, struct exchange, link);
-        list_move_to_end(&connection->exchanges, &exchange->link);
-        exchange_cancel(exchange);
-    }
-}
-
-/* The loop reports a close as a half-close first, and only on its next turn as a hang-up. */
-static bool has_hung_up(const struct channel *channel)
-{
-    struct pollfd peer = {.fd = channel->fd};
-    return channel->ended && poll(&peer, 1, 0) == 1 && peer.revents & POLLHUP;
+    LIST_EACH (incoming, struct incoming, link, &connection->messages)
+        if (incoming->cancel)
+            incoming->cancel(incoming->context);
+    defer(&connection->update, update);
 }
 
 static void serve(struct connection *connection)
@@ -143,52 +215,49 @@ static void serve(struct connection *connection)
     struct channel *channel = &connection->channel;
     while (take_input(connection))
         continue;
-    bool parsing = connection->arriving && connection->arriving->state != EXCHANGE_ARRIVING;
-    channel_pause(channel, parsing || (channel->queued >= BACKLOG_BYTES && !connection->deaf));
-    bool silent = connection->deaf ||
-                  (channel->ended && !connection->arriving && !channel_input(channel).size);
-    if (silent && !list_empty(&connection->exchanges) && has_hung_up(channel)) {
-        shut(connection);
+    bool given_up = connection->reading == READING_NOTHING;
+    bool behind =
+        connection->reading == READING_PARSE && channel_input(channel).size >= BACKLOG_BYTES;
+    channel_pause(channel, behind || (channel->queued >= BACKLOG_BYTES && !given_up));
+
+    bool more_may_come =
+        !given_up && (!channel->ended || connection->arriving || channel_input(channel).size);
+    if (more_may_come)
         return;
-    }
-    if (silent && !connection->decoding)
-        caller_mute(&connection->caller);
-    if (silent && list_empty(&connection->exchanges) && !channel->queued) {
+    if (!list_empty(&connection->messages)) {
+        if (channel_has_hung_up(channel))
+            connection_close(connection);
+        else if (!connection->undecoded)
+            caller_give_up(&connection->caller);
+    } else if (!channel->queued) {
         /* Closing on a client that still writes would cost it the error that it has not read. */
         shutdown(channel->fd, SHUT_WR);
         if (channel->ended)
-            shut(connection);
+            connection_close(connection);
     }
 }
 
-void connection_update(struct connection *connection)
+/* The only place where a connection is freed. */
+static void update(struct deferred *deferred)
 {
-    if (connection->busy)
-        return;
-    connection->busy = true;
+    struct connection *connection = OWNER(deferred, struct connection, update);
     if (connection->channel.broken)
-        shut(connection);
+        connection_close(connection);
     else
         serve(connection);
-    connection->busy = false;
     charge(connection);
-    if (connection->closed && list_empty(&connection->exchanges) && !connection->decoding) {
-        server_forget(connection->server, connection->user);
-        free(connection);
-    }
-}
-
-void connection_close(struct connection *connection)
-{
-    connection->channel.broken = true;
-    connection_update(connection);
+    if (!connection->closed || !list_empty(&connection->messages))
+        return;
+    defer_cancel(&connection->update);
+    caller_clear(&connection->caller);
+    connection->events->gone(connection->context, connection->user);
+    free(connection);
 }
 
 void connection_drain(struct connection *connection, uint64_t patience_ms)
 {
-    bool has_builds =
-        !list_empty(&connection->exchanges) &&
-        connection->exchanges.next != (connection->arriving ? &connection->arriving->link : NULL);
+    const struct incoming *first = LIST_FIRST(struct incoming, link, &connection->messages);
+    bool has_builds = first && first != connection->arriving;
     bool owes = connection->channel.queued || !list_empty(&connection->caller.asks);
     if (owes ? loop_now() - connection->active_at > patience_ms : !has_builds)
         connection_close(connection);
@@ -198,7 +267,7 @@ static void on_channel(void *context)
 {
     struct connection *connection = context;
     connection->active_at = loop_now();
-    connection_update(connection);
+    update(&connection->update);
 }
 
 static void send_ask(struct caller *caller, struct buffer message)
@@ -208,15 +277,22 @@ static void send_ask(struct caller *caller, struct buffer message)
     channel_send(&connection->channel, message);
 }
 
-void connection_open(struct server *server, struct user *user, int fd, pid_t pid)
+struct connection *connection_open(int fd, struct user *user, pid_t pid, uint64_t patience_ms,
+                                   const struct connection_events *events, void *context)
 {
+    static uint64_t last_number;
     struct connection *connection = NEW(struct connection);
-    connection->server = server;
+    connection->events = events;
+    connection->context = context;
     connection->user = user;
-    connection->caller = (struct caller){
-        .uid = user->uid, .pid = pid, .connection = ++server->last_connection, .send = send_ask};
+    connection->caller = (struct caller){.uid = user->uid,
+                                         .pid = pid,
+                                         .connection = ++last_number,
+                                         .send = send_ask,
+                                         .buffered = &user->buffered,
+                                         .patience_ms = patience_ms};
     list_init(&connection->caller.asks);
-    list_init(&connection->exchanges);
-    list_append(&server->connections, &connection->link);
+    list_init(&connection->messages);
     channel_open(&connection->channel, fd, on_channel, connection);
+    return connection;
 }

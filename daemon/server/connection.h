@@ -1,37 +1,64 @@
 /* One client's connection: cuts its input into messages, and sends what is said to it. */
 #pragma once
 
-#include "daemon/base/channel.h"
 #include "daemon/files/caller.h"
-#include "daemon/server/server.h"
+#include "daemon/server/incoming.h"
+#include "daemon/server/users.h"
+
+enum reading {
+    READING_LINE,
+    READING_PARSE, /* waits until `arriving` is parsed, which tells how many raw bytes follow */
+    READING_BLOBS,
+    READING_SKIP, /* passes over the raw bytes of a message that was refused */
+    /* Set after an over-long line. Nothing more is read, since the next message's start is unknown.
+     */
+    READING_NOTHING
+};
+
+struct connection;
+
+struct connection_events {
+    /* A whole message, or one with an error. connection_finish() must follow. */
+    void (*arrived)(void *context, struct connection *connection, struct incoming *incoming);
+    /* The connection has been freed. */
+    void (*gone)(void *context, struct user *user);
+};
 
 struct connection {
-    struct link link; /* in the server's list, while it is open */
-    struct server *server;
+    struct link link; /* the server's, while it is open */
+    const struct connection_events *events;
+    void *context;
     struct user *user;
     struct caller caller;
     struct channel channel;
-    struct link exchanges; /* the requests that have no reply yet; they keep the connection alive */
-    size_t exchange_bytes;
-    size_t decoding; /* exchanges that another thread decodes; one may be an answer */
-    size_t charged;  /* its part of the user's buffered bytes */
-
-    struct exchange *arriving; /* its line has come, and not yet its blobs */
-    size_t searched;           /* input that is known to have no newline */
-    size_t skipping;           /* bytes still to come of a message that was refused */
-    bool deaf;                 /* it cannot find the next message */
-    bool busy;                 /* inside connection_update() */
+    struct deferred update;
     bool closed;
     uint64_t active_at;
+
+    enum reading reading;
+    struct incoming *arriving; /* or NULL */
+    size_t searched;           /* input that is known to have no newline */
+    size_t skipping;           /* raw bytes still to pass over */
+
+    struct link messages; /* those not yet finished, which keep the connection alive */
+    size_t message_bytes;
+    size_t undecoded; /* of those, the ones that may yet turn out to be answers */
+    size_t charged;   /* its part of the user's buffered bytes */
 };
 
-/* Takes `fd`. */
-void connection_open(struct server *server, struct user *user, int fd, pid_t pid);
+/* Takes `fd`. An ask fails if it has no answer after `patience_ms`. */
+struct connection *connection_open(int fd, struct user *user, pid_t pid, uint64_t patience_ms,
+                                   const struct connection_events *events, void *context);
 /* Cancels its requests. */
 void connection_close(struct connection *connection);
 /* Closes it if it has no request in hand, or has let the daemon wait for `patience_ms`. */
 void connection_drain(struct connection *connection, uint64_t patience_ms);
-/* Goes on after an exchange has moved. It may free the connection. */
-void connection_update(struct connection *connection);
-/* Whether its user may have `extra` more bytes buffered. */
-bool connection_has_room(struct connection *connection, size_t extra, struct error *error);
+
+/* For each message that has arrived: first, once it has been decoded or refused. */
+void connection_decoded(struct connection *connection);
+/* Counts `size` more bytes against its user. False, with the message's error set, if there is no
+ * room. */
+bool connection_reserve(struct connection *connection, struct incoming *incoming, size_t size);
+/* Takes and sends the reply, which may be empty, and frees the message. */
+void connection_finish(struct connection *connection, struct incoming *incoming,
+                       struct buffer reply);

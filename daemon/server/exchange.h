@@ -1,56 +1,39 @@
-/* One message, from its arrival to its reply. What is large is parsed, hashed and encoded off the
+/* One request, from its whole message to its reply. What is large is decoded and encoded off the
  * loop. */
 #pragma once
 
+#include "daemon/planner/build.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/decode.h"
-#include "proto/json_check.h"
-
-enum exchange_state {
-    EXCHANGE_ELSEWHERE, /* another thread may have it */
-    EXCHANGE_ARRIVING,
-    EXCHANGE_BUILDING,
-    EXCHANGE_WAITING /* for a toolkit or the GPUs */
-};
 
 struct exchange {
-    struct link link;
     struct connection *connection;
-    struct arena *arena; /* the exchange lies in it, and a flight may keep it for longer */
-    enum exchange_state state;
-    size_t bytes; /* of the message */
-    size_t cost;  /* in memory, roughly */
-    uint64_t began_ns;
-
-    char id[JSON_ID_SIZE];
-    struct bytes line;
-    struct message message;
-    struct error error;
+    struct incoming *incoming;
+    struct error *error; /* the message's */
     struct command command;
+
+    /* Takes the exchange, once its command is decoded or its error is set. */
+    void (*run)(struct exchange *exchange);
+    void *context;
+
+    /* For the op. */
+    uint64_t began_at;
     struct build build;
-    struct waiter waiter;
+    struct deferred deferred;
     struct buffer reply;
 };
 
-/* Once, before the first exchange. */
-void exchange_set_up(void);
-/* Takes a line of `size` bytes from the connection's input, and becomes its arriving exchange. */
-void exchange_begin(struct connection *connection, size_t size, bool newline);
-/* Whether it may be refused for want of room. What lets other requests finish may not. */
-bool exchange_may_be_refused(const struct exchange *exchange);
-/* Takes the blobs and runs the command; or if the exchange has an error, replies with that. */
-void exchange_run(struct exchange *exchange);
-/* For a connection that has closed. */
-void exchange_cancel(struct exchange *exchange);
+/* Takes the message. */
+void exchange_begin(struct connection *connection, struct incoming *incoming,
+                    void (*run)(struct exchange *exchange), void *context);
 
-/* Counts `size` more bytes against its user. If there is no room, it fails the exchange and returns
- * false. */
-bool exchange_reserve(struct exchange *exchange, size_t size);
-
-/* For ops. Each of these takes the exchange. */
+/* Each of these takes the exchange. */
 void exchange_reply(struct exchange *exchange, struct buffer reply);
+/* Replies with its error. */
 void exchange_fail(struct exchange *exchange);
 /* Runs write(exchange), off the loop if `size` is large, and sends the exchange's `reply`. */
 void exchange_reply_with(struct exchange *exchange, size_t size, loop_callback *write);
-/* Runs the op again when a toolkit or the GPUs have changed. */
-void exchange_wait(struct exchange *exchange);
+/* Runs it again after `event`. */
+void exchange_wait(struct exchange *exchange, struct link *event);
+/* Starts its build, which is set up. */
+void exchange_build(struct exchange *exchange);

@@ -2,98 +2,190 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/base/memory.h"
+#include "daemon/base/log.h"
 #include "daemon/server/manager.h"
 
-static bool refuse_second(const char *path, struct error *error)
+/* A daemon that has the lock but does not listen is about to, or is about to let go. */
+enum {
+    LOCK_TRIES = 150,
+    LOCK_PAUSE_US = 20 * 1000
+};
+
+static struct sockaddr_un address_of(const char *path)
 {
-    return error_set(error, CODE_BUSY, "another daemon is already listening on %s", path);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    memcpy(address.sun_path, path, strlen(path));
+    return address;
 }
 
-/* Two daemons that start at once would otherwise each take the other's socket for a dead one's. */
-static bool lock(struct listener *listener, const char *path, struct error *error)
+static bool is_listened_on(const char *path)
 {
-    char *name = memory_printf("%s.lock", path);
-    char *folder = memory_text((struct bytes){path, (size_t)(basename(path) - path)});
-    mkdir(folder, 0755);
-    listener->lock = open(name, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (listener->lock < 0)
-        error_set(error, CODE_UNAVAILABLE, "cannot create %s: %s", name, strerror(errno));
-    else if (flock(listener->lock, LOCK_EX | LOCK_NB) != 0)
-        refuse_second(path, error);
-    free(folder);
-    free(name);
-    return error->code == CODE_OK;
-}
-
-static bool clear_the_way(const struct sockaddr_un *address, struct error *error)
-{
-    struct stat status;
-    if (lstat(address->sun_path, &status) != 0)
-        return true;
-    if (!S_ISSOCK(status.st_mode))
-        return error_set(error, CODE_UNAVAILABLE, "%s exists, and is not a socket",
-                         address->sun_path);
-    /* A service manager listens without the lock. */
+    struct sockaddr_un address = address_of(path);
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    bool alive =
-        probe >= 0 &&
-        (connect(probe, (const struct sockaddr *)address, sizeof *address) == 0 || errno == EAGAIN);
+    bool alive = probe >= 0 && (connect(probe, (struct sockaddr *)&address, sizeof address) == 0 ||
+                                errno == EAGAIN);
     descriptor_close(&probe);
-    if (alive)
-        return refuse_second(address->sun_path, error);
-    unlink(address->sun_path);
-    return true;
+    return alive;
 }
 
-static bool listen_at(struct listener *listener, const struct sockaddr_un *address,
-                      struct error *error)
+static bool has_lock(const struct listener *listener)
 {
-    listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    mode_t mask = umask(0111); /* the folder's permissions decide who reaches it */
-    bool bound = listener->fd >= 0 &&
-                 bind(listener->fd, (const struct sockaddr *)address, sizeof *address) == 0;
-    umask(mask);
-    if (!bound || listen(listener->fd, SOMAXCONN) != 0)
-        return error_set(error, CODE_UNAVAILABLE, "cannot listen on %s: %s", address->sun_path,
-                         strerror(errno));
-    listener->path = memory_text(bytes_of(address->sun_path));
+    return file_is_at(file_id_of(listener->lock), listener->lock_path);
+}
+
+/* Two daemons that start at once would otherwise each take the other's socket for a dead one's. A
+ * daemon removes the lock's file as it ends, so the lock counts only if the file is still there. */
+static bool take_lock(struct listener *listener, struct error *error)
+{
+    if (has_lock(listener))
+        return true;
+    descriptor_close(&listener->lock);
+    listener->lock =
+        open(listener->lock_path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+    if (listener->lock < 0)
+        return error_set(error, CODE_UNAVAILABLE, "cannot create %s: %m", listener->lock_path);
+    if (flock(listener->lock, LOCK_EX | LOCK_NB) == 0 && has_lock(listener))
+        return true;
+    descriptor_close(&listener->lock);
+    return error_set(error, CODE_BUSY, "another daemon holds %s, and does not listen",
+                     listener->lock_path);
+}
+
+/* Under the lock, and when nobody listens at the path. */
+static bool listen_anew(struct listener *listener, struct error *error)
+{
+    const char *path = listener->path;
+    struct stat status;
+    if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
+        return error_set(error, CODE_UNAVAILABLE, "%s exists, and is not a socket", path);
+    unlink(path);
+
+    struct sockaddr_un address = address_of(path);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    /* The folder's permissions decide who reaches it. The umask is all threads', so it stays. */
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+        chmod(path, 0666) != 0 || listen(fd, SOMAXCONN) != 0) {
+        error_set(error, CODE_UNAVAILABLE, "cannot listen on %s: %m", path);
+        descriptor_close(&fd);
+        return false;
+    }
+    listener->fd = fd;
+    listener->socket = file_id_at(path);
     return true;
 }
 
-bool listener_open(struct listener *listener, const char *path, struct error *error)
+static bool refuse_second(const struct listener *listener, struct error *error)
+{
+    return error_set(error, CODE_BUSY, "another daemon is already listening on %s", listener->path);
+}
+
+/* A service manager listens without the lock, and so may a daemon whose lock was removed. */
+static bool take_place(struct listener *listener, struct error *error)
+{
+    for (int tries = 1; !take_lock(listener, error); tries++) {
+        if (error->code == CODE_BUSY && is_listened_on(listener->path))
+            return refuse_second(listener, error);
+        if (error->code != CODE_BUSY || tries == LOCK_TRIES)
+            return false;
+        usleep(LOCK_PAUSE_US);
+    }
+    error->code = CODE_OK;
+    return is_listened_on(listener->path) ? refuse_second(listener, error)
+                                          : listen_anew(listener, error);
+}
+
+bool listener_open(struct listener *listener, const struct config *config, struct error *error)
 {
     *listener = (struct listener){.fd = manager_socket(), .lock = -1};
     if (listener->fd >= 0)
         return true;
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (strlen(path) >= sizeof address.sun_path)
+    const char *path = config->socket;
+    size_t most = sizeof(struct sockaddr_un){0}.sun_path - 1;
+    if (strlen(path) > most)
         return error_set(error, CODE_BAD_REQUEST,
                          "the socket's path is too long: it has %zu bytes, and the most is %zu",
-                         strlen(path), sizeof address.sun_path - 1);
-    memcpy(address.sun_path, path, strlen(path));
-    if (lock(listener, path, error) && clear_the_way(&address, error) &&
-        listen_at(listener, &address, error))
-        return true;
-    descriptor_close(&listener->fd);
-    listener_release(listener);
-    return false;
+                         strlen(path), most);
+    listener->path = path;
+    listener->folder = dirname(arena_text(config->arena, bytes_of(path)));
+    listener->lock_path = arena_printf(config->arena, "%s.lock", path);
+    mkdir(listener->folder, 0755);
+    stat(listener->folder, &listener->folder_was);
+    if (!take_place(listener, error)) {
+        listener_release(listener);
+        return false;
+    }
+    const char *log_path = arena_printf(config->arena, "%s.log", path);
+    if (config->private && file_is_at(file_id_of(STDERR_FILENO), log_path))
+        listener->log_path = log_path;
+    return true;
+}
+
+/* In /tmp, anyone could have made it anew. */
+static bool has_folder(const struct listener *listener, struct error *error)
+{
+    struct stat status;
+    mkdir(listener->folder, listener->folder_was.st_mode & ALLPERMS);
+    if (stat(listener->folder, &status) != 0)
+        return error_set(error, CODE_UNAVAILABLE, "cannot make %s: %m", listener->folder);
+    return status.st_uid == listener->folder_was.st_uid || status.st_uid == geteuid() ||
+           error_set(error, CODE_UNAVAILABLE, "%s is another user's now", listener->folder);
+}
+
+static void keep_up_log(const struct listener *listener)
+{
+    if (!listener->log_path || file_id_at(listener->log_path).inode)
+        return;
+    int fd = open(listener->log_path, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        dup2(fd, STDERR_FILENO);
+    descriptor_close(&fd);
+}
+
+enum listener_news listener_keep_up(struct listener *listener)
+{
+    struct error error;
+    if (file_is_at(listener->socket, listener->path)) {
+        take_lock(listener, &error);
+        keep_up_log(listener);
+        return LISTENER_UNCHANGED;
+    }
+    bool locked = has_folder(listener, &error) && take_lock(listener, &error);
+    if (is_listened_on(listener->path)) {
+        log_line("another daemon listens on %s now", listener->path);
+        return LISTENER_SUCCEEDED;
+    }
+    if (locked && listen_anew(listener, &error)) {
+        keep_up_log(listener);
+        log_line("%s was removed, and has been made again", listener->path);
+        listener->troubled = false;
+        return LISTENER_RENEWED;
+    }
+    if (!listener->troubled)
+        log_line("%s was removed, and cannot be made again yet: %s", listener->path, error.message);
+    listener->troubled = true;
+    return LISTENER_UNCHANGED;
 }
 
 void listener_release(struct listener *listener)
 {
-    if (listener->path)
+    if (!listener->path)
+        return;
+    if (file_is_at(listener->socket, listener->path))
         unlink(listener->path);
-    free(listener->path);
-    listener->path = NULL;
+    if (has_lock(listener)) {
+        /* Each Slurm job has a socket of its own name, so nobody would use this log again. */
+        if (listener->log_path && getenv("SLURM_JOB_ID"))
+            unlink(listener->log_path);
+        unlink(listener->lock_path);
+    }
     descriptor_close(&listener->lock);
 }

@@ -1,17 +1,32 @@
-/* The listening socket. */
+/* The listening socket, and the files beside it: its lock, and a private daemon's log. */
 #pragma once
 
+#include "daemon/base/config.h"
+#include "daemon/base/file_id.h"
 #include "proto/error.h"
 
 struct listener {
     int fd;
-    int lock;   /* or -1 */
-    char *path; /* to remove at the end, or NULL */
+    const char *path; /* NULL for the service manager's socket, which has none of the rest */
+    struct file_id socket;
+    const char *folder;
+    struct stat folder_was;
+    const char *lock_path;
+    int lock;             /* or -1 */
+    const char *log_path; /* NULL unless that is where standard error goes */
+    bool troubled;        /* the log has said that the socket cannot be made again */
 };
 
-/* A socket from the service manager takes the place of `path`. Otherwise this refuses a socket that
- * another daemon has, and takes over one that a dead daemon left. */
-bool listener_open(struct listener *listener, const char *path, struct error *error);
-/* Removes the socket and gives up the lock, so that a successor can start. `fd` stays the caller's.
- */
+enum listener_news {
+    LISTENER_UNCHANGED,
+    LISTENER_RENEWED,  /* `fd` is a new socket. The old one is still the caller's to close */
+    LISTENER_SUCCEEDED /* another daemon listens at the path now */
+};
+
+/* A socket from the service manager takes the place of the configured one. Otherwise this refuses a
+ * socket that another daemon has, and takes over one that a dead daemon left. */
+bool listener_open(struct listener *listener, const struct config *config, struct error *error);
+/* Makes again whichever of the files have been removed. */
+enum listener_news listener_keep_up(struct listener *listener);
+/* Removes the files that are still ours, so that a successor can start. `fd` stays the caller's. */
 void listener_release(struct listener *listener);

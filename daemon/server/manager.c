@@ -10,11 +10,26 @@ int manager_socket(void)
     return passed ? SD_LISTEN_FDS_START : -1;
 }
 
+static void notify_watchdog(void *context)
+{
+    (void)context;
+    sd_notify(false, "WATCHDOG=1");
+}
+
+static void on_notified(void *context)
+{
+    struct manager *manager = context;
+    manager->notifying = false;
+    if (manager->watchdog)
+        timer_start(manager->watchdog, manager->every_ms);
+}
+
+/* sd_notify() waits for a manager that does not read. */
 static void on_watchdog(void *context)
 {
     struct manager *manager = context;
-    sd_notify(false, "WATCHDOG=1");
-    timer_start(manager->watchdog, manager->every_ms);
+    manager->notifying = true;
+    loop_offload(SIZE_MAX, notify_watchdog, on_notified, manager);
 }
 
 void manager_open(struct manager *manager)
@@ -30,6 +45,8 @@ void manager_open(struct manager *manager)
 
 void manager_close(struct manager *manager)
 {
-    sd_notify(false, "STOPPING=1");
+    if (!manager->notifying)
+        sd_notify(false, "STOPPING=1");
     timer_free(manager->watchdog);
+    manager->watchdog = NULL;
 }

@@ -9,6 +9,7 @@ int manager_socket(void);
 struct manager {
     struct timer *watchdog;
     uint64_t every_ms;
+    bool notifying;
 };
 
 /* Says that the daemon is ready, and from then on that its loop turns. */

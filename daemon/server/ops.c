@@ -2,30 +2,25 @@
 
 #include <unistd.h>
 
-#include "daemon/server/node.h"
+#include "daemon/server/describe.h"
+#include "daemon/server/owner.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/stats.h"
 
-static struct server *server_of(const struct exchange *exchange)
+static struct ops *ops_of(const struct exchange *exchange)
 {
-    return exchange->connection->server;
+    return exchange->context;
 }
 
 static struct service *service_of(const struct exchange *exchange)
 {
-    return server_of(exchange)->service;
+    return ops_of(exchange)->service;
 }
 
 static void deny(struct exchange *exchange, const char *why)
 {
-    error_set(&exchange->error, CODE_DENIED, "%s", why);
+    error_set(exchange->error, CODE_DENIED, "%s", why);
     exchange_fail(exchange);
-}
-
-/* In a container, uid 0 or the owner's may be anyone's. */
-static bool is_owner(const struct caller *caller)
-{
-    return (caller->uid == geteuid() || caller->uid == 0) && node_shares_pid_namespace(caller->pid);
 }
 
 static void write_build(void *context)
@@ -37,30 +32,35 @@ static void write_build(void *context)
 static void on_built(struct build *build)
 {
     struct exchange *exchange = OWNER(build, struct exchange, build);
-    counters_add_build(&server_of(exchange)->counters, build,
-                       (uv_hrtime() - exchange->began_ns) / 1000);
+    counters_add_build(&ops_of(exchange)->counters, build,
+                       (uv_hrtime() - exchange->incoming->began_ns) / 1000);
     exchange_reply_with(exchange, reply_build_size(build), write_build);
 }
 
 static void op_build(struct exchange *exchange)
 {
-    if (server_is_draining(server_of(exchange))) {
-        error_set(&exchange->error, CODE_UNAVAILABLE, "the daemon is stopping");
-        exchange_fail(exchange);
+    struct incoming *incoming = exchange->incoming;
+    if (ops_of(exchange)->stopping) {
+        error_set(exchange->error, CODE_UNAVAILABLE, "the daemon is stopping");
+        struct writer writer = reply_begin(incoming->id, exchange->error);
+        writer_bool(&writer, "stopping", true);
+        exchange_reply(exchange, writer_finish(&writer));
         return;
     }
     /* Each architecture's jobs wait with a copy of the inputs. */
     size_t archs = exchange->command.build.archs.count;
-    if (archs > 1 && !exchange_reserve(exchange, (archs - 1) * exchange->bytes))
+    if (archs > 1 &&
+        !connection_reserve(exchange->connection, incoming, (archs - 1) * incoming->bytes)) {
+        exchange_fail(exchange);
         return;
+    }
     struct build *build = &exchange->build;
     build->service = service_of(exchange);
     build->request = &exchange->command.build;
-    build->origin =
-        (struct origin){&exchange->connection->caller, exchange->id, build->request->files};
+    build->origin = (struct origin){&exchange->connection->caller, exchange->incoming->id,
+                                    build->request->files};
     build->done = on_built;
-    exchange->state = EXCHANGE_BUILDING;
-    build_start(build);
+    exchange_build(exchange);
 }
 
 static void op_answer(struct exchange *exchange)
@@ -70,46 +70,48 @@ static void op_answer(struct exchange *exchange)
         exchange_reply(exchange, (struct buffer){0});
         return;
     }
-    caller_mute(caller);
-    error_set(&exchange->error, CODE_BAD_REQUEST,
+    caller_give_up(caller);
+    error_set(exchange->error, CODE_BAD_REQUEST,
               "the answer needs a stamp for each path, and contents if they were wanted");
     exchange_fail(exchange);
 }
 
 static void op_ping(struct exchange *exchange)
 {
-    if (exchange->command.wait && toolkits_refresh(&service_of(exchange)->toolkits)) {
-        exchange_wait(exchange);
+    if (exchange->command.wait &&
+        toolkits_are_unsettled(&service_of(exchange)->toolkits, exchange->began_at)) {
+        exchange_wait(exchange, &service_of(exchange)->toolkits.changed);
         return;
     }
-    struct writer writer = reply_begin(exchange->id, NULL);
-    node_write_service(&writer, service_of(exchange), server_of(exchange)->connection_limit);
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
+    describe_service(&writer, service_of(exchange), ops_of(exchange)->users->connection_limit);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
 static void op_devices(struct exchange *exchange)
 {
     if (!gpus_known(&service_of(exchange)->gpus)) {
-        exchange_wait(exchange);
+        exchange_wait(exchange, &service_of(exchange)->toolkits.changed);
         return;
     }
-    struct writer writer = reply_begin(exchange->id, NULL);
-    node_write_devices(&writer, service_of(exchange));
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
+    describe_devices(&writer, service_of(exchange));
     exchange_reply(exchange, writer_finish(&writer));
 }
 
 static void op_stats(struct exchange *exchange)
 {
-    struct writer writer = reply_begin(exchange->id, NULL);
-    stats_write(&writer, server_of(exchange), exchange->connection->caller.uid,
-                exchange->command.prometheus);
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
+    stats_write(&writer, service_of(exchange), &ops_of(exchange)->counters, ops_of(exchange)->users,
+                exchange->connection->caller.uid, exchange->command.prometheus);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
 static void write_inspect(void *context)
 {
     struct exchange *exchange = context;
-    exchange->reply = reply_inspect(exchange->id, &exchange->command.image, exchange->arena);
+    exchange->reply =
+        reply_inspect(exchange->incoming->id, &exchange->command.image, exchange->incoming->arena);
 }
 
 static void op_inspect(struct exchange *exchange)
@@ -126,7 +128,7 @@ static void op_clear(struct exchange *exchange)
                        "or root may clear it");
         return;
     }
-    struct writer writer = reply_begin(exchange->id, NULL);
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
     writer_number(&writer, "entries", service_clear(service_of(exchange), scope));
     exchange_reply(exchange, writer_finish(&writer));
 }
@@ -138,9 +140,9 @@ static void op_stop(struct exchange *exchange)
              "only the daemon's owner or root may stop it, and not from another PID namespace");
         return;
     }
-    if (!server_is_draining(server_of(exchange)))
-        server_drain(server_of(exchange));
-    struct writer writer = reply_begin(exchange->id, NULL);
+    if (!ops_of(exchange)->stopping)
+        ops_of(exchange)->stop(ops_of(exchange));
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -154,18 +156,32 @@ static void op_adopt(struct exchange *exchange)
                        "daemon loads what --toolkit names");
         return;
     }
-    const struct toolkit *toolkit =
-        toolkits_adopt(&service->toolkits, exchange->command.library, &exchange->error);
-    if (toolkit && toolkit->server->state == FORK_SERVER_LOADING) {
-        exchange_wait(exchange);
+    struct toolkit *toolkit =
+        toolkits_adopt(&service->toolkits, exchange->command.library, exchange->error);
+    if (toolkit && toolkit_is_unsettled(toolkit, exchange->began_at)) {
+        exchange_wait(exchange, &service_of(exchange)->toolkits.changed);
         return;
     }
-    if (toolkit && toolkit->server->state == FORK_SERVER_BROKEN)
-        error_set(&exchange->error, CODE_UNAVAILABLE, "%s", toolkit->server->report.problem);
-    struct writer writer = reply_begin(exchange->id, &exchange->error);
-    if (toolkit && exchange->error.code == CODE_OK)
+    const char *problem = toolkit ? toolkit->server->report.problem : "";
+    if (toolkit && toolkit->server->state != FORK_SERVER_READY)
+        error_set(exchange->error, CODE_UNAVAILABLE, "%s",
+                  *problem ? problem : "it is still loading");
+    struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
+    if (toolkit && exchange->error->code == CODE_OK)
         writer_text(&writer, "build_id", toolkit->server->report.build_id);
     exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void refuse(struct exchange *exchange)
+{
+    struct caller *caller = &exchange->connection->caller;
+    int op = decode_op(&exchange->incoming->message);
+    /* The ask that a bad answer was meant for cannot be told, and must not wait. */
+    if (op == OP_ANSWER)
+        caller_give_up(caller);
+    else if (op == OP_BUILD)
+        counters_add_refusal(&ops_of(exchange)->counters, caller, exchange->error);
+    exchange_fail(exchange);
 }
 
 void ops_run(struct exchange *exchange)
@@ -174,5 +190,5 @@ void ops_run(struct exchange *exchange)
         [OP_BUILD] = op_build, [OP_ANSWER] = op_answer,   [OP_PING] = op_ping,
         [OP_STATS] = op_stats, [OP_DEVICES] = op_devices, [OP_INSPECT] = op_inspect,
         [OP_CLEAR] = op_clear, [OP_STOP] = op_stop,       [OP_ADOPT] = op_adopt};
-    ops[exchange->command.op](exchange);
+    (exchange->error->code == CODE_OK ? ops[exchange->command.op] : refuse)(exchange);
 }

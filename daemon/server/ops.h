@@ -1,7 +1,17 @@
 /* What each op does. */
 #pragma once
 
+#include "daemon/server/counters.h"
 #include "daemon/server/exchange.h"
 
-/* Takes the exchange, whose command is decoded. */
+/* What the ops work on. */
+struct ops {
+    struct service *service;
+    const struct users *users;
+    struct counters counters;
+    bool stopping; /* no more builds are taken */
+    void (*stop)(struct ops *ops);
+};
+
+/* An exchange's run(). Its context is a struct ops. */
 void ops_run(struct exchange *exchange);

@@ -2,52 +2,37 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
 #include "daemon/base/log.h"
-#include "daemon/server/exchange.h"
 #include "daemon/server/reply.h"
 
 enum {
     ACCEPTS_A_TURN = 64,
+    UPKEEP_EVERY_MS = 200,
     DRAIN_TICK_MS = 100,
     DRAIN_PATIENCE_MS = 3000 /* for a client that neither reads its replies nor serves its files */
 };
 
-bool server_is_draining(const struct server *server)
-{
-    return !server->accepting;
-}
-
-static struct user *find_user(struct server *server, uid_t uid)
-{
-    LIST_EACH (user, struct user, link, &server->users)
-        if (user->uid == uid)
-            return user;
-    struct user *user = NEW(struct user);
-    user->uid = uid;
-    list_append(&server->users, &user->link);
-    return user;
-}
-
 static void wait_while_idle(struct server *server)
 {
-    uint64_t idle_ms = server->service->config->idle_exit_ms;
-    if (!server->connection_count && (idle_ms || server_is_draining(server)))
-        timer_start(server->timer, server_is_draining(server) ? 0 : idle_ms);
+    uint64_t idle_ms = server->ops.service->config->idle_exit_ms;
+    if (!server->users.connections && (idle_ms || server->ops.stopping))
+        timer_start(server->timer, server->ops.stopping ? 0 : idle_ms);
 }
 
-void server_forget(struct server *server, struct user *user)
+static void on_arrived(void *context, struct connection *connection, struct incoming *incoming)
 {
-    if (--user->connections == 0) {
-        list_remove(&user->link);
-        free(user);
-    }
-    server->connection_count--;
+    struct server *server = context;
+    exchange_begin(connection, incoming, ops_run, &server->ops);
+}
+
+static void on_gone(void *context, struct user *user)
+{
+    struct server *server = context;
+    users_release(&server->users, user);
     wait_while_idle(server);
 }
 
@@ -69,14 +54,15 @@ static void admit(struct server *server, int fd)
         close(fd);
         return;
     }
-    struct user *user = find_user(server, peer.uid);
-    if (user->connections >= server->connection_limit) {
-        turn_away(fd, "this user's connections", server->connection_limit);
+    struct user *user = users_admit(&server->users, peer.uid);
+    if (!user) {
+        turn_away(fd, "this user's connections", server->users.connection_limit);
         return;
     }
-    user->connections++;
-    server->connection_count++;
-    connection_open(server, user, fd, peer.pid);
+    static const struct connection_events events = {on_arrived, on_gone};
+    struct connection *connection = connection_open(
+        fd, user, peer.pid, server->ops.service->config->job_timeout_ms, &events, server);
+    list_append(&server->connections, &connection->link);
 }
 
 static void on_acceptable(void *context, int events)
@@ -90,7 +76,7 @@ static void on_acceptable(void *context, int events)
         } else if (errno == EMFILE || errno == ENFILE) {
             descriptor_close(&server->spare);
             if ((fd = accept4(server->listener.fd, NULL, NULL, SOCK_CLOEXEC)) >= 0)
-                turn_away(fd, "the daemon has no descriptor left", server->connection_count);
+                turn_away(fd, "the daemon has no descriptor left", server->users.connections);
             server->spare = open("/dev/null", O_RDONLY | O_CLOEXEC);
         } else {
             return;
@@ -98,30 +84,34 @@ static void on_acceptable(void *context, int events)
     }
 }
 
-/* Closing one connection can finish another, so the next is looked up afresh each time. */
-static void drain_connections(struct server *server, bool at_once)
+static void accept_from_listener(struct server *server)
 {
-    struct link waiting;
-    list_take_over(&waiting, &server->connections);
-    for (struct connection *connection;
-         (connection = LIST_FIRST(struct connection, link, &waiting));) {
-        list_move_to_end(&server->connections, &connection->link);
-        if (at_once)
-            connection_close(connection);
-        else
-            connection_drain(connection, DRAIN_PATIENCE_MS);
-    }
+    watch_free(server->accepting);
+    server->accepting = watch_new(server->listener.fd, on_acceptable, server);
+    watch_set(server->accepting, UV_READABLE);
+}
+
+static void on_upkeep(void *context)
+{
+    struct server *server = context;
+    timer_start(server->upkeep, UPKEEP_EVERY_MS);
+    enum listener_news news = listener_keep_up(&server->listener);
+    if (news == LISTENER_RENEWED)
+        accept_from_listener(server);
+    else if (news == LISTENER_SUCCEEDED)
+        server_drain(server);
 }
 
 static void on_timer(void *context)
 {
     struct server *server = context;
-    if (!server_is_draining(server)) {
-        if (!server->connection_count)
+    if (!server->ops.stopping) {
+        if (!server->users.connections)
             server_drain(server);
-    } else if (server->connection_count) {
+    } else if (server->users.connections) {
         timer_start(server->timer, DRAIN_TICK_MS);
-        drain_connections(server, false);
+        LIST_EACH (connection, struct connection, link, &server->connections)
+            connection_drain(connection, DRAIN_PATIENCE_MS);
     } else {
         timer_free(server->timer);
         descriptor_close(&server->spare);
@@ -131,42 +121,43 @@ static void on_timer(void *context)
 
 void server_drain(struct server *server)
 {
-    if (server_is_draining(server)) {
-        drain_connections(server, true);
+    if (server->ops.stopping) {
+        LIST_EACH (connection, struct connection, link, &server->connections)
+            connection_close(connection);
         return;
     }
     log_line("stopping");
+    server->ops.stopping = true;
+    timer_free(server->upkeep);
     listener_release(&server->listener);
     watch_free(server->accepting);
     server->accepting = NULL;
     timer_start(server->timer, 0);
 }
 
-/* Half of the descriptors stay for other users, the workers and the caches. */
-static size_t connection_limit(void)
+static void on_stop_op(struct ops *ops)
 {
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return limit.rlim_cur / 2 < LIMIT_CONNECTIONS ? limit.rlim_cur / 2 : LIMIT_CONNECTIONS;
+    server_drain(OWNER(ops, struct server, ops));
 }
 
 void server_start(struct server *server, struct service *service, struct listener listener,
                   loop_callback *stopped, void *context)
 {
-    *server = (struct server){.service = service,
+    *server = (struct server){.ops = {.service = service,
+                                      .users = &server->users,
+                                      .counters.started_at = loop_now(),
+                                      .stop = on_stop_op},
                               .listener = listener,
-                              .accepting = watch_new(listener.fd, on_acceptable, server),
                               .spare = open("/dev/null", O_RDONLY | O_CLOEXEC),
-                              .connection_limit = connection_limit(),
                               .timer = timer_new(on_timer, server),
-                              .counters.started_at = loop_now(),
+                              .upkeep = timer_new(on_upkeep, server),
                               .stopped = stopped,
                               .context = context};
-    exchange_set_up();
-    list_init(&server->users);
+    incoming_set_up();
+    users_init(&server->users);
     list_init(&server->connections);
-    watch_set(server->accepting, UV_READABLE);
+    accept_from_listener(server);
+    if (listener.path)
+        timer_start(server->upkeep, UPKEEP_EVERY_MS);
     wait_while_idle(server);
 }

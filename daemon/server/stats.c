@@ -37,25 +37,25 @@ static void write_own(struct writer *writer, const struct service *service, uid_
     writer_close(writer, '}');
 
     writer_open(writer, "jobs", '[');
-    LIST_EACH (worker, struct worker, link, &service->pool.workers) {
-        if (!worker->task || worker->task->uid != uid)
+    LIST_EACH (task, struct task, link, &service->tasks.all) {
+        if ((!task->worker && task->state != TASK_DECODING) || task->uid != uid)
             continue;
         writer_open(writer, NULL, '{');
-        writer_text(writer, "name", worker->task->name);
-        writer_fraction(writer, "seconds", loop_now() - worker->task->started_at);
+        writer_text(writer, "name", task->job->parts[0].name);
+        writer_fraction(writer, "seconds", loop_now() - task->started_at);
         writer_close(writer, '}');
     }
     writer_close(writer, ']');
 }
 
-static void write_counters(struct writer *writer, const struct server *server)
+static void write_counters(struct writer *writer, const struct service *service,
+                           const struct counters *counters)
 {
-    writer_number(writer, "failures",
-                  server->counters.requests - server->counters.by_code[CODE_OK]);
-    writer_fraction(writer, "saved_ms", server->service->saved_us);
+    writer_number(writer, "failures", counters->requests - counters->by_code[CODE_OK]);
+    writer_fraction(writer, "saved_ms", service->saved_us);
     writer_open(writer, "cache", '{');
     for (size_t tier = 0; tier < TIER_COUNT; tier++)
-        writer_number(writer, tier_words[tier], server->counters.by_tier[tier].count);
+        writer_number(writer, tier_words[tier], counters->by_tier[tier].count);
     writer_close(writer, '}');
 }
 
@@ -80,7 +80,7 @@ static void add_histogram(struct buffer *out, const struct histogram *histogram,
 
 /* No label holds anything that a client wrote. */
 static void write_prometheus(struct writer *writer, const struct figure *figures, size_t count,
-                             const struct server *server)
+                             const struct service *service, const struct counters *counters)
 {
     struct buffer out = {0};
     for (const struct figure *figure = figures; figure < figures + count; figure++) {
@@ -90,29 +90,30 @@ static void write_prometheus(struct writer *writer, const struct figure *figures
     }
     describe(&out, "saved_seconds_total", "counter",
              "Compile and link time of the steps that did not have to run.");
-    buffer_printf(&out, "cupj_saved_seconds_total %.6f\n", (double)server->service->saved_us / 1e6);
+    buffer_printf(&out, "cupj_saved_seconds_total %.6f\n", (double)service->saved_us / 1e6);
     describe(&out, "failures_total", "counter", "Builds that failed, by error code.");
     for (size_t code = CODE_OK + 1; code < CODE_COUNT; code++)
         buffer_printf(&out, "cupj_failures_total{code=\"%s\"} %" PRIu64 "\n", code_words[code],
-                      server->counters.by_code[code]);
+                      counters->by_code[code]);
     describe(&out, "build_seconds", "histogram",
              "Time from a build's arrival to its result, by cache tier.");
     for (size_t tier = 0; tier < TIER_COUNT; tier++)
-        add_histogram(&out, &server->counters.by_tier[tier], tier_words[tier]);
+        add_histogram(&out, &counters->by_tier[tier], tier_words[tier]);
     writer_string(writer, "text", buffer_bytes(&out));
     buffer_free(&out);
 }
 
-void stats_write(struct writer *writer, const struct server *server, uid_t uid, bool prometheus)
+void stats_write(struct writer *writer, const struct service *service,
+                 const struct counters *counters, const struct users *users, uid_t uid,
+                 bool prometheus)
 {
-    const struct service *service = server->service;
-    const struct pool *pool = &service->pool;
-    const size_t *tickets = pool->queue.tickets;
-    size_t idle = 0, contexts = 0;
-    LIST_EACH (worker, struct worker, link, &pool->workers)
-        idle += worker->state == WORKER_IDLE && !worker->device[0];
+    const struct tasks *tasks = &service->tasks;
+    const size_t *tickets = tasks->queues[VENUE_SANDBOX].all.tickets;
+    size_t waiting = tickets[TICKET_WAITING] + tickets[TICKET_RESUMING] +
+                     tasks->queues[VENUE_GPU].all.tickets[TICKET_WAITING];
+    size_t contexts = 0;
     for (size_t i = 0; i < service->gpus.count; i++)
-        contexts += pool_holds_context(pool, service->gpus.devices[i].uuid);
+        contexts += pool_holds_context(&service->pool, service->gpus.devices[i].uuid);
 
     struct database_status stored =
         service->disk ? *disk_status(service->disk) : (struct database_status){.problem = "off"};
@@ -124,19 +125,19 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
                       remote[] = "remote";
     /* clang-format off */
     const struct figure figures[] = {
-        {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - server->counters.started_at) / 1000,
+        {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - counters->started_at) / 1000,
          "Time since the daemon started.", NULL},
-        {NULL, "connections", "connections", server->connection_count,
+        {NULL, "connections", "connections", users->connections,
          "Open connections.", NULL},
-        {NULL, "requests", "requests_total", server->counters.requests,
+        {NULL, "requests", "requests_total", counters->requests,
          "Builds asked for.", NULL},
-        {NULL, "compiles", "compiles_total", service->runs[RUNS_COMPILES],
+        {NULL, "compiles", "compiles_total", tasks->runs[RUNS_COMPILES],
          "NVRTC runs started for requests.", NULL},
-        {NULL, "links", "links_total", service->runs[RUNS_LINKS],
+        {NULL, "links", "links_total", tasks->runs[RUNS_LINKS],
          "Links started.", NULL},
-        {NULL, "worker_deaths", "worker_deaths_total", pool->deaths,
+        {NULL, "worker_deaths", "worker_deaths_total", tasks->deaths,
          "Workers lost during a job.", NULL},
-        {NULL, "queue", "queued_jobs", tickets[TICKET_WAITING] + pool->gpu_queue.tickets[TICKET_WAITING],
+        {NULL, "queue", "queued_jobs", waiting,
          "Jobs that wait for a worker.", NULL},
         {NULL, "gpu_contexts", "gpu_contexts", contexts,
          "CUDA contexts held.", NULL},
@@ -144,7 +145,7 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
          "Jobs that may run at once.", NULL},
         {workers, "busy", "workers_busy", tickets[TICKET_RUNNING],
          "Workers that run a job.", NULL},
-        {workers, "idle", "workers_idle", idle,
+        {workers, "idle", "workers_idle", pool_spares(&service->pool),
          "Workers that wait for a job.", NULL},
         {workers, "parked", "workers_parked", tickets[TICKET_PARKED],
          "Workers that wait for a client's files.", NULL},
@@ -187,10 +188,10 @@ void stats_write(struct writer *writer, const struct server *server, uid_t uid, 
     };
     /* clang-format on */
     if (prometheus) {
-        write_prometheus(writer, figures, COUNT(figures), server);
+        write_prometheus(writer, figures, COUNT(figures), service, counters);
         return;
     }
     write_json(writer, figures, COUNT(figures));
-    write_counters(writer, server);
+    write_counters(writer, service, counters);
     write_own(writer, service, uid);
 }

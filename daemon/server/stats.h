@@ -1,8 +1,11 @@
 /* The daemon's figures, from one table, as JSON or as Prometheus text. */
 #pragma once
 
-#include "daemon/server/server.h"
+#include "daemon/server/counters.h"
+#include "daemon/server/users.h"
 #include "proto/writer.h"
 
 /* Names nothing that is not `uid`'s own. */
-void stats_write(struct writer *writer, const struct server *server, uid_t uid, bool prometheus);
+void stats_write(struct writer *writer, const struct service *service,
+                 const struct counters *counters, const struct users *users, uid_t uid,
+                 bool prometheus);

@@ -6,277 +6,255 @@
 #include "daemon/nvrtc/pch_use.h"
 
 enum {
-    STALL_MS = 500
+    STALL_MS = 500,
+    LOOK_EVERY_MS = 125 /* for a stall, while there is another passenger */
 };
 
-const struct error flight_unanswered = {
-    CODE_BAD_REQUEST, "the request offered files, but its client did not answer for them",
-    "keep the connection open for writing until the reply, or leave out \"files\""};
-
+/* Its state is its task's. While that is new, it claims the fleet's lease and then chooses a
+ * precompiled header. */
 struct flight {
-    struct node node;
-    bool listed;
+    struct task *task;
     struct service *service;
-    struct digest key;
-    uid_t uid, scope;
-    struct job *job;
-    struct link passengers;          /* the first is the feeder */
-    const struct passenger *founder; /* NULL once another has fed */
-    bool working;                    /* another thread has the flight, so it cannot be freed */
+    struct node node;
+    bool joinable; /* it is in the service's table */
+
+    struct link passengers;
+    const struct passenger *founder; /* NULL once it has left, or another has fed */
+    uid_t uid;                       /* the founder's */
+    struct timer *lookout;
+
+    size_t *payer; /* the count of buffered bytes that the served files are in; or NULL */
+    size_t paid;
 
     struct claimant claimant;
     struct lease *lease; /* or NULL */
-    bool fleet_has_news;
-    struct task task;
-    struct served *record;
-    struct headstart headstart;
-    struct ask ask;
-    char *asked_path;
-    uint64_t asked_at, patience_ms;
-    struct timer *stall;
-    struct delivery delivery;
-    struct entry *entry;
+    struct pch_use pch;
 };
-
-static void launch(struct flight *flight);
 
 static struct passenger *feeder(const struct flight *flight)
 {
     return LIST_FIRST(struct passenger, link, &flight->passengers);
 }
 
-static void unlist(struct flight *flight)
+/* The served files count against the feeder's user. */
+static void charge(struct flight *flight)
 {
-    if (flight->listed)
-        table_remove(&flight->service->flights, &flight->node);
-    flight->listed = false;
+    if (flight->payer)
+        *flight->payer -= flight->paid;
+    flight->payer = feeder(flight) ? feeder(flight)->origin->caller->buffered : NULL;
+    flight->paid = flight->task->served->bytes;
+    if (flight->payer)
+        *flight->payer += flight->paid;
 }
 
-static void stop(struct flight *flight)
+static void close_to_joiners(struct flight *flight)
 {
-    unlist(flight);
-    ask_cancel(&flight->ask);
-    timer_stop(flight->stall);
-    if (flight->working)
-        return;
-    pool_cancel(&flight->service->pool, &flight->task);
-    headstart_clear(&flight->headstart);
+    if (flight->joinable)
+        table_remove(&flight->service->flights, &flight->node);
+    flight->joinable = false;
 }
 
 static void flight_free(struct flight *flight)
 {
-    stop(flight);
+    close_to_joiners(flight);
+    pch_use_clear(&flight->pch);
+    task_free(flight->task);
     fleet_release(flight->lease, false);
-    timer_free(flight->stall);
-    entry_release(flight->entry);
-    arena_release(flight->record->arena);
-    arena_release(flight->job->arena);
-    fork_server_release(flight->task.server);
-    free(flight->asked_path);
+    timer_free(flight->lookout);
     free(flight);
 }
 
 static void disembark(struct passenger *passenger)
 {
+    struct flight *flight = passenger->flight;
+    ask_cancel(&passenger->ask);
     list_remove(&passenger->link);
     passenger->flight = NULL;
+    if (flight->founder == passenger)
+        flight->founder = NULL;
+    charge(flight);
 }
 
 /* An error is the founder's. It is the others' too only if no client's files had a part in it. */
-static void land(struct flight *flight, const struct error *error)
+static void land(struct flight *flight, struct landing landing)
 {
-    stop(flight);
-    flight->working = true;
-
+    const struct error *error = landing.error;
+    bool used_files = flight->task->has_asked || flight->task->served->count;
+    close_to_joiners(flight);
     for (struct passenger *passenger; (passenger = feeder(flight));) {
+        bool is_founder = passenger == flight->founder;
+        landing.own = is_founder && landing.entry;
+        landing.error = is_founder || !used_files ? error : NULL;
         disembark(passenger);
-        bool to_blame =
-            passenger == flight->founder || (flight->record->count == 0 && !flight->asked_path);
-        passenger->landed(passenger,
-                          &(struct landing){flight->entry,
-                                            flight->entry && passenger == flight->founder,
-                                            to_blame ? error : NULL, flight->fleet_has_news});
-        flight->founder = passenger == flight->founder ? NULL : flight->founder;
+        passenger->landed(passenger, &landing);
     }
     flight_free(flight);
 }
 
-static void ask_feeder(struct flight *flight)
+/* Under --share-users, one user's compile must not choose which of another's files are read. */
+static bool may_feed(const struct passenger *passenger)
 {
-    /* Under --share-users, one user's compile must not choose which of another's files are read. */
-    if (feeder(flight)->origin->caller->uid != flight->uid) {
-        land(flight, NULL);
-        return;
-    }
-    flight->asked_at = loop_now();
-    struct bytes path = {flight->asked_path, strlen(flight->asked_path) + 1};
-    ask_send(&flight->ask, feeder(flight)->origin, path, 1, true);
+    return passenger->origin->caller->uid == passenger->flight->uid;
 }
 
-/* The first passenger has changed. */
-static void hand_over(struct flight *flight)
+static void make_feeder(struct passenger *passenger)
 {
-    const struct caller *caller = feeder(flight)->origin->caller;
-    flight->founder = NULL;
-    if (headstart_skip(&flight->headstart))
-        return;
-    if (flight->ask.pending) {
-        ask_cancel(&flight->ask);
-        ask_feeder(flight);
-    } else if (!flight->working) {
-        pool_move(&flight->service->pool, &flight->task, caller->uid, caller->connection);
-    }
+    struct flight *flight = passenger->flight;
+    if (passenger != flight->founder)
+        flight->founder = NULL;
+    list_remove(&passenger->link);
+    list_append(flight->passengers.next, &passenger->link);
 }
 
-static bool is_stalled(const struct flight *flight)
+static void on_answered(struct ask *ask, const struct answer *answer);
+
+static void ask_for_wanted(struct passenger *passenger)
 {
-    bool asking = flight->ask.pending || flight->headstart.check.ask.pending;
-    return (asking && loop_now() - flight->asked_at >= flight->patience_ms) ||
-           (!flight->working && pool_is_held_up(&flight->task));
+    const char *path = passenger->flight->task->wanted;
+    passenger->ask.answered = on_answered;
+    if (!passenger->ask.pending)
+        ask_send(&passenger->ask, passenger->origin, (struct bytes){path, strlen(path) + 1}, 1,
+                 true);
 }
 
-static void on_stall(void *context)
+static void on_asked(void *context)
 {
     struct flight *flight = context;
-    struct link *first = flight->passengers.next;
-    if (first->next == &flight->passengers)
-        return;
-    timer_start(flight->stall, STALL_MS);
-    if (is_stalled(flight)) {
-        flight->patience_ms *= 2; /* or feeders that are all slow would take turns for ever */
-        list_move_to_end(&flight->passengers, first);
-        hand_over(flight);
-    }
+    if (may_feed(feeder(flight)))
+        ask_for_wanted(feeder(flight));
+    else
+        land(flight, (struct landing){0});
 }
 
-static void blame_feeder(struct flight *flight, const struct error *error)
+static void cancel_asks(struct flight *flight)
 {
-    flight->founder = feeder(flight);
-    land(flight, error);
+    LIST_EACH (passenger, struct passenger, link, &flight->passengers)
+        ask_cancel(&passenger->ask);
 }
 
-static void on_answered(struct ask *ask, const struct answer *answer)
+/* NULL past a limit. */
+static const struct served_path *serve(struct flight *flight, const struct answer *answer,
+                                       struct error *error)
 {
-    struct flight *flight = OWNER(ask, struct flight, ask);
-    if (!answer) {
-        blame_feeder(flight, &flight_unanswered);
-        return;
-    }
     const struct caller *caller = feeder(flight)->origin->caller;
     struct blob *content = answer->stamps->kind == STAMP_FILE ? blob_new(*answer->contents) : NULL;
     if (content)
         stamps_put(flight->service->stamps, caller->uid, caller->connection, answer->stamps,
                    answer->digests);
-    struct error error;
-    const struct served_path *sighting = served_add(
-        flight->record, flight->asked_path, answer->stamps, answer->digests, content, &error);
+    const struct served_path *path = served_add(flight->task->served, flight->task->wanted,
+                                                answer->stamps, answer->digests, content, error);
     blob_release(content);
-    if (!sighting) {
-        blame_feeder(flight, &error);
+    charge(flight);
+    if (!path || *caller->buffered <= LIMIT_BUFFERED_BYTES)
+        return path;
+    error_limit(error, CODE_BUSY, "this user's requests and the files served for them",
+                LIMIT_BUFFERED_BYTES);
+    error_hint(error, "send fewer requests at once");
+    return NULL;
+}
+
+static void on_answered(struct ask *ask, const struct answer *answer)
+{
+    struct passenger *passenger = OWNER(ask, struct passenger, ask);
+    struct flight *flight = passenger->flight;
+    if (!answer) {
+        flight_leave(passenger);
+        passenger->landed(passenger, &(struct landing){.error = ask->failure});
         return;
     }
-    pool_answer(&flight->task, served_frame(sighting));
-    headstart_fed(&flight->headstart);
+    cancel_asks(flight);
+    make_feeder(passenger);
+    struct error error;
+    const struct served_path *path = serve(flight, answer, &error);
+    if (path) {
+        task_answer(flight->task, path);
+        pch_use_fed(&flight->pch);
+    } else {
+        flight->founder = passenger;
+        land(flight, (struct landing){.error = &error});
+    }
 }
 
-static void on_asked(struct task *task, const char *path)
+static bool is_stalled(const struct flight *flight)
 {
-    struct flight *flight = OWNER(task, struct flight, task);
-    const struct served_path *sighting = served_find(flight->record, path);
-    if (sighting) {
-        pool_answer(task, served_frame(sighting));
+    const struct passenger *first = feeder(flight);
+    return task_is_held_up(flight->task) || pch_use_waited_ms(&flight->pch) >= STALL_MS ||
+           (first && ask_waited_ms(&first->ask) >= STALL_MS);
+}
+
+/* All who can stand in for the feeder do so at once, however many of them have stalled too. */
+static void work_around_stall(struct flight *flight)
+{
+    pch_use_skip(&flight->pch);
+    LIST_EACH (passenger, struct passenger, link, &flight->passengers) {
+        const struct caller *caller = passenger->origin->caller;
+        if (task_is_held_up(flight->task)) {
+            if (task_move(flight->task, caller->uid, caller->connection))
+                make_feeder(passenger);
+        } else if (flight->task->wanted && may_feed(passenger)) {
+            ask_for_wanted(passenger);
+        } else if (flight->task->wanted) {
+            close_to_joiners(flight);
+            disembark(passenger);
+            passenger->landed(passenger, &(struct landing){0});
+        }
+    }
+}
+
+static void on_lookout(void *context)
+{
+    struct flight *flight = context;
+    if (flight->passengers.next != flight->passengers.previous)
+        timer_start(flight->lookout, LOOK_EVERY_MS);
+    if (is_stalled(flight))
+        work_around_stall(flight);
+    else if (flight->task->wanted)
+        on_asked(flight); /* the feeder may be a new one */
+}
+
+static void submit(struct flight *flight)
+{
+    const struct caller *caller = feeder(flight)->origin->caller;
+    task_submit(flight->task, caller->uid, caller->connection);
+}
+
+static void on_queued(void *context)
+{
+    struct flight *flight = context;
+    pch_use_queued(&flight->pch);
+}
+
+static void on_done(void *context, struct entry *entry, const struct error *error)
+{
+    struct flight *flight = context;
+    cancel_asks(flight);
+    if (error && error->code == CODE_WORKER_DIED && pch_use_revoke(&flight->pch) &&
+        feeder(flight)) {
+        submit(flight);
         return;
     }
-    free(flight->asked_path);
-    flight->asked_path = memory_text(bytes_of(path));
-    ask_feeder(flight);
-}
-
-static void make_entry(void *context)
-{
-    struct flight *flight = context;
-    flight->entry = served_entry(flight->record, flight->job, &flight->key, flight->scope,
-                                 flight->delivery.outcome);
-    buffer_free(&flight->delivery.owner);
-}
-
-static void on_entry_made(void *context)
-{
-    static const struct error nonsense = {CODE_WORKER_DIED, "the worker sent nonsense", ""};
-    struct flight *flight = context;
-    flight->working = false;
-    bool uploading = flight->entry && kind_is_cached(kind_of(flight->job)) &&
-                     service_store(flight->service, flight->entry, TIER_MISS);
-    fleet_release(flight->lease, uploading);
-    flight->lease = NULL;
-    headstart_landed(&flight->headstart, flight->entry ? &flight->entry->outcome : NULL);
-    land(flight, flight->entry ? NULL : &nonsense);
-}
-
-static void on_finished(struct task *task, struct delivery delivery)
-{
-    struct flight *flight = OWNER(task, struct flight, task);
-    flight->delivery = delivery;
-    flight->working = true;
-    loop_offload(delivery.outcome.size, make_entry, on_entry_made, flight);
-}
-
-static void on_failed(struct task *task, const struct error *error)
-{
-    struct flight *flight = OWNER(task, struct flight, task);
-    ask_cancel(&flight->ask);
-    if (!error || (error->code == CODE_WORKER_DIED && headstart_revoke(&flight->headstart)))
-        launch(flight);
-    else
-        land(flight, error);
-}
-
-static void encode_job(void *context)
-{
-    struct flight *flight = context;
-    flight->task.frame = job_frame(flight->job);
-}
-
-static void on_job_encoded(void *context)
-{
-    struct flight *flight = context;
-    flight->working = false;
-    if (!feeder(flight)) {
-        flight_free(flight);
-        return;
+    if (entry) {
+        bool uploading = kind_is_cached(kind_of(flight->task->job)) &&
+                         service_store(flight->service, entry, TIER_MISS);
+        fleet_release(flight->lease, uploading);
+        flight->lease = NULL;
+        pch_use_finished(&flight->pch, &entry->outcome);
     }
-    flight->task.uid = feeder(flight)->origin->caller->uid;
-    flight->task.connection = feeder(flight)->origin->caller->connection;
-    flight->task.fd = flight->headstart.fd;
-    if (pool_submit(&flight->service->pool, &flight->task))
-        headstart_launched(&flight->headstart);
+    land(flight, (struct landing){.entry = entry, .error = error});
 }
 
-static void launch(struct flight *flight)
+static void on_prepared(struct pch_use *use)
 {
-    flight->working = true;
-    loop_offload(job_size(flight->job), encode_job, on_job_encoded, flight);
-}
-
-static void on_prepared(struct headstart *headstart)
-{
-    launch(OWNER(headstart, struct flight, headstart));
-}
-
-static void prepare(struct flight *flight)
-{
-    flight->asked_at = loop_now();
-    headstart_prepare(&flight->headstart, feeder(flight)->origin);
+    submit(OWNER(use, struct flight, pch));
 }
 
 static void on_claim_decided(struct claimant *claimant, enum claim claim)
 {
     struct flight *flight = OWNER(claimant, struct flight, claimant);
-    flight->fleet_has_news = claim == CLAIM_LOOK_AGAIN;
-    if (flight->fleet_has_news)
-        land(flight, NULL);
+    if (claim == CLAIM_LOOK_AGAIN)
+        land(flight, (struct landing){.fleet_has_news = true});
     else
-        prepare(flight);
+        pch_use_prepare(&flight->pch, feeder(flight)->origin);
 }
 
 static bool is_progressing(struct claimant *claimant)
@@ -295,56 +273,43 @@ bool flight_join(struct service *service, const struct digest *key, struct passe
     for (struct node *node = table_first(&service->flights, digest_number(key)); node;
          node = table_next(node)) {
         struct flight *flight = OWNER(node, struct flight, node);
-        if (!digest_equal(&flight->key, key))
+        if (!digest_equal(&flight->task->key, key))
             continue;
         board(flight, passenger);
-        if (!timer_running(flight->stall))
-            timer_start(flight->stall, STALL_MS);
+        if (!timer_running(flight->lookout))
+            timer_start(flight->lookout, LOOK_EVERY_MS);
         return true;
     }
     return false;
 }
 
-void flight_found(struct service *service, const struct flight_plan *plan,
+void flight_start(struct service *service, const struct flight_plan *plan,
                   struct passenger *founder)
 {
-    struct job *job = plan->job;
+    static const struct task_events events = {on_queued, on_asked, on_done};
+    uid_t uid = founder->origin->caller->uid;
     struct flight *flight = NEW(struct flight);
-    *flight = (struct flight){.listed = plan->shared,
-                              .service = service,
-                              .key = plan->key,
-                              .scope = service_scope(service, founder->origin->caller->uid),
-                              .job = job,
-                              .founder = founder,
-                              .uid = founder->origin->caller->uid,
-                              .patience_ms = STALL_MS,
-                              .claimant = {on_claim_decided, is_progressing},
-                              .record = served_new(job->flags & JOB_TIMED),
-                              .ask.answered = on_answered,
-                              .stall = timer_new(on_stall, flight)};
-    flight->task = (struct task){.server = fork_server_hold(plan->server),
-                                 .name = job->parts[0].name,
-                                 .device = job->device,
-                                 .fd = -1,
-                                 .asked = kind_of(job)->asks_for_files ? on_asked : NULL,
-                                 .finished = on_finished,
-                                 .failed = on_failed};
-    flight->task.runs = &service->runs[kind_of(job)->counter];
-    arena_hold(job->arena);
+    struct task *task = task_new(&service->tasks, plan->job, plan->server, &events, flight);
+    task->key = plan->key;
+    task->scope = service_scope(service, uid);
+    *flight = (struct flight){
+        .task = task,
+        .service = service,
+        .joinable = plan->shared,
+        .founder = founder,
+        .uid = uid,
+        .lookout = timer_new(on_lookout, flight),
+        .claimant = {on_claim_decided, is_progressing},
+        .pch = {
+            .store = &service->pch, .stamps = service->stamps, .task = task, .ready = on_prepared}};
     list_init(&flight->passengers);
     board(flight, founder);
     if (plan->shared)
         table_insert(&service->flights, &flight->node, digest_number(&plan->key));
-    flight->headstart = (struct headstart){.service = service,
-                                           .job = job,
-                                           .server = plan->server,
-                                           .record = flight->record,
-                                           .ready = on_prepared,
-                                           .fd = -1};
     if (plan->leased && service->fleet)
         flight->lease = fleet_claim(service->fleet, &plan->key, plan->offered, &flight->claimant);
     if (!flight->lease)
-        prepare(flight);
+        pch_use_prepare(&flight->pch, founder->origin);
 }
 
 void flight_leave(struct passenger *passenger)
@@ -354,12 +319,11 @@ void flight_leave(struct passenger *passenger)
         return;
     bool fed = passenger == feeder(flight);
     disembark(passenger);
-    if (feeder(flight)) {
-        if (fed)
-            hand_over(flight);
-    } else if (flight->working) {
-        stop(flight);
-    } else {
+    /* A result that has been delivered is still worth storing. */
+    if (!feeder(flight) && flight->task->state != TASK_DECODING) {
         flight_free(flight);
+    } else if (fed) {
+        pch_use_skip(&flight->pch);
+        timer_start(flight->lookout, 0);
     }
 }

@@ -1,8 +1,9 @@
 /* A flight is one run of a job, and its passengers are the steps that wait for it.
  *
- * One of them, the feeder, answers the worker's questions about files. If it leaves or stalls,
- * another takes over. The record stays true to what the worker was told, so each passenger can
- * still check the result against its own files. The last one to leave cancels the job. */
+ * The first of them, the feeder, answers the worker's questions about files. If it leaves, the next
+ * takes over. If it stalls, all are asked, and the first to answer is the new feeder. The served
+ * files stay true to what the worker was told, so each passenger can still check the result against
+ * its own. The last one to leave cancels the job. */
 #pragma once
 
 #include "daemon/files/caller.h"
@@ -21,13 +22,12 @@ struct passenger {
     void (*landed)(struct passenger *passenger, const struct landing *landing);
     struct flight *flight;
     struct link link;
+    struct ask ask;
 };
-
-/* For a client that offered files and then could not be asked. */
-extern const struct error flight_unanswered;
 
 /* False if no flight for `key` is under way. */
 bool flight_join(struct service *service, const struct digest *key, struct passenger *passenger);
+
 struct flight_plan {
     struct digest key;
     struct job *job;
@@ -37,8 +37,7 @@ struct flight_plan {
     size_t offered; /* how many results the fleet had for it */
 };
 
-/* It may land before this returns. */
-void flight_found(struct service *service, const struct flight_plan *plan,
+void flight_start(struct service *service, const struct flight_plan *plan,
                   struct passenger *founder);
 /* Safe on a passenger who is not aboard. */
 void flight_leave(struct passenger *passenger);

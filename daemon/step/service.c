@@ -7,16 +7,17 @@ bool service_open(struct service *service, const struct config *config, struct e
     if (config->cache_dir)
         service->disk = disk_open(config->cache_dir, config->cache_size);
     pool_init(&service->pool, config);
-    pch_store_init(&service->pch, &service->pool, config->pch_size);
+    tasks_init(&service->tasks, &service->pool);
+    pch_store_init(&service->pch, config->pch_size);
     bool opened = toolkits_open(&service->toolkits, config, error);
-    gpus_open(&service->gpus, &service->pool, &service->toolkits);
+    gpus_open(&service->gpus, &service->tasks, &service->toolkits);
     return opened && (!config->remote || (service->fleet = fleet_open(config, error)));
 }
 
-void service_close(struct service *service)
+static void on_no_task_left(struct deferred *deferred)
 {
+    struct service *service = OWNER(deferred, struct service, closing);
     pch_store_close(&service->pch);
-    gpus_close(&service->gpus);
     pool_close(&service->pool);
     toolkits_close(&service->toolkits);
     fleet_close(service->fleet);
@@ -24,6 +25,14 @@ void service_close(struct service *service)
     memory_cache_close(&service->memory);
     stamps_free(service->stamps);
     table_free(&service->flights);
+}
+
+void service_close(struct service *service)
+{
+    service->pch.limit = 0; /* so that no other is begun */
+    pch_stop_makers(&service->pch, SCOPE_SHARED);
+    gpus_close(&service->gpus);
+    tasks_await_none(&service->tasks, &service->closing, on_no_task_left);
 }
 
 uid_t service_scope(const struct service *service, uid_t uid)
@@ -35,10 +44,7 @@ bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
 {
     if (tier == TIER_REMOTE)
         return service->fleet && fleet_get(service->fleet, fetch);
-    if (!service->disk)
-        return false;
-    disk_get(service->disk, fetch);
-    return true;
+    return service->disk && disk_get(service->disk, fetch);
 }
 
 bool service_store(struct service *service, struct entry *entry, enum tier tier)
@@ -66,6 +72,7 @@ size_t service_clear(struct service *service, uid_t scope)
 {
     if (service->disk)
         disk_clear(service->disk, scope);
+    pch_stop_makers(&service->pch, scope);
     pch_store_clear(&service->pch, scope);
     return memory_cache_clear(&service->memory, scope);
 }

@@ -5,13 +5,14 @@
 #include "daemon/cache/memory_cache.h"
 #include "daemon/cache/stamps.h"
 #include "daemon/fleet/fleet.h"
-#include "daemon/nvrtc/pch.h"
+#include "daemon/nvrtc/pch_maker.h"
 #include "daemon/toolkit/gpus.h"
 
 struct service {
     const struct config *config;
     struct toolkits toolkits;
     struct pool pool;
+    struct tasks tasks;
     struct gpus gpus;
     struct memory_cache memory;
     struct disk *disk;   /* or NULL */
@@ -19,12 +20,14 @@ struct service {
     struct stamps *stamps;
     struct pch_store pch;
     struct table flights;
-    uint64_t runs[RUN_COUNTER_COUNT], saved_us;
+    uint64_t saved_us;
+    struct deferred closing;
 };
 
 /* Whether or not this fails, service_close() must follow. */
 bool service_open(struct service *service, const struct config *config, struct error *error);
-/* There must be no step left. The loop then runs on until the workers have ended. */
+/* There must be no step left. The loop then runs on until the last task and worker have ended, and
+ * the last result is stored. */
 void service_close(struct service *service);
 
 /* Whose cache a user's results go to. */

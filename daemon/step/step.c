@@ -87,7 +87,7 @@ static void on_checked(struct check *check, enum verdict verdict)
     if (verdict == VERDICT_HOLDS) {
         succeed(step, step->candidates.items[step->tried - 1]);
     } else if (verdict == VERDICT_UNANSWERED) {
-        fail(step, &flight_unanswered);
+        fail(step, check->ask.failure);
     } else {
         if (check->changed && !step->changed)
             step->changed = arena_text(step->job->arena, bytes_of(check->changed));
@@ -175,7 +175,7 @@ static void advance(struct step *step)
     struct flight_plan plan = {
         step->key,    step->job, step->server, shared, shared && step->leases < MOST_LEASES,
         step->offered};
-    flight_found(service, &plan, &step->passenger);
+    flight_start(service, &plan, &step->passenger);
 }
 
 void step_start(struct step *step)

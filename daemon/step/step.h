@@ -1,14 +1,14 @@
 /* A step is one job on behalf of one request: the unit of caching, joining and scheduling.
  *
  * It tries each cached entry of its key against its client's files, nearest tier first. If none
- * holds, it boards the flight for that key, or founds one. */
+ * holds, it boards the flight for that key, or starts one. */
 #pragma once
 
 #include "daemon/files/check.h"
 #include "daemon/step/flight.h"
 
 struct step {
-    /* The caller sets these. done() may be called before step_start() returns. */
+    /* The caller sets these. */
     struct service *service;
     const struct origin *origin;
     struct fork_server *server;

@@ -6,30 +6,55 @@
 
 #include "daemon/base/log.h"
 
-/* At boot the daemon can be up before the GPUs are. */
 enum {
-    PROBE_AGAIN_MS = 10 * 1000
+    PROBE_AGAIN_MS = 10 * 1000, /* at boot the daemon can be up before the GPUs are */
+    LONGEST_TASK_MS = 60 * 1000
 };
 
-/* A job of the daemon's own. */
-struct errand {
+struct hold {
     struct link link;
-    struct gpus *gpus;
-    enum job_kind kind;
-    struct task task;
+    struct task *task;
 };
 
-static void send_errand(struct gpus *gpus, enum job_kind kind, const char *device);
-
-static void errand_free(struct errand *errand)
+static struct task *start_task(struct gpus *gpus, enum job_kind kind, const char *device,
+                               const struct task_events *events, void *owner)
 {
-    pool_cancel(errand->gpus->pool, &errand->task);
-    fork_server_release(errand->task.server);
-    list_remove(&errand->link);
-    free(errand);
+    struct arena *arena = arena_new();
+    struct job *job = job_new(arena, kind, 0);
+    job->device = arena_text(arena, bytes_of(device));
+    struct task *task = task_new(gpus->tasks, job, gpus->toolkits->driver.server, events, owner);
+    arena_release(arena);
+    if (task->timeout_ms > LONGEST_TASK_MS)
+        task->timeout_ms = LONGEST_TASK_MS;
+    task_submit(task, (uid_t)-1, 0);
+    return task;
 }
 
-static void probed(struct gpus *gpus, struct bytes devices, const char *problem)
+static void hold_free(struct hold *hold)
+{
+    task_free(hold->task);
+    list_remove(&hold->link);
+    free(hold);
+}
+
+static void on_held(void *context, struct entry *entry, const struct error *error)
+{
+    struct hold *hold = context;
+    const char *problem = entry ? entry->outcome.message : error->message;
+    if (*problem)
+        log_line("%s: %s", hold->task->job->device, problem);
+    hold_free(hold);
+}
+
+static void hold_context(struct gpus *gpus, const struct device *device)
+{
+    static const struct task_events events = {.done = on_held};
+    struct hold *hold = NEW(struct hold);
+    hold->task = start_task(gpus, JOB_HOLD, device->uuid, &events, hold);
+    list_append(&gpus->holds, &hold->link);
+}
+
+static void take_devices(struct gpus *gpus, struct bytes devices, const char *problem)
 {
     gpus->count = devices.size / sizeof(struct device);
     gpus->devices = memory_resize(gpus->devices, gpus->count, sizeof(struct device));
@@ -43,83 +68,50 @@ static void probed(struct gpus *gpus, struct bytes devices, const char *problem)
     for (struct device *device = gpus->devices; device < gpus->devices + gpus->count; device++) {
         device->name[sizeof device->name - 1] = device->uuid[sizeof device->uuid - 1] = '\0';
         log_line("%s: %s, sm_%u", device->uuid, device->name, device->arch);
-        if (gpus->pool->config->gpu == GPU_HOLD && !device->exclusive)
-            send_errand(gpus, JOB_HOLD, device->uuid);
+        if (gpus->toolkits->config->gpu == GPU_HOLD && !device->exclusive)
+            hold_context(gpus, device);
     }
+    defer_announce(&gpus->toolkits->changed);
 }
 
-static void errand_end(struct errand *errand, struct bytes output, const char *problem)
+static void on_probed(void *context, struct entry *entry, const struct error *error)
 {
-    struct gpus *gpus = errand->gpus;
-    if (errand->kind == JOB_PROBE)
-        probed(gpus, output, problem);
-    else if (*problem)
-        log_line("%s: %s", errand->task.device, problem);
-    errand_free(errand);
-    toolkits_wake(gpus->toolkits);
+    struct gpus *gpus = context;
+    if (entry)
+        take_devices(gpus, entry->outcome.outputs[OUTPUT_OTHER], entry->outcome.message);
+    else
+        take_devices(gpus, bytes_of(""), error->message);
+    task_free(gpus->probe);
+    gpus->probe = NULL;
 }
 
-static void on_finished(struct task *task, struct delivery delivery)
+static void probe(struct deferred *waiter)
 {
-    struct arena *arena = arena_new();
-    struct outcome outcome;
-    outcome_decode(&outcome, &(struct reader){delivery.outcome, false}, arena);
-    errand_end(OWNER(task, struct errand, task), outcome.outputs[OUTPUT_OTHER], outcome.message);
-    buffer_free(&delivery.owner);
-    arena_release(arena);
-}
-
-static void on_failed(struct task *task, const struct error *error)
-{
-    errand_end(OWNER(task, struct errand, task), bytes_of(""), error ? error->message : "");
-}
-
-static void send_errand(struct gpus *gpus, enum job_kind kind, const char *device)
-{
-    struct errand *errand = NEW(struct errand);
-    *errand = (struct errand){.gpus = gpus, .kind = kind};
-    list_append(&gpus->errands, &errand->link);
-    errand->task = (struct task){.server = fork_server_hold(gpus->toolkits->driver.server),
-                                 .name = "",
-                                 .device = device,
-                                 .uid = (uid_t)-1,
-                                 .fd = -1,
-                                 .finished = on_finished,
-                                 .failed = on_failed};
-    struct arena *arena = arena_new();
-    struct job *job = job_new(arena, kind, 0);
-    job->device = device;
-    errand->task.frame = job_frame(job);
-    arena_release(arena);
-    pool_submit(gpus->pool, &errand->task);
-}
-
-static void probe(struct waiter *waiter)
-{
+    static const struct task_events events = {.done = on_probed};
     struct gpus *gpus = OWNER(waiter, struct gpus, waiter);
     const struct fork_server *driver = gpus->toolkits->driver.server;
     gpus->probing = true;
     if (driver->state == FORK_SERVER_LOADING)
-        toolkits_wait(gpus->toolkits, waiter);
+        defer_until(&gpus->toolkits->changed, waiter, probe);
     else if (driver->state == FORK_SERVER_READY)
-        send_errand(gpus, JOB_PROBE, "probe"); /* like a device's job, it takes no compile slot */
+        gpus->probe = start_task(gpus, JOB_PROBE, "probe", &events, gpus);
     else
-        probed(gpus, bytes_of(""), driver->report.problem);
+        take_devices(gpus, bytes_of(""), driver->report.problem);
 }
 
-void gpus_open(struct gpus *gpus, struct pool *pool, struct toolkits *toolkits)
+void gpus_open(struct gpus *gpus, struct tasks *tasks, struct toolkits *toolkits)
 {
-    *gpus = (struct gpus){.pool = pool, .toolkits = toolkits, .waiter.wake = probe};
-    list_init(&gpus->errands);
-    list_init(&gpus->waiter.link);
+    *gpus = (struct gpus){.tasks = tasks, .toolkits = toolkits};
+    list_init(&gpus->holds);
     probe(&gpus->waiter);
 }
 
 void gpus_close(struct gpus *gpus)
 {
-    list_remove(&gpus->waiter.link);
-    LIST_EACH (errand, struct errand, link, &gpus->errands)
-        errand_free(errand);
+    defer_cancel(&gpus->waiter);
+    task_free(gpus->probe);
+    LIST_EACH (hold, struct hold, link, &gpus->holds)
+        hold_free(hold);
     free(gpus->devices);
 }
 

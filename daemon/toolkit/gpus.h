@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/job/outcome.h"
-#include "daemon/pool/pool.h"
+#include "daemon/task/task.h"
 #include "daemon/toolkit/toolkits.h"
 
 struct gpus {
@@ -10,17 +10,18 @@ struct gpus {
     size_t count;
     char problem[768]; /* why there are none */
 
-    struct pool *pool;
+    struct tasks *tasks;
     struct toolkits *toolkits;
-    struct waiter waiter;
-    struct link errands;
+    struct deferred waiter;
+    struct task *probe; /* or NULL */
+    struct link holds;  /* the tasks that make a context under --gpu hold */
     bool probing;
     uint64_t probed_at;
 };
 
-void gpus_open(struct gpus *gpus, struct pool *pool, struct toolkits *toolkits);
+void gpus_open(struct gpus *gpus, struct tasks *tasks, struct toolkits *toolkits);
 void gpus_close(struct gpus *gpus);
-/* If false, wait on the toolkits, and ask again. */
+/* If false, wait for the toolkits' `changed`, and ask again. */
 bool gpus_known(struct gpus *gpus);
 /* NULL if there is none with that UUID. */
 const struct device *gpus_find(const struct gpus *gpus, const char *uuid);

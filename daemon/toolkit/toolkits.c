@@ -6,41 +6,14 @@
 
 #include "daemon/base/log.h"
 #include "daemon/job/layout.h"
+#include "daemon/toolkit/driver_age.h"
 
 enum {
-    RETRY_BROKEN_MS = 2000,
+    RETRY_NEEDED_MS = 2000,       /* after it failed, for a broken toolkit that is waited for */
+    RETRY_UNNEEDED_MS = 30000,    /* and for one that is passed over */
+    LONGEST_WAIT_MS = 120 * 1000, /* of one request, also for a toolkit that keeps changing */
     MOST_ADOPTED = 16
 };
-
-void toolkits_wait(struct toolkits *toolkits, struct waiter *waiter)
-{
-    list_append(&toolkits->waiters, &waiter->link);
-}
-
-void toolkits_wake(struct toolkits *toolkits)
-{
-    struct link woken; /* those who wait again go on the emptied list */
-    list_take_over(&woken, &toolkits->waiters);
-    for (struct waiter *waiter; (waiter = LIST_FIRST(struct waiter, link, &woken));) {
-        list_remove(&waiter->link);
-        waiter->wake(waiter);
-    }
-}
-
-bool toolkits_driver_too_old(const struct toolkits *toolkits, const struct report *toolkit,
-                             bool ptx, char text[256])
-{
-    const struct fork_server *driver = toolkits->driver.server;
-    unsigned have = driver->report.version, need = toolkit->version;
-    /* Cubins load on any driver of their major version. PTX needs one that knows its own. */
-    if (driver->state != FORK_SERVER_READY || (ptx ? have >= need : have / 100 >= need / 100))
-        return false;
-    snprintf(text, 256,
-             "this node's driver is for CUDA %u.%u and cannot load %s from CUDA %u.%u: update the "
-             "driver, or use an older toolkit",
-             have / 100, have % 100, ptx ? "PTX" : "images", need / 100, need % 100);
-    return true;
-}
 
 static void log_state(const struct toolkit *toolkit)
 {
@@ -59,35 +32,61 @@ static void log_state(const struct toolkit *toolkit)
             log_line("%s: %s is off: %s", name, feature_words[i], server->report.off[i]);
 }
 
+static void let_go(struct fork_server **server)
+{
+    if (*server)
+        (*server)->changed = NULL;
+    fork_server_release(*server);
+    *server = NULL;
+}
+
+static void warn_of_old_driver(const struct toolkit *changed)
+{
+    const struct toolkits *toolkits = changed->all;
+    char warning[256];
+    LIST_EACH (other, struct toolkit, link, &toolkits->list)
+        if ((other == changed || !changed->root) && other->server->state == FORK_SERVER_READY &&
+            driver_is_too_old(toolkits->driver.server, &other->server->report, false, warning))
+            log_line("%s: %s", other->root, warning);
+}
+
 static void on_changed(void *context)
 {
     struct toolkit *toolkit = context;
-    struct toolkits *toolkits = toolkit->all;
-    char warning[256];
-    log_state(toolkit);
-    LIST_EACH (other, struct toolkit, link, &toolkits->list)
-        if ((other == toolkit || !toolkit->root) && other->server->state == FORK_SERVER_READY &&
-            toolkits_driver_too_old(toolkits, &other->server->report, false, warning))
-            log_line("%s: %s", other->root, warning);
-    toolkits_wake(toolkits);
+    bool is_news = true;
+    if (toolkit->retry) {
+        is_news = strcmp(toolkit->retry->report.problem, toolkit->server->report.problem) != 0;
+        let_go(&toolkit->server);
+        toolkit->server = toolkit->retry;
+        toolkit->retry = NULL;
+    }
+    if (toolkit->server->state == FORK_SERVER_BROKEN)
+        toolkit->failed_at = loop_now();
+    if (is_news)
+        log_state(toolkit);
+    warn_of_old_driver(toolkit);
+    defer_announce(&toolkit->all->changed);
 }
 
 static void unload(struct toolkit *toolkit)
 {
-    if (toolkit->server)
-        toolkit->server->changed = NULL;
-    fork_server_release(toolkit->server);
-    toolkit->server = NULL;
+    let_go(&toolkit->server);
+    let_go(&toolkit->retry);
+}
+
+/* `place` is the toolkit's server or its retry. */
+static void start_server(struct toolkit *toolkit, struct fork_server **place)
+{
+    let_go(place);
+    *place =
+        fork_server_start(toolkit->root, toolkit->all->config->job_memory, on_changed, toolkit);
+    if ((*place)->state == FORK_SERVER_BROKEN)
+        on_changed(toolkit);
 }
 
 static void load(struct toolkit *toolkit)
 {
-    unload(toolkit);
-    toolkit->started_at = loop_now();
-    toolkit->server =
-        fork_server_start(toolkit->root, toolkit->all->config->job_memory, on_changed, toolkit);
-    if (toolkit->server->state == FORK_SERVER_BROKEN)
-        log_state(toolkit);
+    start_server(toolkit, &toolkit->server);
 }
 
 static struct toolkit *add(struct toolkits *toolkits, const char *root)
@@ -104,7 +103,8 @@ bool toolkits_open(struct toolkits *toolkits, const struct config *config, struc
 {
     *toolkits = (struct toolkits){.config = config, .driver.all = toolkits};
     list_init(&toolkits->list);
-    list_init(&toolkits->waiters);
+    list_init(&toolkits->changed);
+    load(&toolkits->driver);
 
     struct arena *arena = arena_new();
     struct layout layout;
@@ -122,7 +122,6 @@ bool toolkits_open(struct toolkits *toolkits, const struct config *config, struc
     else if (!config->toolkits.count)
         log_line("no CUDA Toolkit found; name one with --toolkit");
     arena_release(arena);
-    load(&toolkits->driver);
     return error->code == CODE_OK;
 }
 
@@ -136,31 +135,48 @@ void toolkits_close(struct toolkits *toolkits)
     unload(&toolkits->driver);
 }
 
-static bool refresh(struct toolkit *toolkit)
+static void refresh(struct toolkit *toolkit, uint64_t retry_after_ms)
 {
-    const struct fork_server *server = toolkit->server;
-    if (server->stale || (server->state == FORK_SERVER_BROKEN && toolkit->root &&
-                          loop_now() - toolkit->started_at > RETRY_BROKEN_MS))
+    if (toolkit->server->stale)
         load(toolkit);
-    return toolkit->server->state == FORK_SERVER_LOADING;
+    else if (toolkit->server->state == FORK_SERVER_BROKEN && toolkit->root && !toolkit->retry &&
+             loop_now() - toolkit->failed_at > retry_after_ms)
+        start_server(toolkit, &toolkit->retry);
 }
 
-bool toolkits_refresh(struct toolkits *toolkits)
+bool toolkit_is_loading(struct toolkit *toolkit, uint64_t since)
 {
-    bool loading = refresh(&toolkits->driver);
+    refresh(toolkit, RETRY_UNNEEDED_MS);
+    return toolkit->server->state == FORK_SERVER_LOADING && loop_now() - since < LONGEST_WAIT_MS;
+}
+
+bool toolkit_may_recover(struct toolkit *toolkit, uint64_t since)
+{
+    if (toolkit->failed_at >= since)
+        return false;
+    refresh(toolkit, RETRY_NEEDED_MS);
+    return toolkit->retry != NULL;
+}
+
+bool toolkit_is_unsettled(struct toolkit *toolkit, uint64_t since)
+{
+    return toolkit_is_loading(toolkit, since) || toolkit_may_recover(toolkit, since);
+}
+
+bool toolkits_are_unsettled(struct toolkits *toolkits, uint64_t since)
+{
+    bool unsettled = toolkit_is_unsettled(&toolkits->driver, since);
     LIST_EACH (toolkit, struct toolkit, link, &toolkits->list)
-        loading |= refresh(toolkit);
-    return loading;
+        unsettled |= toolkit_is_unsettled(toolkit, since);
+    return unsettled;
 }
 
 struct toolkit *toolkits_adopt(struct toolkits *toolkits, const char *library, struct error *error)
 {
     size_t adopted = 0;
     LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
-        if (strcmp(toolkit->root, library) == 0) {
-            refresh(toolkit);
+        if (strcmp(toolkit->root, library) == 0)
             return toolkit;
-        }
         adopted += toolkit->adopted;
     }
     if (adopted == MOST_ADOPTED) {
@@ -170,50 +186,4 @@ struct toolkit *toolkits_adopt(struct toolkits *toolkits, const char *library, s
     struct toolkit *toolkit = add(toolkits, library);
     toolkit->adopted = true;
     return toolkit;
-}
-
-static bool is_named(const struct report *report, const char *wanted)
-{
-    size_t size = strlen(wanted);
-    return strcasecmp(wanted, report->build_id) == 0 ||
-           (text_starts_with(report->release, wanted) &&
-            (!report->release[size] || report->release[size] == '.'));
-}
-
-static void explain_none(struct toolkits *toolkits, const char *wanted, struct error *error)
-{
-    struct buffer have = {0};
-    LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
-        const struct report *report = &toolkit->server->report;
-        buffer_printf(&have, "%s%s (%s)", have.size ? ", " : "", toolkit->root,
-                      report->problem[0] ? report->problem : report->release);
-    }
-    error_set(error, CODE_UNAVAILABLE, "no working toolkit%s%s; the daemon has %s",
-              wanted ? " matches " : "", wanted ? wanted : "",
-              have.size ? buffer_text(&have) : "none");
-    error_hint(error, "start cupjd with --toolkit DIR");
-    buffer_free(&have);
-}
-
-struct toolkit *toolkits_choose(struct toolkits *toolkits, const char *wanted, struct error *error)
-{
-    char warning[256];
-    struct toolkit *too_new = NULL;
-    if (refresh(&toolkits->driver))
-        return NULL;
-    LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
-        if (toolkit->adopted && !wanted)
-            continue;
-        if (refresh(toolkit))
-            return NULL;
-        const struct report *report = &toolkit->server->report;
-        if (toolkit->server->state != FORK_SERVER_READY || (wanted && !is_named(report, wanted)))
-            continue;
-        if (wanted || !toolkits_driver_too_old(toolkits, report, false, warning))
-            return toolkit;
-        too_new = too_new ? too_new : toolkit;
-    }
-    if (!too_new)
-        explain_none(toolkits, wanted, error);
-    return too_new;
 }

@@ -1,4 +1,4 @@
-/* The toolkits that the daemon serves and the node's driver, each kept loaded in a server. */
+/* The toolkits that the daemon serves and the node's driver, each kept loaded in a fork server. */
 #pragma once
 
 #include "daemon/base/config.h"
@@ -11,20 +11,15 @@ struct toolkit {
     char *root; /* NULL for the driver */
     bool adopted;
     struct fork_server *server;
-    uint64_t started_at;
-};
-
-/* Someone who waits for something to finish loading. Woken once, at the next change of any kind. */
-struct waiter {
-    struct link link;
-    void (*wake)(struct waiter *waiter);
+    struct fork_server *retry; /* loads while a broken one stays in place; or NULL */
+    uint64_t failed_at;
 };
 
 struct toolkits {
     const struct config *config;
     struct link list;
     struct toolkit driver;
-    struct link waiters;
+    struct link changed; /* the event of any toolkit, or the list of GPUs, changing its state */
 };
 
 /* False if a toolkit that was named has no NVRTC. */
@@ -33,14 +28,11 @@ void toolkits_close(struct toolkits *toolkits);
 /* Adds the NVRTC at `library`, unless it is there. */
 struct toolkit *toolkits_adopt(struct toolkits *toolkits, const char *library, struct error *error);
 
-void toolkits_wait(struct toolkits *toolkits, struct waiter *waiter);
-void toolkits_wake(struct toolkits *toolkits);
-/* Loads again what has gone stale, or has been broken for a while. True if anything is loading. */
-bool toolkits_refresh(struct toolkits *toolkits);
-
-/* The toolkit that `wanted` names, or for NULL the default: the first that works and that the
- * driver is new enough for. NULL with no error if that cannot be told until more has loaded. */
-struct toolkit *toolkits_choose(struct toolkits *toolkits, const char *wanted, struct error *error);
-/* Says, in `text`, why the driver cannot load what this toolkit makes. False if it can. */
-bool toolkits_driver_too_old(const struct toolkits *toolkits, const struct report *toolkit,
-                             bool ptx, char text[256]);
+/* These tell a request that has waited `since` that time whether to wait for `changed` and ask
+ * again. They also start loading what is stale, or has been broken for a while. */
+bool toolkit_is_loading(struct toolkit *toolkit, uint64_t since);
+/* A request waits for a broken toolkit to fail once, and no more. */
+bool toolkit_may_recover(struct toolkit *toolkit, uint64_t since);
+/* Either of the two. */
+bool toolkit_is_unsettled(struct toolkit *toolkit, uint64_t since);
+bool toolkits_are_unsettled(struct toolkits *toolkits, uint64_t since);

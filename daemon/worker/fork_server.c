@@ -59,6 +59,7 @@ static void fork_worker(struct fork_server *server, uint32_t worker, int socket)
     child->worker = worker;
     child->pid = pid;
     list_append(&server->children, &child->link);
+    tell((struct control){.type = CONTROL_FORKED, .worker = worker});
 }
 
 /* False when the daemon has gone. */
@@ -132,6 +133,8 @@ static sigset_t exit_signal(void)
 
 void fork_server_prepare(void)
 {
+    prctl(PR_SET_NAME, "cupj-worker"); /* it was started through a descriptor */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);  /* one that hangs would outlive the daemon */
     sigset_t exits = exit_signal();
     sigprocmask(SIG_SETMASK, &exits, NULL);
 }

@@ -10,23 +10,26 @@
 
 int main(int argc, char **argv)
 {
-    bool toolkit = argc == 4 && strcmp(argv[1], "toolkit") == 0;
-    if (!toolkit && !(argc == 3 && strcmp(argv[1], "driver") == 0)) {
-        fputs("cupj-worker is started by cupjd, not by hand\n", stderr);
+    static struct report report;
+    bool toolkit = argc == 5 && strcmp(argv[2], "toolkit") == 0;
+    if ((!toolkit && argc != 4) || strcmp(argv[1], FRAMES_VERSION) != 0) {
+        snprintf(report.problem, sizeof report.problem,
+                 "cupj-worker is of another release than the running daemon: restart cupjd");
+        if (!descriptor_send(FORK_SERVER_SOCKET, &report, sizeof report, -1))
+            fputs("cupj-worker is started by cupjd, not by hand\n", stderr);
         return 2;
     }
 
     fork_server_prepare();
-    static struct report report;
     int changes = -1;
     if (toolkit)
-        tools_load(argv[3], &report, &changes);
+        tools_load(argv[4], &report, &changes);
     else
         driver_load(&report);
     if (!descriptor_send(FORK_SERVER_SOCKET, &report, sizeof report, changes) || report.problem[0])
         _Exit(1);
     descriptor_close(&changes);
 
-    fork_server_run(strtoull(argv[2], NULL, 10), toolkit);
+    fork_server_run(strtoull(argv[3], NULL, 10), toolkit);
     _Exit(0); /* the vendor's exit handlers have nothing to save */
 }

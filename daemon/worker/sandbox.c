@@ -94,6 +94,10 @@ static int add_rules(scmp_filter_ctx filter)
         /* fdopen(). F_SETOWN could signal others. */
         {SCMP_ACT_ALLOW, SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_GETFL, 0}},
         {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_LE, MADV_FREE, 0}},
+        /* What allocators, a sanitizer's among them, say about their own pages. */
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_EQ, MADV_HUGEPAGE, 0}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_EQ, MADV_NOHUGEPAGE, 0}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_EQ, MADV_DONTDUMP, 0}},
         /* Succeeds and does nothing, so that a signal or a crash is a death, which is not cached,
          * and never a failed compile, which is. */
         {SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction), {0}},

@@ -1,11 +1,12 @@
-#include "daemon/pool/queue.h"
+#include "daemon/task/queue.h"
 
 #include <stdlib.h>
 
-void queue_init(struct lane *queue)
+void queue_init(struct queue *queue)
 {
-    *queue = (struct lane){0};
-    list_init(&queue->below);
+    *queue = (struct queue){0};
+    list_init(&queue->all.below);
+    list_init(&queue->resuming);
 }
 
 static struct lane *find_lane(struct lane *above, uint64_t owner)
@@ -21,7 +22,7 @@ static struct lane *make_lane(struct lane *above, uint64_t owner)
     struct lane *lane = find_lane(above, owner);
     if (!lane) {
         lane = NEW(struct lane);
-        queue_init(lane);
+        list_init(&lane->below);
         lane->above = above;
         lane->owner = owner;
         list_append(&above->below, &lane->link);
@@ -35,9 +36,9 @@ static void count(const struct ticket *ticket, int change)
         lane->tickets[ticket->state] += (size_t)change;
 }
 
-void queue_add(struct lane *queue, struct ticket *ticket, uid_t uid, uint64_t connection)
+void queue_add(struct queue *queue, struct ticket *ticket, uid_t uid, uint64_t connection)
 {
-    ticket->lane = make_lane(make_lane(queue, uid), connection);
+    ticket->lane = make_lane(make_lane(&queue->all, uid), connection);
     ticket->state = TICKET_WAITING;
     list_append(&ticket->lane->below, &ticket->link);
     count(ticket, 1);
@@ -45,8 +46,10 @@ void queue_add(struct lane *queue, struct ticket *ticket, uid_t uid, uint64_t co
 
 static bool is_unused(const struct lane *lane)
 {
-    return !lane->tickets[TICKET_WAITING] && !lane->tickets[TICKET_RUNNING] &&
-           !lane->tickets[TICKET_PARKED];
+    size_t tickets = 0;
+    for (size_t state = 0; state < TICKET_STATE_COUNT; state++)
+        tickets += lane->tickets[state];
+    return tickets == 0;
 }
 
 void queue_remove(struct ticket *ticket)
@@ -63,12 +66,14 @@ void queue_remove(struct ticket *ticket)
     ticket->lane = NULL;
 }
 
-void queue_set(struct ticket *ticket, enum ticket_state state)
+void queue_set(struct queue *queue, struct ticket *ticket, enum ticket_state state)
 {
     count(ticket, -1);
     ticket->state = state;
     count(ticket, 1);
     list_remove(&ticket->link);
+    if (state == TICKET_RESUMING)
+        list_append(&queue->resuming, &ticket->link);
     for (struct lane *lane = ticket->lane; lane->above; lane = lane->above)
         list_move_to_end(&lane->above->below, &lane->link);
 }
@@ -88,10 +93,12 @@ static struct lane *next_connection(struct lane *user)
     return best;
 }
 
-struct ticket *queue_next(struct lane *queue)
+struct ticket *queue_next(struct queue *queue)
 {
+    if (!list_empty(&queue->resuming))
+        return LIST_FIRST(struct ticket, link, &queue->resuming);
     struct lane *best = NULL;
-    LIST_EACH (user, struct lane, link, &queue->below) {
+    LIST_EACH (user, struct lane, link, &queue->all.below) {
         struct lane *lane =
             is_behind(user, best ? best->above : NULL) ? next_connection(user) : NULL;
         best = lane ? lane : best;
@@ -99,8 +106,27 @@ struct ticket *queue_next(struct lane *queue)
     return best ? LIST_FIRST(struct ticket, link, &best->below) : NULL;
 }
 
-size_t queue_count(struct lane *queue, uid_t uid, enum ticket_state state)
+struct ticket *queue_find(struct queue *queue, bool (*can_start)(const struct ticket *ticket))
 {
-    const struct lane *user = find_lane(queue, uid);
+    LIST_EACH (user, struct lane, link, &queue->all.below) {
+        LIST_EACH (lane, struct lane, link, &user->below) {
+            struct ticket *ticket = LIST_FIRST(struct ticket, link, &lane->below);
+            if (ticket && can_start(ticket))
+                return ticket;
+        }
+    }
+    return NULL;
+}
+
+bool queue_is_held_up(struct queue *queue, uid_t uid, uint64_t connection)
+{
+    struct lane *user = find_lane(&queue->all, uid);
+    const struct lane *lane = user ? find_lane(user, connection) : NULL;
+    return lane && lane->tickets[TICKET_PARKED];
+}
+
+size_t queue_count(struct queue *queue, uid_t uid, enum ticket_state state)
+{
+    const struct lane *user = find_lane(&queue->all, uid);
     return user ? user->tickets[state] : 0;
 }

@@ -1,14 +1,12 @@
 /* Precompiled headers: each a sealed file in memory, with a manifest of its own.
  *
- * NVRTC takes one only from a process with the same heap address, which a server's workers have. It
- * does not notice that the headers have changed since, so the manifest is checked for each client.
- *
- * One is made beside a compile of the same headers, and reads what that compile's client has
- * served. So it asks no client for anything, and none waits for it. */
+ * NVRTC takes one only from a process with the same heap address, which one fork server's workers
+ * have. It does not notice that the headers have changed since, so the manifest is checked for each
+ * client. */
 #pragma once
 
+#include "daemon/base/loop.h"
 #include "daemon/files/served.h"
-#include "daemon/pool/pool.h"
 
 enum pch_state {
     PCH_SEEN, /* there was no idle worker at first sight */
@@ -27,22 +25,18 @@ struct pch {
     enum pch_state state;
     uint64_t used_at;
 
-    struct served *record; /* its files, in the manifest's order */
-    struct entry *entry;   /* its manifest, once it is ready */
+    /* While it is being made. */
+    struct pch_maker *maker;
+    struct link settled; /* the event of that ending, either way */
+
+    /* Once it is ready. */
+    struct served *served; /* its files, in the manifest's order */
+    struct entry *entry;   /* its manifest */
     int fd;
     size_t bytes;
-
-    /* While it is being made. */
-    struct job *job;
-    struct task task;
-    struct served *source; /* that of the compile beside it */
-    bool source_ended;
-    char *wanted; /* a path that the compile has not come to yet */
-    struct link waiters;
 };
 
 struct pch_store {
-    struct pool *pool;
     struct table by_key;
     struct link by_use;
     struct timer *sweeper;
@@ -50,9 +44,11 @@ struct pch_store {
     uint64_t made, uses;
 };
 
-void pch_store_init(struct pch_store *store, struct pool *pool, size_t limit);
+void pch_store_init(struct pch_store *store, size_t limit);
+/* For these two, none of the headers that go may be in the making. */
 void pch_store_close(struct pch_store *store);
 void pch_store_clear(struct pch_store *store, uid_t scope);
+bool pch_is_in_scope(const struct pch *pch, uid_t scope);
 
 /* NULL if these directives have not been seen. It stays the store's, unless the caller holds it. */
 struct pch *pch_find(struct pch_store *store, const struct digest *key);
@@ -62,11 +58,8 @@ void pch_release(struct pch *pch);
 /* Takes it out of the store. */
 void pch_drop(struct pch *pch);
 
-/* Takes the job. The maker is answered from `source`, as that fills. */
-void pch_make(struct pch *pch, struct job *job, struct fork_server *server, struct served *source);
-/* The source has a new file; or with `ended`, will have no more. */
-void pch_feed(struct pch *pch, bool ended);
-/* Stops making it, and leaves it in `state`. */
-void pch_give_up(struct pch *pch, enum pch_state state);
+/* For its maker. Takes the sealed `fd` of `size` bytes, and holds the other two. False, with
+ * nothing done, if it is too large for the store. */
+bool pch_fill(struct pch *pch, int fd, size_t size, struct served *served, struct entry *entry);
 /* A descriptor with an offset of its own, which the caller owns; or -1. */
 int pch_open(struct pch *pch);

@@ -1,10 +1,11 @@
-#include "daemon/server/node.h"
+#include "daemon/server/describe.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "daemon/server/reply.h"
+#include "daemon/toolkit/choice.h"
+#include "daemon/toolkit/driver_age.h"
 
 static void write_limits(struct writer *writer, const struct config *config,
                          size_t connection_limit)
@@ -42,7 +43,7 @@ static void write_report(struct writer *writer, const struct toolkits *toolkits,
         reply_version(writer, "linker", "", report->linker_version);
     if (report->runtime[0])
         writer_text(writer, "cudadevrt", report->runtime);
-    if (toolkits_driver_too_old(toolkits, report, false, warning))
+    if (driver_is_too_old(toolkits->driver.server, report, false, warning))
         writer_text(writer, "warning", warning);
 }
 
@@ -50,7 +51,7 @@ static void write_toolkits(struct writer *writer, struct toolkits *toolkits)
 {
     static const char *const states[] = {"loading", "ready", "broken"};
     struct error none;
-    const struct toolkit *usual = toolkits_choose(toolkits, NULL, &none);
+    const struct toolkit *usual = toolkits_choose(toolkits, NULL, loop_now(), &none);
     writer_open(writer, "toolkits", '[');
     LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
         const struct fork_server *server = toolkit->server;
@@ -67,7 +68,7 @@ static void write_toolkits(struct writer *writer, struct toolkits *toolkits)
     writer_close(writer, ']');
 }
 
-void node_write_service(struct writer *writer, struct service *service, size_t connection_limit)
+void describe_service(struct writer *writer, struct service *service, size_t connection_limit)
 {
     writer_number(writer, "protocol", PROTOCOL_VERSION);
     writer_number(writer, "revision", PROTOCOL_REVISION);
@@ -88,7 +89,7 @@ void node_write_service(struct writer *writer, struct service *service, size_t c
     writer_close(writer, '}');
 }
 
-void node_write_devices(struct writer *writer, const struct service *service)
+void describe_devices(struct writer *writer, const struct service *service)
 {
     const struct gpus *gpus = &service->gpus;
     writer_open(writer, "devices", '[');
@@ -114,26 +115,4 @@ void node_write_devices(struct writer *writer, const struct service *service)
     writer_close(writer, ']');
     if (!gpus->count)
         writer_text(writer, "problem", gpus->problem);
-}
-
-/* NSpid lists a process's pid in each namespace from that of /proc down to its own. Unlike the link
- * ns/pid, anyone may read it. 0 if it cannot be read. */
-static size_t namespace_depth(pid_t pid)
-{
-    char line[256];
-    size_t depth = 0;
-    snprintf(line, sizeof line, "/proc/%d/status", pid);
-    FILE *status = fopen(line, "re");
-    while (status && fgets(line, sizeof line, status))
-        for (const char *at = line; text_starts_with(line, "NSpid:") && (at = strchr(at, '\t'));
-             at++)
-            depth++;
-    if (status)
-        fclose(status);
-    return depth;
-}
-
-bool node_shares_pid_namespace(pid_t pid)
-{
-    return pid > 0 && namespace_depth(pid) == namespace_depth(getpid());
 }

@@ -1,0 +1,24 @@
+/* Makes a precompiled header beside a compile of the same headers. It reads what that compile's
+ * client has served, so it asks no client for anything, and no client waits for it. */
+#pragma once
+
+#include "daemon/nvrtc/pch_store.h"
+#include "daemon/task/task.h"
+
+/* `job` precompiles the header, and `beside` is the compile. */
+void pch_make(struct pch *pch, struct job *job, const struct task *beside);
+/* Whether it is being made beside that compile. Takes NULL. */
+bool pch_is_made_beside(const struct pch *pch, const struct task *compile);
+/* Stops making all of a scope's headers. */
+void pch_stop_makers(struct pch_store *store, uid_t scope);
+
+/* The rest are for a header that is being made. */
+
+/* The compile has been served a new file; or with `ended`, will have no more. */
+void pch_feed(struct pch *pch, bool ended);
+/* Stops making it, and leaves it in `state`. */
+void pch_stop_maker(struct pch *pch, enum pch_state state);
+/* Whether its maker has all the files that it will get. */
+bool pch_is_fully_fed(const struct pch *pch);
+/* Whether its maker stands still, as the compile's client or another's serves no files. */
+bool pch_is_stalled(const struct pch *pch);
