@@ -28,7 +28,7 @@ add_library(daemon-core STATIC
     files/aliases.c files/caller.c files/check.c step/flight.c nvrtc/pch_use.c nvrtc/pch.c
     nvrtc/preamble.c files/served.c step/service.c step/step.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
-    PkgConfig::systemd)
+    PkgConfig::systemd flags)
 
 if(CUPJ_FLEET AND hiredis_FOUND)
     target_sources(daemon-core PRIVATE

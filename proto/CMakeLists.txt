@@ -2,3 +2,6 @@
 add_library(proto OBJECT
     buffer.c build_id.c dynamic.c error.c json_check.c jit.c message.c nvrtc.c protocol.c text.c writer.c)
 target_link_libraries(proto PUBLIC PkgConfig::cjson ${CMAKE_DL_LIBS})
+
+# For the programs alone.
+add_library(flags STATIC flags.c)

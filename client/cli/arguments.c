@@ -1,7 +1,6 @@
 #include "client/cli/arguments.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/cli/print.h"
 
@@ -22,38 +21,15 @@ bool is_flag(const char *word)
     return word[0] == '-' && word[1];
 }
 
-/* Sets `joined` to the value in "-Idir" or "--arch=sm_90", and otherwise to NULL. */
-static const struct flag *find_flag(const struct flag *table, const char *word, const char **joined)
+bool arguments_take_flag(struct arguments *arguments, char ***words, const struct flag_set *known)
 {
-    for (const struct flag *flag = table; flag && flag->name; flag++) {
-        if (!text_starts_with(word, flag->name))
-            continue;
-        const char *after = word + strlen(flag->name);
-        bool is_short = flag->name[1] != '-';
-        if (!after[0] || (flag->value && (is_short || after[0] == '='))) {
-            *joined = !after[0] ? NULL : is_short ? after : after + 1;
-            return flag;
-        }
-    }
-    return NULL;
-}
-
-bool arguments_take_flag(struct arguments *arguments, char ***words, const struct flag *common,
-                         const struct flag *own)
-{
-    const char *word = *(*words)++, *value;
-    if (strcmp(word, "-h") == 0)
-        word = "--help";
-    const struct flag *flag = find_flag(common, word, &value);
-    if (!flag && !(flag = find_flag(own, word, &value)))
-        return complain("unknown flag %s", word);
-    if (!flag->value)
-        value = "true";
-    else if (!value && **words)
-        value = *(*words)++;
-    if (!value || !value[0])
+    struct argument taken = flag_set_take(known, words);
+    const struct flag *flag = taken.flag;
+    if (!flag)
+        return complain("unknown flag %s", **words);
+    if (!taken.value[0])
         return complain("%s needs a value: %s %s", flag->name, flag->name, flag->value);
-    arguments->flags[arguments->flag_count++] = (struct argument){flag, value};
+    arguments->flags[arguments->flag_count++] = taken;
     return true;
 }
 

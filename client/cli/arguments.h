@@ -1,20 +1,8 @@
-/* Splits a command line by tables of flags. */
+/* A command line, split into flags and operands. */
 #pragma once
 
 #include "proto/buffer.h"
-
-/* A table of these ends with a row of NULLs. */
-struct flag {
-    const char *name;  /* "-o" or "--arch" */
-    const char *value; /* what the help calls its value; NULL if it takes none */
-    const char *help;
-};
-
-/* A flag that was given. The value of one that takes none is "true". */
-struct argument {
-    const struct flag *flag;
-    const char *value;
-};
+#include "proto/flags.h"
 
 /* All lists are in the order given, and point into argv. */
 struct arguments {
@@ -28,10 +16,8 @@ struct arguments {
 /* Room for a command line of `count` words. */
 struct arguments arguments_new(size_t count);
 void arguments_free(struct arguments *arguments);
-/* Takes the flag that `*words` starts with, and its value, which may be joined to it. It is sought
- * in both tables; the second may be NULL. Complains on failure. */
-bool arguments_take_flag(struct arguments *arguments, char ***words, const struct flag *common,
-                         const struct flag *own);
+/* Adds the flag that `*words` starts with, as flag_set_take() reads it. Complains on failure. */
+bool arguments_take_flag(struct arguments *arguments, char ***words, const struct flag_set *known);
 /* The flag's last value, or NULL if it was not given. */
 const char *arguments_value(const struct arguments *arguments, const struct flag *flag);
 bool is_flag(const char *word);

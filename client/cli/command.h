@@ -12,7 +12,7 @@ struct command {
     const char *operands; /* as the usage line shows them, or NULL */
     size_t least_operands, most_operands;
     const char *rest;         /* what may follow "--", or NULL */
-    const struct flag *flags; /* or NULL */
+    const struct flag *flags; /* ended by a row of NULLs; or NULL */
     void (*more_help)(void);  /* or NULL */
     enum exit_status (*run)(struct session *session, const struct arguments *arguments);
 };

@@ -66,15 +66,20 @@ static const struct command *find_command(const char *name)
 
 static bool parse(char **words, struct arguments *arguments, const struct command **command)
 {
+    struct flag_set known = {0};
+    flag_set_add_table(&known, common_flags);
     while (*words && strcmp(*words, "--") != 0) {
         if (is_flag(*words)) {
-            if (!arguments_take_flag(arguments, &words, common_flags,
-                                     *command ? (*command)->flags : NULL))
+            if (!arguments_take_flag(arguments, &words, &known))
                 return false;
         } else if (*command) {
             arguments->operands[arguments->operand_count++] = *words++;
-        } else if (!(*command = find_command(*words++))) {
-            return complain("unknown command %s", words[-1]);
+        } else {
+            *command = find_command(*words);
+            if (!*command)
+                return complain("unknown command %s", *words);
+            flag_set_add_table(&known, (*command)->flags);
+            words++;
         }
     }
     arguments->rest = *words ? words + 1 : words;

@@ -8,6 +8,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/machine.h"
+#include "proto/flags.h"
 #include "proto/protocol.h"
 
 enum {
@@ -81,30 +82,35 @@ static const char *parse_gpu(const char *text, void *out, struct arena *arena)
 
 #define AT(field) offsetof(struct config, field)
 
-static const struct flag {
-    const char *name, *value; /* no value: a switch */
-    value_parser *parse;
+static const struct setting {
+    struct flag flag;    /* first, so that a flag leads back to its row */
+    value_parser *parse; /* NULL for a switch */
     size_t offset;
-    const char *help;
-} flags[] = {
+} settings[] = {
     /* clang-format off */
-    {"--socket", "PATH", parse_text, AT(socket), "listen here (" SYSTEM_SOCKET ")"},
-    {"--toolkit", "DIR", parse_toolkit, AT(toolkits), "a toolkit, conda or pip layout; repeatable"},
-    {"--workers", "N", parse_workers, AT(workers), "jobs at once (a core and 2 GiB each)"},
-    {"--job-timeout", "SECONDS", parse_seconds, AT(job_timeout_ms), "a job's time (600)"},
-    {"--job-memory", "SIZE", parse_size, AT(job_memory), "a job's resident memory (8G)"},
-    {"--memory-size", "SIZE", parse_size, AT(memory_size), "the cache in memory (256M)"},
-    {"--cache-dir", "DIR", parse_text, AT(cache_dir), "keep a cache on disk here (none)"},
-    {"--cache-size", "SIZE", parse_size, AT(cache_size), "the cache on disk (4G)"},
-    {"--pch-size", "SIZE", parse_size, AT(pch_size), "precompiled headers (1/8 of memory, to 4G)"},
-    {"--gpu", "auto|hold|off", parse_gpu, AT(gpu), "contexts when needed, always or never (auto)"},
-    {"--share-users", NULL, NULL, AT(share_users), "one cache for all users, who must trust each other"},
-    {"--remote", "redis://HOST:PORT", parse_text, AT(remote), "a fleet cache; rediss:// for TLS"},
-    {"--remote-key", "FILE", parse_text, AT(remote_key), "the secret that signs its entries"},
-    {"--remote-password", "FILE", parse_text, AT(remote_password), "its password"},
-    {"--remote-ca", "FILE", parse_text, AT(remote_ca), "certificates to trust for it (the system's)"},
-    {"--private", NULL, NULL, AT(private), "let the owner add an NVRTC, and exit when idle"},
-    {"--idle-exit", "SECONDS", parse_seconds, AT(idle_exit_ms), "exit after so long with no connection"},
+    {{"--socket", "PATH", "listen here (" SYSTEM_SOCKET ")"}, parse_text, AT(socket)},
+    {{"--toolkit", "DIR", "a toolkit, conda or pip layout; repeatable"},
+     parse_toolkit, AT(toolkits)},
+    {{"--workers", "N", "jobs at once (a core and 2 GiB each)"}, parse_workers, AT(workers)},
+    {{"--job-timeout", "SECONDS", "a job's time (600)"}, parse_seconds, AT(job_timeout_ms)},
+    {{"--job-memory", "SIZE", "a job's resident memory (8G)"}, parse_size, AT(job_memory)},
+    {{"--memory-size", "SIZE", "the cache in memory (256M)"}, parse_size, AT(memory_size)},
+    {{"--cache-dir", "DIR", "keep a cache on disk here (none)"}, parse_text, AT(cache_dir)},
+    {{"--cache-size", "SIZE", "the cache on disk (4G)"}, parse_size, AT(cache_size)},
+    {{"--pch-size", "SIZE", "precompiled headers (1/8 of memory, to 4G)"},
+     parse_size, AT(pch_size)},
+    {{"--gpu", "auto|hold|off", "contexts when needed, always or never (auto)"},
+     parse_gpu, AT(gpu)},
+    {{"--share-users", NULL, "one cache for all users, who must trust each other"},
+     NULL, AT(share_users)},
+    {{"--remote", "redis://HOST:PORT", "a fleet cache; rediss:// for TLS"}, parse_text, AT(remote)},
+    {{"--remote-key", "FILE", "the secret that signs its entries"}, parse_text, AT(remote_key)},
+    {{"--remote-password", "FILE", "its password"}, parse_text, AT(remote_password)},
+    {{"--remote-ca", "FILE", "certificates to trust for it (the system's)"},
+     parse_text, AT(remote_ca)},
+    {{"--private", NULL, "let the owner add an NVRTC, and exit when idle"}, NULL, AT(private)},
+    {{"--idle-exit", "SECONDS", "exit after so long with no connection"},
+     parse_seconds, AT(idle_exit_ms)},
     /* clang-format on */
 };
 
@@ -112,26 +118,34 @@ static _Noreturn void print_help(void)
 {
     puts("Usage: cupjd [FLAG...]\n\nThe CUDA JIT service. It runs in the foreground and logs to "
          "stderr.\nDefaults are in parentheses.\n");
-    for (size_t i = 0; i < COUNT(flags); i++)
-        printf("  %s %-*s %s\n", flags[i].name, 26 - (int)strlen(flags[i].name),
-               flags[i].value ? flags[i].value : "", flags[i].help);
+    for (size_t i = 0; i < COUNT(settings); i++) {
+        const struct flag *flag = &settings[i].flag;
+        printf("  %s %-*s %s\n", flag->name, 26 - (int)strlen(flag->name),
+               flag->value ? flag->value : "", flag->help);
+    }
     exit(0);
 }
 
-static const struct flag *find_flag(const char *argument)
+/* Returns only with the flag of a setting. */
+static struct argument take_setting(char ***words)
 {
-    if (strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0)
+    static const struct flag help = {.name = "--help"}, version = {.name = "--version"};
+    struct flag_set known = {{&help, &version}, 2};
+    for (size_t i = 0; i < COUNT(settings); i++)
+        flag_set_add(&known, &settings[i].flag);
+
+    struct argument taken = flag_set_take(&known, words);
+    if (!taken.flag) {
+        log_line("unknown flag %.*s; see cupjd --help", (int)strcspn(**words, "="), **words);
+        exit(EXIT_USAGE);
+    }
+    if (taken.flag == &help)
         print_help();
-    if (strcmp(argument, "--version") == 0) {
+    if (taken.flag == &version) {
         puts("cupjd " CUPJ_VERSION);
         exit(0);
     }
-    struct bytes name = {argument, strcspn(argument, "=")};
-    for (size_t i = 0; i < COUNT(flags); i++)
-        if (bytes_equal(name, bytes_of(flags[i].name)) && (flags[i].value || !argument[name.size]))
-            return &flags[i];
-    log_line("unknown flag %.*s; see cupjd --help", (int)name.size, argument);
-    exit(EXIT_USAGE);
+    return taken;
 }
 
 static void set_defaults(struct config *config)
@@ -152,17 +166,16 @@ void config_parse(struct config *config, char **arguments, struct arena *arena)
     set_defaults(config);
     config->arena = arena;
     while (*arguments) {
-        const struct flag *flag = find_flag(*arguments);
-        const char *equals = strchr(*arguments++, '=');
-        void *out = (char *)config + flag->offset;
-        if (!flag->value) {
+        struct argument taken = take_setting(&arguments);
+        const struct setting *setting = (const struct setting *)taken.flag;
+        void *out = (char *)config + setting->offset;
+        if (!setting->parse) {
             *(bool *)out = true;
             continue;
         }
-        const char *text = equals ? equals + 1 : *arguments ? *arguments++ : "";
-        const char *expected = flag->parse(text, out, arena);
+        const char *expected = setting->parse(taken.value, out, arena);
         if (expected) {
-            log_line("%s takes %s, not '%s'", flag->name, expected, text);
+            log_line("%s takes %s, not '%s'", taken.flag->name, expected, taken.value);
             exit(EXIT_USAGE);
         }
     }
