@@ -16,8 +16,8 @@ function(add_dropin target file versions)
 endfunction()
 
 add_library(dropin-objects OBJECT
-    compile.c function.c imports.c libcupj.c library.c lock.c lookup.c objects.c program.c report.c
-    route.c watch.c wrappers.c ../base/clock.c ../../proto/buffer.c ../../proto/build_id.c
+    child.c compile.c function.c imports.c libcupj.c library.c lock.c lookup.c objects.c program.c
+    report.c route.c watch.c wrappers.c ../base/clock.c ../../proto/buffer.c ../../proto/build_id.c
     ../../proto/dynamic.c ../../proto/nvrtc.c ../../proto/text.c)
 # A sanitizer's runtime calls these before it is ready.
 set_source_files_properties(interpose.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

@@ -1,14 +1,12 @@
 #include "client/dropin/route.h"
 
-#include <fcntl.h>
-#include <spawn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "client/base/clock.h"
+#include "client/dropin/child.h"
 #include "client/dropin/libcupj.h"
 #include "client/dropin/library.h"
 #include "client/dropin/lock.h"
@@ -16,41 +14,28 @@
 #include "proto/buffer.h"
 
 enum {
-    HANG_MS = 1000,     /* a call that took this long to find the daemon of no use ... */
-    SHUN_MS = 60 * 1000 /* ... is not made again for this long */
+    START_MS = 10 * 1000, /* for cupj-client to start a private daemon */
+    HANG_MS = 1000,       /* a call that took this long to find the daemon of no use ... */
+    SHUN_MS = 60 * 1000   /* ... is not made again for this long */
 };
 
 static _Atomic int64_t shunned_until;
-
-/* What the program prints on both streams, without the last line's end. */
-static struct buffer output_of(const char *const *command)
-{
-    struct buffer output = {0};
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return output;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-    pid_t pid;
-    bool spawned =
-        posix_spawn(&pid, command[0], &actions, NULL, (char *const *)command, environ) == 0;
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    buffer_read(&output, ends[0], 1 << 16);
-    close(ends[0]);
-    if (spawned)
-        waitpid(pid, NULL, 0);
-    output.size -= output.size > 0;
-    return output;
-}
 
 /* cupj-client checks that the private socket is this user's, and starts one daemon for all ranks.
  * It then prints the socket's path, last. */
 static cupj_client *start_private(const char *program, char why[WHY_SIZE])
 {
-    struct buffer output = output_of((const char *[]){program, "start", "--private", NULL});
+    struct buffer output = {0};
+    if (!child_run((const char *[]){program, "start", "--private", NULL}, START_MS, &output)) {
+        if (errno == ETIMEDOUT)
+            snprintf(why, WHY_SIZE, "%s started no private daemon in %d s", program,
+                     START_MS / 1000);
+        else
+            snprintf(why, WHY_SIZE, "%s started no private daemon: %m", program);
+        buffer_free(&output);
+        return NULL;
+    }
+    output.size -= output.size > 0; /* the last line's end */
     const char *text = buffer_text(&output), *line_end = strrchr(text, '\n');
     const char *path = line_end ? line_end + 1 : text;
     static cupj_client *_Atomic kept; /* other threads may use it, so it is never freed */

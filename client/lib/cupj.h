@@ -132,7 +132,8 @@ cupj_status cupj_call(cupj_client *client, const char *op, const char *field, co
 
 /* Makes sure that the daemon has one very build of NVRTC, which exact builds can then name as their
  * "toolkit". If it lacks that build, it is asked to load `library`, an absolute path. CUPJ_DENIED
- * means that this daemon will not, and a private one may. */
+ * means that this daemon will not, and a private one may. Each step gives CUPJ_TIMEOUT after 20
+ * times the client's patience. */
 cupj_status cupj_provide_nvrtc(cupj_client *client, const char *build_id, const char *library,
                                cupj_result **result);
 

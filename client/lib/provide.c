@@ -1,7 +1,13 @@
 /* Gets the daemon to serve the caller's own NVRTC. */
+#include <limits.h>
 #include <string.h>
 
+#include "client/lib/client.h"
 #include "client/lib/result.h"
+
+/* A daemon answers pings while a toolkit hangs in loading. That may take so many times the
+ * client's patience. */
+#define PATIENCES_TO_LOAD 20
 
 static bool has_build(const cJSON *toolkit, const char *build_id)
 {
@@ -26,7 +32,10 @@ static cupj_result *replace(cupj_result *old, cupj_result *new)
 static cupj_result *call(cupj_client *client, const char *op, const char *field, const char *text)
 {
     cupj_result *result;
-    cupj_call(client, op, field, text, text ? strlen(text) : 0, -1, &result);
+    int patience_ms = client ? client->patience_ms : 0;
+    int timeout_ms =
+        patience_ms < INT_MAX / PATIENCES_TO_LOAD ? patience_ms * PATIENCES_TO_LOAD : -1;
+    cupj_call(client, op, field, text, text ? strlen(text) : 0, timeout_ms, &result);
     return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/base/clock.h"
+#include "client/base/filesystem.h"
+
+#define LOCK_MS 500
+#define PART ".part-"
+#define MOST_BYTES (SIZE_MAX / 8)
 #define TITLE "cupj record "
 #define HEADING TITLE "1\n"
 #define MARK "\n\xC5\x9Bjob\xFF\n"
@@ -20,7 +27,7 @@ struct cupj_record {
     struct error error;
 };
 
-static int open_named(const char *pattern, int flags, struct error *error)
+static struct buffer path_of(const char *pattern)
 {
     char host[HOST_NAME_MAX + 1] = "";
     struct buffer path = {0};
@@ -28,11 +35,12 @@ static int open_named(const char *pattern, int flags, struct error *error)
     for (const char *mark; (mark = strstr(pattern, "%h")); pattern = mark + 2)
         buffer_printf(&path, "%.*s%s", (int)(mark - pattern), pattern, host);
     buffer_add_text(&path, pattern);
-    int fd = open(buffer_text(&path), flags | O_NOCTTY | O_CLOEXEC, 0600);
-    if (fd < 0)
-        error_set(error, CODE_BAD_REQUEST, "%s", strerror(errno));
-    buffer_free(&path);
-    return fd;
+    return path;
+}
+
+static bool error_from_errno(struct error *error)
+{
+    return error_set(error, CODE_BAD_REQUEST, "%s", strerror(errno));
 }
 
 static bool check_heading(struct bytes start, struct error *error)
@@ -47,33 +55,72 @@ static bool check_heading(struct bytes start, struct error *error)
                                                     : "it is not a record file");
 }
 
-static bool prepare_for_append(int fd, struct error *error)
+static int open_to_append(const char *path, struct error *error)
+{
+    struct stat status;
+    int fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);
+    if (fd < 0) {
+        error_from_errno(error);
+    } else if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
+        error_set(error, CODE_BAD_REQUEST, "it is not a file of your own");
+        close(fd);
+        fd = -1;
+    }
+    return fd;
+}
+
+/* False if another process has held the lock throughout. True also where there are no locks. */
+static bool await_lock(int fd)
+{
+    for (int64_t deadline = clock_ms() + LOCK_MS; clock_ms() < deadline; clock_sleep(1))
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return true;
+    return false;
+}
+
+/* Two writers without the lock may both write the heading, and the reader skips the second. */
+static bool write_entries(int fd, struct bytes entries, struct error *error)
 {
     char start[sizeof HEADING];
     struct stat status;
-    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid())
-        return error_set(error, CODE_BAD_REQUEST, "it is not a file of your own");
-    flock(fd, LOCK_EX);
     ssize_t size = pread(fd, start, sizeof start, 0);
     if (size != 0 && !check_heading((struct bytes){start, size > 0 ? (size_t)size : 0}, error))
         return false;
     /* It holds source code. */
-    if ((status.st_mode & 077 && fchmod(fd, 0600) != 0) ||
+    if (fstat(fd, &status) != 0 || (status.st_mode & 077 && fchmod(fd, 0600) != 0) ||
         (size == 0 && write(fd, HEADING, strlen(HEADING)) < 0))
-        return error_set(error, CODE_BAD_REQUEST, "%s", strerror(errno));
-    return true;
+        return error_from_errno(error);
+    return write(fd, entries.data, entries.size) == (ssize_t)entries.size;
 }
 
-static bool append(const char *pattern, struct bytes entries, struct error *error)
+/* A part has the writers of one host only, so it needs no lock. */
+static void append_to_part(const char *pattern, struct bytes entries, struct error *error)
 {
-    int fd = open_named(pattern, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK, error);
-    if (fd < 0)
-        return false;
-    bool appended = prepare_for_append(fd, error) &&
-                    write(fd, entries.data, entries.size) == (ssize_t)entries.size;
-    flock(fd, LOCK_UN); /* close() would not do it if another thread has forked meanwhile */
-    close(fd);
-    return appended;
+    struct buffer path = path_of(pattern), host = path_of("%h");
+    buffer_printf(&path, PART "%s", buffer_text(&host));
+    int fd = path.failed ? -1 : open_to_append(buffer_text(&path), error);
+    if (fd >= 0) {
+        write_entries(fd, entries, error);
+        close(fd);
+    }
+    buffer_free(&host);
+    buffer_free(&path);
+}
+
+/* One host's kernel keeps each append whole. Only the lock does so among hosts. */
+static void append(const char *pattern, struct bytes entries, struct error *error)
+{
+    struct buffer path = path_of(pattern);
+    int fd = open_to_append(buffer_text(&path), error);
+    if (fd >= 0) {
+        if (await_lock(fd) || !filesystem_is_remote(AT_FDCWD, buffer_text(&path)))
+            write_entries(fd, entries, error);
+        else
+            append_to_part(pattern, entries, error);
+        flock(fd, LOCK_UN); /* close() would not do it if another thread has forked meanwhile */
+        close(fd);
+    }
+    buffer_free(&path);
 }
 
 static bool is_worth_replaying(const cupj_request *request, const cupj_result *result)
@@ -114,17 +161,50 @@ cupj_record *cupj_record_create(const char *path)
     return record;
 }
 
+/* Joins them to the content, as cat would. One that cannot be read counts as damaged. */
+static void read_parts(cupj_record *record, const char *path, uid_t owner)
+{
+    struct buffer pattern = {0};
+    for (const char *c = path; *c; c++)
+        buffer_printf(&pattern, strchr("*?[\\", *c) ? "\\%c" : "%c", *c);
+    buffer_add_text(&pattern, PART "*");
+    glob_t parts = {0};
+    glob(buffer_text(&pattern), 0, NULL, &parts);
+    for (size_t i = 0; i < parts.gl_pathc; i++) {
+        struct stat status;
+        int fd = open(parts.gl_pathv[i], O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC);
+        record->damaged += fd < 0 || fstat(fd, &status) != 0 || status.st_uid != owner ||
+                           !buffer_read(&record->content, fd, MOST_BYTES);
+        if (fd >= 0)
+            close(fd);
+    }
+    globfree(&parts);
+    buffer_free(&pattern);
+}
+
+static bool read_file(cupj_record *record, const char *path)
+{
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return error_from_errno(&record->error);
+    bool whole = fstat(fd, &status) == 0 && buffer_read(&record->content, fd, MOST_BYTES);
+    if (whole)
+        read_parts(record, path, status.st_uid);
+    else
+        error_from_errno(&record->error);
+    close(fd);
+    return whole;
+}
+
 cupj_record *cupj_record_open(const char *path)
 {
     cupj_record *record = calloc(1, sizeof *record);
-    int fd = record ? open_named(path ? path : "", O_RDONLY, &record->error) : -1;
-    if (fd < 0)
-        return record;
-    if (!buffer_read(&record->content, fd, SIZE_MAX / 8))
-        error_set(&record->error, CODE_BAD_REQUEST, "%s", strerror(errno));
-    else if (check_heading(buffer_bytes(&record->content), &record->error))
+    struct buffer named = path_of(path ? path : "");
+    if (record && read_file(record, buffer_text(&named)) &&
+        check_heading(buffer_bytes(&record->content), &record->error))
         record->left = bytes_after(buffer_bytes(&record->content), strlen(HEADING));
-    close(fd);
+    buffer_free(&named);
     return record;
 }
 

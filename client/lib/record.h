@@ -2,7 +2,10 @@
  *
  * It opens with the line "cupj record 1". Each entry is a mark, a 64-bit checksum, and as a sized
  * item the request's own log (request.h). So the numbers of its tags and the words of its fields
- * are part of this format: add to them, and change none. */
+ * are part of this format: add to them, and change none.
+ *
+ * On a network file system, a writer that cannot get the file's lock adds to FILE.part-HOST, which
+ * has the same format and is read with the file. */
 #pragma once
 
 #include "client/lib/request.h"
