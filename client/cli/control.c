@@ -10,6 +10,9 @@
 #include "client/cli/progress.h"
 
 #define POLL_MS 5
+#define SUSPENDED_MS 3000 /* how long `stop` waits for a daemon that a signal has suspended */
+#define EXIT_MS 5000      /* what a daemon may need to exit, after its last build */
+#define USUAL_JOB_SECONDS 600
 
 static void show_cleared(const struct reply *reply)
 {
@@ -47,28 +50,55 @@ static enum exit_status run_start(struct session *session, const struct argument
     return reply_finish(&reply, false, NULL);
 }
 
-/* In a container whose first process reaps nothing, a daemon stays a zombie for good. */
-static bool has_exited(pid_t pid)
+enum process_state {
+    PROCESS_RUNNING,
+    PROCESS_SUSPENDED,
+    PROCESS_GONE
+};
+
+static enum process_state state_of(pid_t pid)
 {
     char text[128];
     snprintf(text, sizeof text, "/proc/%d/stat", pid);
     FILE *file = fopen(text, "re");
     if (!file)
-        return kill(pid, 0) != 0 && errno == ESRCH;
+        return kill(pid, 0) != 0 && errno == ESRCH ? PROCESS_GONE : PROCESS_RUNNING;
     const char *name_end = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
     fclose(file);
-    return !name_end || text_starts_with(name_end, ") Z");
+    /* In a container whose first process reaps nothing, a daemon stays a zombie for good. */
+    if (!name_end || text_starts_with(name_end, ") Z"))
+        return PROCESS_GONE;
+    return text_starts_with(name_end, ") T") ? PROCESS_SUSPENDED : PROCESS_RUNNING;
 }
 
 /* The process is watched and not the socket, since connecting could make systemd start another. */
-static void await_exit(pid_t pid)
+static bool await_exit(pid_t pid, double timeout_ms)
 {
     struct progress progress = progress_begin("waiting for the daemon to finish its builds");
-    while (!has_exited(pid)) {
+    int64_t began = clock_ms(), ran_at = began;
+    enum process_state state;
+    while ((state = state_of(pid)) != PROCESS_GONE) {
+        int64_t now = clock_ms();
+        if (state == PROCESS_RUNNING)
+            ran_at = now;
+        if (now - ran_at >= SUSPENDED_MS || (double)(now - began) >= timeout_ms)
+            break;
         clock_sleep(progress.shown ? 20 * POLL_MS : POLL_MS);
         progress_show(&progress, 0, 1);
     }
     progress_end(&progress);
+    if (state == PROCESS_SUSPENDED)
+        return complain("the daemon is suspended; it will exit after `kill -CONT %d`", pid);
+    return state == PROCESS_GONE ||
+           complain("the daemon has not exited after %s; `kill %d` ends its builds",
+                    quantity_of_time(timeout_ms).text, pid);
+}
+
+/* A build that has just begun may need a compile and then a link. */
+static double time_to_exit_ms(const cJSON *ping)
+{
+    double seconds = json_number(json_member(ping, "limits"), "job_timeout");
+    return 2 * 1000 * (seconds > 0 ? seconds : USUAL_JOB_SECONDS) + EXIT_MS;
 }
 
 static enum exit_status run_stop(struct session *session, const struct arguments *arguments)
@@ -82,14 +112,16 @@ static enum exit_status run_stop(struct session *session, const struct arguments
         return EXIT_DONE;
     }
     uint64_t pid = 0;
+    double timeout_ms = time_to_exit_ms(reply.json);
     if (reply_status(&reply) == CUPJ_OK) {
         json_whole(json_member(reply.json, "pid"), &pid);
         reply_free(&reply);
         reply = session_ask(session, "stop");
     }
-    if (reply_status(&reply) == CUPJ_OK && pid > 0 && pid <= INT_MAX)
-        await_exit((pid_t)pid);
-    return reply_finish(&reply, false, NULL);
+    enum exit_status status = reply_finish(&reply, false, NULL);
+    if (status == EXIT_DONE && pid > 0 && pid <= INT_MAX && !await_exit((pid_t)pid, timeout_ms))
+        return EXIT_SERVICE;
+    return status;
 }
 
 const struct command clear_command = {

@@ -6,6 +6,7 @@
 #include "client/cli/command.h"
 
 #define TEST_TIMEOUT_MS 120000
+#define PATIENCE_MS 10000
 
 enum verdict {
     VERDICT_OK,
@@ -230,6 +231,8 @@ static enum exit_status run(struct session *session, const struct arguments *arg
 {
     (void)arguments;
     struct doctor doctor = {.session = session};
+    session->timeout_ms = TEST_TIMEOUT_MS;
+    cupj_client_set_patience(session->client, PATIENCE_MS);
     struct reply ping = check_socket(&doctor);
     if (reply_status(&ping) == CUPJ_OK) {
         check_versions(&doctor, ping.json);

@@ -1,6 +1,5 @@
 #include "client/cli/launch.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -8,22 +7,27 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/base/clock.h"
 #include "client/base/filesystem.h"
+#include "client/cli/detach.h"
 #include "client/cli/print.h"
+#include "client/cli/socket_files.h"
 
-#define START_MS 30000
+#define LOCK_MS 5000
+#define LOCK_POLL_MS 10
 #define POLL_MS 3
+#define FORK_MS 500
 #define LOG_LIMIT (1 << 20)
 #define LOG_TAIL 2048
 #define BLANKS " \t\n"
 
 struct launch {
+    cupj_client *client;
+    int64_t deadline;
     char socket[PATH_MAX];
     char program[PATH_MAX];
     char cache[PATH_MAX];
@@ -104,28 +108,12 @@ bool launch_cache_folder(char cache[PATH_MAX])
     return false;
 }
 
-/* A named socket may lie in a folder where others can plant files. */
-static int open_beside(const char *socket, const char *suffix)
-{
-    char *path = formatted("%s%s", socket, suffix);
-    struct stat status;
-    int fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC, 0600);
-    if (fd < 0) {
-        complain("cannot open %s: %m", path);
-    } else if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
-        complain("%s is not a file of your own", path);
-        close(fd);
-        fd = -1;
-    }
-    free(path);
-    return fd;
-}
-
 static bool open_log(struct launch *launch)
 {
-    launch->log = open_beside(launch->socket, ".log");
+    struct error error;
+    launch->log = socket_file_open(launch->socket, ".log", &error);
     if (launch->log < 0)
-        return false;
+        return complain("%s", error.message);
     launch->log_start = lseek(launch->log, 0, SEEK_END);
     if (launch->log_start > LOG_LIMIT && ftruncate(launch->log, 0) == 0)
         launch->log_start = 0;
@@ -142,38 +130,6 @@ static void show_log(const struct launch *launch)
         print(stderr, "%.*s", (int)size, tail);
 }
 
-/* A pipe left open in the daemon would keep the caller's shell or mpirun waiting. */
-static void close_other_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    if (!folder)
-        return;
-    for (struct dirent *entry; (entry = readdir(folder));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != dirfd(folder))
-            close(fd);
-    }
-    closedir(folder);
-}
-
-/* The daemon outlives this caller and serves others, so it keeps nothing that is the caller's. */
-static bool detach(int log)
-{
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
-    unsetenv("CUDA_VISIBLE_DEVICES");
-    unsetenv("LD_PRELOAD");
-
-    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    bool detached = setsid() >= 0 && chdir("/") == 0 && dup2(null, STDIN_FILENO) >= 0 &&
-                    dup2(null, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0;
-    close_other_descriptors();
-    return detached;
-}
-
 static _Noreturn void become_daemon(struct launch *launch)
 {
     const char *extra = getenv("CUPJD_FLAGS");
@@ -185,7 +141,7 @@ static _Noreturn void become_daemon(struct launch *launch)
     memcpy(words, fixed, count * sizeof *words);
     for (char *word, *rest = flags; (word = strtok_r(rest, BLANKS, &rest));)
         words[count++] = word;
-    execv(launch->program, words);
+    execve(launch->program, words, detach_environment());
     complain("cannot run %s: %m", launch->program);
     _exit(EXIT_SERVICE);
 }
@@ -198,7 +154,7 @@ static pid_t spawn(struct launch *launch)
     pid_t middle = fork();
     if (middle != 0)
         return middle;
-    pid_t daemon = detach(launch->log) ? fork() : -1;
+    pid_t daemon = detach_process(launch->log) ? fork() : -1;
     if (daemon == 0)
         become_daemon(launch);
     if (daemon < 0)
@@ -208,55 +164,86 @@ static pid_t spawn(struct launch *launch)
     _exit(EXIT_SERVICE);
 }
 
-static bool answers(cupj_client *client)
+/* LAUNCH_FAILED if nothing listens. */
+static enum launch_outcome ping(const struct launch *launch)
 {
-    return cupj_call(client, "ping", NULL, NULL, 0, START_MS, NULL) != CUPJ_NO_DAEMON;
+    int64_t left_ms = launch->deadline - clock_ms();
+    cupj_status status =
+        cupj_call(launch->client, "ping", NULL, NULL, 0, left_ms > 0 ? (int)left_ms : 0, NULL);
+    if (status == CUPJ_NO_DAEMON)
+        return LAUNCH_FAILED;
+    return status == CUPJ_TIMEOUT ? LAUNCH_LATE : LAUNCH_DONE;
 }
 
-static bool start(struct launch *launch, cupj_client *client)
+static enum launch_outcome await_daemon(const struct launch *launch, pid_t middle)
 {
-    pid_t middle = spawn(launch);
-    if (middle < 0)
-        return complain("cannot start cupjd: %m");
-    bool up = false, exited = false;
-    for (int64_t deadline = clock_ms() + START_MS; !up && !exited && clock_ms() < deadline;) {
+    enum launch_outcome outcome = LAUNCH_FAILED;
+    bool exited = false;
+    /* However late it is, the middle process needs time to fork before it is killed. */
+    int64_t earliest = clock_ms() + FORK_MS;
+    int64_t deadline = launch->deadline > earliest ? launch->deadline : earliest;
+    while (outcome == LAUNCH_FAILED && !exited && clock_ms() < deadline) {
         clock_sleep(POLL_MS);
+        outcome = ping(launch);
         exited = waitpid(middle, NULL, WNOHANG) != 0;
-        up = answers(client);
     }
     if (!exited) {
         kill(middle, SIGKILL);
         waitpid(middle, NULL, 0);
+        return outcome == LAUNCH_DONE ? LAUNCH_DONE : LAUNCH_LATE;
     }
-    if (up)
-        return true;
-    complain("cupjd %s; its log is %s.log", exited ? "exited at once" : "does not answer",
-             launch->socket);
+    /* It may have given way to a daemon that another process started. */
+    if (outcome == LAUNCH_DONE || ping(launch) == LAUNCH_DONE)
+        return LAUNCH_DONE;
+    complain("cupjd exited at once; its log is %s.log", launch->socket);
     show_log(launch);
-    return false;
+    return LAUNCH_FAILED;
 }
 
-static bool start_alone(struct launch *launch, cupj_client *client)
+static enum launch_outcome start(struct launch *launch)
 {
     if (!find_program(launch->program) || !open_log(launch))
-        return false;
+        return LAUNCH_FAILED;
     if (!launch_cache_folder(launch->cache))
         launch->cache[0] = '\0';
-    bool started = start(launch, client);
+    pid_t middle = spawn(launch);
+    if (middle < 0)
+        complain("cannot start cupjd: %m");
+    enum launch_outcome outcome = middle < 0 ? LAUNCH_FAILED : await_daemon(launch, middle);
     close(launch->log);
-    return started;
+    return outcome;
 }
 
-bool launch_daemon(cupj_client *client, const char *named)
+/* Of many ranks, the one that gets the lock starts the daemon, and the rest find it. If the holder
+ * is stuck, they go on without the lock: the daemon still refuses a second on its socket. */
+enum launch_outcome launch_daemon(cupj_client *client, const char *named, int timeout_ms)
 {
-    struct launch launch = {0};
-    int lock = prepare_socket(named, launch.socket) ? open_beside(launch.socket, ".start") : -1;
-    if (lock < 0)
-        return false;
-    /* Of many ranks, the first starts the daemon and the rest find it. Where there are no locks,
-     * the daemon still refuses a second on its socket. */
-    flock(lock, LOCK_EX);
-    bool up = answers(client) || start_alone(&launch, client);
-    close(lock);
-    return up;
+    int64_t began = clock_ms();
+    struct launch launch = {.client = client, .deadline = began + timeout_ms};
+    if (!prepare_socket(named, launch.socket))
+        return LAUNCH_FAILED;
+
+    int patience_ms = timeout_ms * 3 / 4 < LOCK_MS ? timeout_ms * 3 / 4 : LOCK_MS;
+    struct error error;
+    enum launch_outcome outcome;
+    int lock;
+    for (;; clock_sleep(LOCK_POLL_MS)) {
+        lock = socket_file_lock(launch.socket, ".start", &error);
+        if (lock < 0 && error.code != CODE_BUSY) {
+            complain("%s", error.message);
+            return LAUNCH_FAILED;
+        }
+        outcome = ping(&launch);
+        if (outcome != LAUNCH_FAILED || lock >= 0 || clock_ms() - began >= patience_ms)
+            break;
+    }
+    if (outcome == LAUNCH_FAILED) {
+        if (lock < 0)
+            complain("%s; starting a daemon all the same", error.message);
+        if (!named)
+            socket_files_sweep(launch.socket);
+        outcome = start(&launch);
+    }
+    socket_file_unlock(launch.socket, ".start", lock);
+    return outcome;
 }

@@ -11,6 +11,9 @@
 #include "client/cli/command.h"
 #include "client/cli/preload.h"
 
+/* The longest that the command is held back for a daemon. */
+#define REACH_MS 2000
+
 /* As a shell has them. */
 enum {
     EXIT_NOT_EXECUTABLE = 126,
@@ -63,11 +66,13 @@ static void keep_daemon_awake(const char *path)
         fcntl(fd, F_DUPFD, 100);
 }
 
-/* A process whose NVRTC this daemon will not load has $CUPJ_CLIENT start a private one. */
-static void name_daemon(const struct session *session)
+/* A process whose NVRTC this daemon will not load has $CUPJ_CLIENT start a private one. If no
+ * daemon has answered yet, each process seeks the socket for itself. */
+static void name_daemon(const struct session *session, bool answered)
 {
     char *answering = session_socket(session), *socket = absolute(answering), self[PATH_MAX];
-    setenv("CUPJ_SOCKET", socket, true);
+    if (answered || session->named)
+        setenv("CUPJ_SOCKET", socket, true);
     if (realpath("/proc/self/exe", self))
         setenv("CUPJ_CLIENT", self, true);
     keep_daemon_awake(socket);
@@ -82,8 +87,12 @@ static enum exit_status set_up(struct session *session, const struct arguments *
     const char *flagged = arguments_value(arguments, &flags[FLAG_NVRTC]);
     const char *named = flagged ? flagged : getenv("CUPJ_NVRTC");
     bool required = arguments_value(arguments, &flags[FLAG_REQUIRE]);
-    struct reply ping = session_ask(session, "ping");
-    bool usable = reply_finish(&ping, false, NULL) == EXIT_DONE;
+    enum launch_outcome daemon = session_reach(session, REACH_MS);
+    if (daemon == LAUNCH_LATE)
+        complain("the daemon has not answered in %d s; starting %s, whose compiles go to it once "
+                 "it does",
+                 REACH_MS / 1000, *arguments->rest);
+    bool usable = daemon != LAUNCH_FAILED;
     if (!usable && session->named)
         return EXIT_SERVICE;
 
@@ -94,7 +103,7 @@ static enum exit_status set_up(struct session *session, const struct arguments *
             return EXIT_USAGE;
     }
     if (usable && preload_dropin() && (!search.found[0] || preload_nvrtc(search.found)))
-        name_daemon(session);
+        name_daemon(session, daemon == LAUNCH_DONE);
     else if (required)
         return EXIT_SERVICE;
     else

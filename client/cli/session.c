@@ -4,8 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/launch.h"
+#include "client/base/clock.h"
 #include "client/cli/progress.h"
+
+#define LAUNCH_MS 30000
+#define CALL_MS (10 * 60 * 1000) /* a daemon that answers pings may be clearing a large cache */
 
 struct session session_open(const char *socket)
 {
@@ -13,7 +16,8 @@ struct session session_open(const char *socket)
         socket = getenv("CUPJ_SOCKET");
     if (socket && !socket[0])
         socket = NULL;
-    return (struct session){needed(cupj_client_new(socket)), socket, .may_launch = !socket};
+    return (struct session){needed(cupj_client_new(socket)), socket, .may_launch = !socket,
+                            .timeout_ms = CALL_MS};
 }
 
 void session_close(struct session *session)
@@ -24,7 +28,30 @@ void session_close(struct session *session)
 bool session_launch(struct session *session)
 {
     session->may_launch = false;
-    return launch_daemon(session->client, session->named);
+    enum launch_outcome outcome = launch_daemon(session->client, session->named, LAUNCH_MS);
+    if (outcome == LAUNCH_LATE) {
+        char private[PATH_MAX];
+        cupj_private_socket(private, sizeof private);
+        complain("cupjd does not answer; its log is %s.log",
+                 session->named ? session->named : private);
+    }
+    return outcome == LAUNCH_DONE;
+}
+
+enum launch_outcome session_reach(struct session *session, int timeout_ms)
+{
+    int64_t deadline = clock_ms() + timeout_ms;
+    cupj_result *result;
+    cupj_status status = cupj_call(session->client, "ping", NULL, NULL, 0, timeout_ms, &result);
+    enum launch_outcome outcome = LAUNCH_LATE;
+    if (status == CUPJ_NO_DAEMON && session->may_launch) {
+        session->may_launch = false;
+        outcome = launch_daemon(session->client, session->named, (int)(deadline - clock_ms()));
+    } else if (status != CUPJ_TIMEOUT) {
+        outcome = print_status(result) == EXIT_DONE ? LAUNCH_DONE : LAUNCH_FAILED;
+    }
+    cupj_result_free(result);
+    return outcome;
 }
 
 bool session_go_private(struct session *session)
@@ -32,7 +59,7 @@ bool session_go_private(struct session *session)
     char path[PATH_MAX];
     cupj_private_socket(path, sizeof path);
     session_close(session);
-    *session = (struct session){.client = needed(cupj_client_new(path))};
+    *session = (struct session){.client = needed(cupj_client_new(path)), .timeout_ms = CALL_MS};
     return session_launch(session);
 }
 
@@ -64,7 +91,7 @@ struct reply session_call(struct session *session, const char *op, const char *f
 {
     cupj_result *result;
     do
-        cupj_call(session->client, op, field, value.data, value.size, -1, &result);
+        cupj_call(session->client, op, field, value.data, value.size, session->timeout_ms, &result);
     while (recovered(session, result));
     return reply_of(result);
 }

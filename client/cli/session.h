@@ -1,6 +1,7 @@
 /* The program's way to the daemon, which starts a private one when there is no other. */
 #pragma once
 
+#include "client/cli/launch.h"
 #include "client/cli/print.h"
 #include "proto/message.h"
 
@@ -8,6 +9,7 @@ struct session {
     cupj_client *client;
     const char *named; /* the socket that the user named, or NULL */
     bool may_launch;
+    int timeout_ms; /* for a call that is not a build */
 };
 
 /* A result, and its JSON for the fields that the library has no call for. */
@@ -21,6 +23,8 @@ struct session session_open(const char *socket);
 void session_close(struct session *session);
 /* Starts a daemon on the named socket, or else the private one. Complains on failure. */
 bool session_launch(struct session *session);
+/* Makes sure of a daemon, within `timeout_ms` in all. Complains only of LAUNCH_FAILED. */
+enum launch_outcome session_reach(struct session *session, int timeout_ms);
 /* Turns to the private daemon, whatever else answers, and starts it if need be. Complains on
  * failure. */
 bool session_go_private(struct session *session);
