@@ -17,7 +17,7 @@ SAME_ON_EVERY_RELEASE = {
     for topic in (
         *("daemon", "disk_cache", "faults", "fleet", "hand_over", "install", "limits"),
         *("private_daemon", "protocol", "release_gaps", "scaling", "scheduling", "slow_clients"),
-        *("systemd", "users", "future_nvrtc", "loading"),
+        *("systemd", "users", "future_nvrtc", "loading", "flags", "client_deadlines"),
     )
 }
 
