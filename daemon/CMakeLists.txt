@@ -33,7 +33,7 @@ add_library(daemon-core STATIC
     task/queue.c task/task.c
     toolkit/choice.c toolkit/driver_age.c toolkit/gpus.c toolkit/toolkits.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
-    PkgConfig::systemd)
+    PkgConfig::systemd flags)
 
 if(CUPJ_FLEET AND hiredis_FOUND)
     target_sources(daemon-core PRIVATE
