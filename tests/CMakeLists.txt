@@ -5,11 +5,12 @@ set(CUPJ_PYTEST "python3;-m;pytest" CACHE STRING "The command that runs pytest")
 
 pkg_check_modules(cmocka IMPORTED_TARGET cmocka)
 if(cmocka_FOUND)
-    foreach(topic arch buffer json_check message)
+    foreach(topic arch buffer defer json_check memory_cache message planner queue task)
         add_executable(test_${topic} unit/test_${topic}.c)
-        target_link_libraries(test_${topic} PRIVATE daemon-common PkgConfig::cmocka)
+        target_link_libraries(test_${topic} PRIVATE daemon-core PkgConfig::cmocka)
         add_test(NAME unit/${topic} COMMAND test_${topic})
     endforeach()
+    add_dependencies(test_task cupj-worker)
 
     find_package(Threads REQUIRED)
     add_executable(test_library programs/test_library.c)
@@ -20,6 +21,10 @@ endif()
 
 add_executable(sandbox_probe programs/sandbox_probe.c ../daemon/worker/sandbox.c)
 target_link_libraries(sandbox_probe PRIVATE daemon-common PkgConfig::seccomp)
+
+add_executable(nonsense_worker programs/nonsense_worker.c ../daemon/worker/fork_server.c
+    ../daemon/worker/work.c)
+target_link_libraries(nonsense_worker PRIVATE daemon-common)
 
 add_library(fake-driver SHARED programs/fake_driver.c)
 target_compile_options(fake-driver PRIVATE -Wno-missing-prototypes)

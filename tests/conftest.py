@@ -17,7 +17,17 @@ SAME_ON_EVERY_RELEASE = {
     for topic in (
         *("daemon", "disk_cache", "faults", "fleet", "hand_over", "install", "limits"),
         *("private_daemon", "protocol", "release_gaps", "scaling", "scheduling", "slow_clients"),
-        *("systemd", "users", "future_nvrtc", "loading", "flags", "client_deadlines"),
+        *(
+            "systemd",
+            "users",
+            "future_nvrtc",
+            "loading",
+            "chaos",
+            "nonsense_worker",
+            "own_files",
+            "flags",
+            "client_deadlines",
+        ),
     )
 }
 

@@ -42,7 +42,7 @@ def archs_of(reply):
 
 def test_only_the_drivers_own_parent_loads_the_driver(mixed_node):
     mixed_node.build(CALLER, CALLEE)
-    assert "libcuda.so" not in Path(f"/proc/{jobs.parent_pid(mixed_node)}/maps").read_text()
+    assert "libcuda.so" not in Path(f"/proc/{jobs.fork_server_pid(mixed_node)}/maps").read_text()
 
 
 def test_with_no_gpu_devices_says_why(daemon):

@@ -1,5 +1,8 @@
 """The cache on disk: it outlives the daemon, keeps its bound, and never costs more than a miss."""
 
+import fcntl
+import os
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -153,15 +156,82 @@ def test_a_newer_format_is_left_untouched(stopped_daemon, start, database):
     assert files() == before
 
 
-def test_a_second_daemon_serves_from_memory_until_the_first_has_gone(start):
-    first = start()
-    first.build(SIMPLE)
-    second = start()
-    text = new_kernel()
-    assert tiers(second, text, text) == ["miss", "memory"]
-    wait_for_disk_state(second, "another daemon")
-    first.stop()
-    assert tiers(second, SIMPLE) == ["disk"]
+def wait_for_entries(daemon, count):
+    processes.wait_until(lambda: daemon.stats()["disk"]["entries"] == count, f"{count} are stored")
+
+
+def test_two_daemons_of_one_user_share_the_cache(start):
+    first, second = start(), start()
+    one, other = new_kernel(), new_kernel()
+    first.build(one)
+    wait_for_entries(first, 1)
+    second.build(other)
+    wait_for_entries(second, 2)
+    assert tiers(second, one) + tiers(first, other) == ["disk", "disk"]
+    assert [daemon.stats()["disk"]["state"] for daemon in (first, second)] == ["ok", "ok"]
+
+
+def test_a_daemon_that_has_the_folder_alone_is_left_to_it(stopped_daemon, database):
+    """The first release locks it so."""
+    folder = os.open(database.parent, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    stopped_daemon.start()
+    assert tiers(stopped_daemon, new_kernel()) == ["miss"]
+    wait_for_disk_state(stopped_daemon, "another daemon")
+    os.close(folder)
+    assert tiers(stopped_daemon, SIMPLE) == ["disk"]
+
+
+@pytest.mark.parametrize("remove", [os.unlink, lambda file: shutil.rmtree(file.parent)])
+def test_a_cache_that_was_removed_is_made_again(start, database, remove):
+    daemon = start()
+    daemon.build(new_kernel())
+    wait_for_entries(daemon, 1)
+    remove(database)
+    daemon.build(SIMPLE)
+    daemon.restart()
+    assert tiers(daemon, SIMPLE) == ["disk"]
+
+
+def test_a_disk_that_stalls_is_passed_over_until_it_answers_and_keeps_no_exit_waiting(
+    start, database
+):
+    """Opening a FIFO waits as a frozen disk does."""
+    daemon = start()
+    wait_for_disk_state(daemon, "ok")
+    for ending in "it answers", "the daemon exits":
+        os.mkfifo(database.with_name("fifo"))
+        database.with_name("fifo").replace(database)
+        text = new_kernel()
+        assert tiers(daemon, text, text, new_kernel()) == ["miss", "memory", "miss"]
+        assert "stalled" in daemon.stats()["disk"]["state"] and "stalled" in daemon.log
+        if ending == "it answers":
+            with open(database, "w"):
+                database.unlink()
+            wait_for_disk_state(daemon, "ok")
+            wait_for_entries(daemon, 2)
+    daemon.stop()
+
+
+def test_another_daemon_that_stands_still_with_the_lock_costs_only_a_wait(start, database):
+    daemon = start()
+    daemon.build(new_kernel())
+    wait_for_entries(daemon, 1)
+    with closing(sqlite3.connect(database, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        assert tiers(daemon, SIMPLE) == ["miss"]
+        wait_for_disk_state(daemon, "stalled")
+    wait_for_entries(daemon, 2)
+
+
+def test_a_cache_far_over_a_new_bound_shrinks_while_builds_go_on(stopped_daemon, start, database):
+    numbers = "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)"
+    execute(database, f"{numbers} INSERT INTO entries SELECT i, randomblob(32), '', 0, -i FROM n")
+    execute(database, f"{numbers} INSERT INTO bodies SELECT i, '', zeroblob(400) FROM n")
+    daemon = start("--cache-size", "1M")
+    assert tiers(daemon, SIMPLE, new_kernel()) == ["disk", "miss"]
+    assert daemon.stats()["disk"]["entries"] > 2000
+    processes.wait_until(lambda: daemon.stats()["disk"]["bytes"] <= 1024 * KIB, "it has shrunk")
 
 
 def test_clear_reaches_the_disk(stopped_daemon):

@@ -62,15 +62,35 @@ def test_a_worker_that_dies_while_idle_costs_nothing(start_daemon):
     assert daemon.attempt(new_kernel()).code == "ok"
 
 
-def test_a_killed_parent_is_replaced_and_its_jobs_run_again(start_daemon):
+def test_a_killed_fork_server_is_replaced_and_its_jobs_run_again(start_daemon):
     daemon = start_daemon("--workers", 1)
     with HungJob(daemon) as job, daemon.connect() as next_in_line:
         next_in_line.send_build(SIMPLE)
         jobs.wait_for_queue(daemon, 1)
-        os.kill(jobs.parent_pid(daemon), signal.SIGKILL)
+        os.kill(jobs.fork_server_pid(daemon), signal.SIGKILL)
         assert (job.reply().code, next_in_line.reply().code) == ("ok", "ok")
     processes.wait_until(lambda: not processes.is_running(job.worker), "the worker has gone")
     assert daemon.attempt(new_kernel()).code == "ok"
+
+
+def test_a_fork_server_that_stands_still_is_replaced(start_daemon):
+    daemon = start_daemon()
+    server = jobs.fork_server_pid(daemon)
+    os.kill(server, signal.SIGSTOP)
+    assert daemon.attempt(SIMPLE).code == "ok"
+    assert "did not answer" in daemon.log and not processes.is_running(server)
+
+
+def test_a_malformed_line_during_a_drain_is_just_a_bad_request(start_daemon):
+    daemon = start_daemon()
+    with HungJob(daemon) as job:
+        daemon.process.terminate()
+        processes.wait_until(lambda: not daemon.socket.exists(), "the daemon stops listening")
+        for line in b"nonsense\n", b'{"op":"build"}\n':
+            job.connection.send_bytes(line)
+            assert "stopping" not in job.connection.receive().expect("bad_request")
+        job.finish()
+        assert daemon.process.wait(processes.PATIENCE_SECONDS) == 0
 
 
 def test_sigterm_finishes_running_and_queued_builds_and_refuses_new_ones(start_daemon):

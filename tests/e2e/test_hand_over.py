@@ -2,9 +2,12 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
 
 from harness import jobs, processes
-from harness.sources import source, stored_number, storing
+from harness.sources import new_kernel, source, stored_number, storing
 from harness.users import ALICE, BOB, connect_as
 
 USES_VALUE = source(storing("VALUE", before='#include "value.h"'))
@@ -83,4 +86,41 @@ def test_a_drain_survives_a_hand_over_to_a_client_that_has_half_closed(start_dae
         daemon.process.terminate()
         processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
         daemon.stop()  # the second signal closes both, and the exit must be clean
-        assert waiter.receive()["ok"] is False
+        assert waiter.receive() is None
+
+
+@pytest.mark.parametrize("same_connection", [False, True])
+def test_a_healthy_client_is_asked_along_with_all_that_have_stalled(
+    start_daemon, tmp_path, same_connection
+):
+    daemon = start_daemon("--workers", 1)
+    folder = folder_with(tmp_path, "all", "#define VALUE 8\n")
+    with ExitStack() as opened:
+        stalled = [opened.enter_context(daemon.connect()) for _ in range(6)]
+        if same_connection:  # another job of each is parked, so this one cannot even start
+            for connection in stalled:
+                connection.send_build('#include "gate.h"\n' + new_kernel(), files=True)
+            jobs.wait_for_workers(daemon, parked=6)
+        for connection in stalled:
+            ask_from(connection, folder)
+        healthy = opened.enter_context(daemon.connect())
+        ask_from(healthy, folder)
+        ask = healthy.receive()
+        # Had they taken turns, the first one's answer would no longer count.
+        if not same_connection:
+            assert all(connection.receive()["paths"] == ask["paths"] for connection in stalled)
+            stalled[0].answer({**ask, "ask": 1})
+            assert stored_number(stalled[0].reply().ptx) == 8
+        healthy.answer(ask)
+        assert stored_number(healthy.reply().expect("ok").ptx) == 8
+    assert daemon.stats()["compiles"] == 1 + 6 * same_connection
+
+
+def test_a_client_that_does_not_answer_for_a_hit_is_timed_out(start_daemon, tmp_path):
+    daemon = start_daemon("--job-timeout", 2)
+    with daemon.connect() as connection:
+        ask_from(connection, folder_with(tmp_path, "own", "#define VALUE 9\n"))
+        connection.reply().expect("ok")
+        ask_from(connection, tmp_path / "own")
+        assert connection.receive()["want"] == "stamps"
+        assert "job_timeout" in connection.receive().expect("timeout").explanation

@@ -174,6 +174,24 @@ def test_a_user_may_have_buffered_bytes_under_way_and_no_more(daemon):
     processes.wait_until(lambda: build_of(3 * MIB)["ok"], "the room is given back")
 
 
+def test_served_files_count_as_buffered_bytes(daemon, tmp_path):
+    (tmp_path / "large.h").write_text("\n" * 6 * MIB)
+    text = '#include "large.h"\n#if __has_include("gate.h")\n#endif' + new_kernel()
+    ptx = EMPTY_PTX.encode().ljust(12 * MIB, b"\0")
+    with daemon.connect() as one, daemon.connect() as two, daemon.connect() as compiling:
+        for unfinished in one, two:
+            unfinished.send_bytes(build_line(504 * MIB + 1))
+            send_padded_ptx(unfinished, 504 * MIB)
+        daemon.attempt(ptx).expect("ok")
+        compiling.send_build(text, files=True, cwd=str(tmp_path))
+        while b"gate.h" not in (ask := compiling.receive())["paths"]:
+            compiling.answer(ask)
+        assert_refused(daemon.attempt(ptx), "buffered_bytes", "busy")
+        compiling.answer(ask)
+        compiling.reply().expect("ok")
+        daemon.attempt(ptx).expect("ok")
+
+
 def test_a_user_may_have_4096_jobs_waiting_and_no_more(start_daemon):
     daemon = start_daemon("--workers", 1)
     with jobs.HungJob(daemon), daemon.connect() as connection:

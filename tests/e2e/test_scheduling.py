@@ -1,6 +1,8 @@
 """Who gets the one worker next, and who needs none."""
 
+import os
 import re
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -77,3 +79,24 @@ def test_a_job_goes_on_while_anyone_still_waits_for_it(daemon):
         job.finish()
         assert second.reply().code == "ok"
     assert daemon.stats()["compiles"] == 2
+
+
+def test_jobs_that_waited_for_their_clients_go_on_one_at_a_time(daemon, tmp_path):
+    with ExitStack() as opened:
+        slow = [opened.enter_context(daemon.connect()) for _ in range(6)]
+        for connection in slow:
+            text = '#if __has_include("late.h")\n#endif' + new_kernel()
+            connection.send_build(text, files=True, cwd=str(tmp_path))
+        asks = [connection.receive() for connection in slow]
+        jobs.wait_for_workers(daemon, parked=6, idle=1)
+        workers = jobs.worker_pids(daemon)
+        for pid in workers:
+            os.kill(pid, signal.SIGSTOP)
+        for connection, ask in zip(slow, asks, strict=True):
+            connection.answer(ask)
+        jobs.wait_for_workers(daemon, parked=0)
+        stats = daemon.stats()
+        for pid in workers:
+            os.kill(pid, signal.SIGCONT)
+        assert (stats["workers"]["busy"], stats["queue"]) == (1, 5)
+        assert [connection.reply().code for connection in slow] == ["ok"] * 6

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import toolkits
+from harness import processes, toolkits
+from harness.paths import TOOLKIT
 
 KERNEL = "#include <cuda_fp16.h>\n__global__ void k(__half *p) { *p += *p; }"
 
@@ -44,3 +45,29 @@ def test_an_environment_serves_as_a_toolkit(start_daemon, tmp_path, layout):
 def test_without_the_flag_the_daemon_finds_the_usual_toolkit(start_daemon):
     daemon = start_daemon(toolkits=[], environment={"CUDA_HOME": toolkits.cuda12()})
     assert daemon.build(KERNEL)["compiler"].startswith("NVRTC 12.")
+
+
+@pytest.fixture
+def slow_to_fail(tmp_path):
+    """A toolkit that takes 3 seconds to turn out broken."""
+    (tmp_path / "lib").mkdir()
+    text = "#include <unistd.h>\n__attribute__((constructor)) static void slow(void) { sleep(3); }"
+    library = tmp_path / "lib/libnvrtc.so.13"
+    processes.output_of("cc", "-shared", "-fPIC", "-o", library, "-x", "c", "-", input=text)
+    return tmp_path
+
+
+@pytest.mark.same_on_every_release
+def test_a_toolkit_that_is_slow_to_fail_does_not_hide_a_good_one(start_daemon, slow_to_fail):
+    daemon = start_daemon(toolkits=[slow_to_fail, TOOLKIT])
+    assert daemon.build(KERNEL).kernels
+    assert [each["state"] for each in daemon.call("ping")["toolkits"]] == ["broken", "ready"]
+
+
+@pytest.mark.same_on_every_release
+def test_a_broken_toolkit_fails_builds_until_it_is_mended(start_daemon, slow_to_fail):
+    daemon = start_daemon(toolkits=[slow_to_fail])
+    assert "cannot load NVRTC" in daemon.fail("unavailable", KERNEL).explanation
+    (slow_to_fail / "lib").rename(slow_to_fail / "old")
+    (slow_to_fail / "lib").symlink_to(toolkits.nvrtc_of(TOOLKIT).parent)
+    processes.wait_until(lambda: daemon.attempt("__global__ void k() {}")["ok"], "it serves")

@@ -12,7 +12,7 @@ from harness.sources import new_kernel, source
 
 
 def _compiler_processes(daemon):
-    """The parent of the daemon's one toolkit, and then its workers."""
+    """The fork server of the daemon's one toolkit, and then its workers."""
     found = []
     for pid in daemon.worker_pids():
         with suppress(OSError):
@@ -21,7 +21,7 @@ def _compiler_processes(daemon):
     return found
 
 
-def parent_pid(daemon):
+def fork_server_pid(daemon):
     return _compiler_processes(daemon)[0]
 
 

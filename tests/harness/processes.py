@@ -67,9 +67,17 @@ def is_running(pid):
     return _state_and_parent(pid)[0] not in b"ZX"
 
 
-def descendants(pid):
+def _parents():
     everyone = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    parents = {other: _state_and_parent(other)[1] for other in everyone}
+    return {pid: _state_and_parent(pid)[1] for pid in everyone}
+
+
+def children(pid):
+    return [child for child, parent in _parents().items() if parent == pid]
+
+
+def descendants(pid):
+    parents = _parents()
     family = [pid]
     for member in family:
         family += [child for child, parent in parents.items() if parent == member]
