@@ -86,7 +86,7 @@ static bool fill_window(struct call *call)
     struct attempt *attempt = &call->attempt;
     struct connection *connection = attempt->connection;
     while (attempt->next < call->count && attempt->flying < WINDOW_REQUESTS &&
-           attempt->flying_bytes < WINDOW_BYTES && !attempt->stopping && !connection->deaf &&
+           attempt->flying_bytes < WINDOW_BYTES && !attempt->stopping && !connection->refusing &&
            !connection_unsent(connection)) {
         size_t index = attempt->next++;
         if (call->results[index])
@@ -207,7 +207,7 @@ static enum outcome converse(struct call *call, struct connection *connection)
 
     if (!fill_window(call))
         return OUTCOME_FAILED;
-    if (reused && connection->deaf)
+    if (reused && connection->refusing)
         return OUTCOME_STALE;
     while (call->done < call->count) {
         if (connection->ended)

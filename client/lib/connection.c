@@ -60,7 +60,7 @@ void connection_free(struct connection *connection)
 
 bool connection_is_idle(const struct connection *connection)
 {
-    return !connection->deaf && !connection->ended && !connection_unsent(connection) &&
+    return !connection->refusing && !connection->ended && !connection_unsent(connection) &&
            connection->consumed == connection->input.size;
 }
 
@@ -77,8 +77,8 @@ static bool flush(struct connection *connection)
     if (sent >= 0)
         connection->sent += (size_t)sent;
     else if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS)
-        connection->deaf = true;
-    if (connection->deaf || !connection_unsent(connection)) {
+        connection->refusing = true;
+    if (connection->refusing || !connection_unsent(connection)) {
         buffer_free(&connection->output);
         connection->sent = 0;
     }

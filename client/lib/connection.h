@@ -16,7 +16,7 @@ struct connection {
 
     struct buffer output;
     size_t sent;
-    bool deaf; /* the daemon takes no more, though it may have more to say */
+    bool refusing; /* the daemon takes no more, though it may have more to say */
 
     struct buffer input;
     size_t consumed;

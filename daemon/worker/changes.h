@@ -1,4 +1,4 @@
-/* Notices that the toolkit on disk is no longer the one that this parent loaded. */
+/* Notices that the toolkit on disk is no longer the one that this fork server loaded. */
 #pragma once
 
 #include <stdbool.h>

@@ -2,7 +2,7 @@
  *
  * This program defines the libc calls that NVRTC uses for headers. During a compile they answer
  * from the toolkit's headers or ask the client, by way of the daemon, which notes each question.
- * The sandbox fails any other way to a file, so that record is complete. */
+ * The sandbox fails any other way to a file, so that list is complete. */
 #pragma once
 
 #include "daemon/worker/headers.h"

@@ -1,4 +1,4 @@
-/* The parent's loop: forks workers, keeps them within their memory, and reports their ends. */
+/* The fork server's loop: forks workers, keeps them within their memory, and reports their ends. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-/* The toolkit's headers and the stand-ins, read once by the parent and inherited by its workers.
+/* The toolkit's headers and the stand-ins, read once by the fork server and inherited by its
+ * workers.
  *
  * The copy cannot change under a compile, costs a worker no round trip, and has one digest that is
  * the same on every node. */

@@ -1,8 +1,9 @@
 /* Spares a fresh fork its page faults. Left alone, a small compile takes some 3,000 as it writes to
- * what the parent's NVRTC has used, and they add a third to its time. */
+ * what the fork server's NVRTC has used, and they add a third to its time. */
 #pragma once
 
-/* For the parent, before its first compile: the heap then keeps the size that a compile needs. */
+/* For the fork server, before its first compile: the heap then keeps the size that a compile needs.
+ */
 void pages_keep_heap(void);
 /* For a worker that waits for its job: copies the heap and NVRTC's variables now. */
 void pages_copy_ahead(void);

@@ -1,4 +1,4 @@
-/* Sets a parent up with one toolkit, and proves that it works. */
+/* Sets a fork server up with one toolkit, and proves that it works. */
 #pragma once
 
 #include "daemon/job/frames.h"
