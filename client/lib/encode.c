@@ -3,8 +3,9 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "proto/arch.h"
+#include "proto/input.h"
 #include "proto/jit.h"
-#include "proto/text.h"
 #include "proto/writer.h"
 
 /* A value of an op up to this long goes as a string, since only some fields take a blob. */
@@ -38,8 +39,7 @@ static struct settings gather_settings(const cupj_request *request)
         else if (item.tag == ITEM_JIT && (index = jit_find(item.key)) >= 0)
             settings.jit[index] = item.value.data;
         else if (item.tag == ITEM_OPTION)
-            settings.has_arch_option |= bytes_start_with(item.value, "-arch") ||
-                                        bytes_start_with(item.value, "--gpu-architecture");
+            settings.has_arch_option |= arch_option_value(item.value.data, &(bool){false}) != NULL;
         settings.has_jit |= item.tag == ITEM_JIT;
         settings.has_arch |= item.tag == ITEM_ARCH;
     }
@@ -60,41 +60,10 @@ static struct section take_section(struct reader *items)
     return section;
 }
 
-static struct bytes skip_past(struct bytes text, const char *end)
-{
-    const char *found = memmem(text.data, text.size, end, strlen(end));
-    return bytes_after(text, found ? (size_t)(found - text.data) + strlen(end) : text.size);
-}
-
-static bool looks_like_ptx(struct bytes text)
-{
-    for (text = text_without_bom(text);;) {
-        if (bytes_start_with(text, "//"))
-            text = skip_past(text, "\n");
-        else if (bytes_start_with(text, "/*"))
-            text = skip_past(bytes_after(text, 2), "*/");
-        else if (text.size && strchr(" \t\r\n", text.data[0]))
-            text = bytes_after(text, 1);
-        else
-            return bytes_start_with(text, ".version");
-    }
-}
-
 static bool is_source(const char *type, struct bytes data)
 {
-    static const char *const magics[] = {
-        "\177ELF",          /* cubin or object */
-        "!<arch>",          /* library */
-        "\x50\xED\x55\xBA", /* fatbin */
-        "\xED\x43\x4E\x7F", /* LTO-IR */
-        "BC\xC0\xDE",       /* LTO-IR as bare bitcode */
-    };
-    if (type)
-        return strcmp(type, input_type_words[INPUT_CUDA]) == 0;
-    for (size_t i = 0; i < COUNT(magics); i++)
-        if (bytes_start_with(data, magics[i]))
-            return false;
-    return !looks_like_ptx(data);
+    return type ? strcmp(type, input_type_words[INPUT_CUDA]) == 0
+                : input_type_of(data) == INPUT_CUDA;
 }
 
 static bool is_word_byte(char c)

@@ -10,10 +10,6 @@
 #include "daemon/image/elf.h"
 #include "daemon/image/ptx.h"
 
-#define FATBIN_MAGIC "\x50\xED\x55\xBA"
-#define LTOIR_MAGIC "\xED\x43\x4E\x7F"
-#define BITCODE_MAGIC "BC\xC0\xDE"
-
 struct fatbin_header {
     char magic[4];
     uint16_t version, header_size;
@@ -47,21 +43,6 @@ struct listing {
     struct code_unit **end;
 };
 
-enum input_type image_type(struct bytes data)
-{
-    if (bytes_start_with(data, ELFMAG)) {
-        struct reader reader = {bytes_after(data, offsetof(Elf64_Ehdr, e_machine)), false};
-        return (reader_u32(&reader) & 0xFFFF) == EM_CUDA ? INPUT_CUBIN : INPUT_OBJECT;
-    }
-    if (bytes_start_with(data, FATBIN_MAGIC))
-        return INPUT_FATBIN;
-    if (bytes_start_with(data, LTOIR_MAGIC) || bytes_start_with(data, BITCODE_MAGIC))
-        return INPUT_LTOIR;
-    if (bytes_start_with(data, ARMAG))
-        return INPUT_LIBRARY;
-    return ptx_recognise(data) ? INPUT_PTX : INPUT_CUDA;
-}
-
 static struct code_unit *add_unit(struct listing *listing, enum input_type type, struct bytes data)
 {
     struct code_unit *unit = arena_zeroed(listing->arena, 1, sizeof *unit);
@@ -81,7 +62,7 @@ static bool describe_ltoir(struct bytes data, struct code_unit *unit)
     };
     unit->arch.virtual = true;
     if (!bytes_start_with(data, LTOIR_MAGIC) || data.size < FIELDS_AT + 4)
-        return bytes_start_with(data, BITCODE_MAGIC);
+        return false;
     unit->version = (uint8_t)data.data[VERSION_AT] * 100U + (uint8_t)data.data[VERSION_AT + 1];
     struct reader reader = {bytes_after(data, FIELDS_AT), false};
     uint32_t field = reader_u32(&reader);
@@ -160,7 +141,7 @@ bool image_next_object(struct reader *archive, struct bytes *object)
             size = size * 10 + (size_t)(header.ar_size[i] - '0');
         struct bytes member = reader_bytes(archive, size);
         archive->left = bytes_after(archive->left, size % 2);
-        if (bytes_start_with(member, ELFMAG) && image_type(member) == INPUT_OBJECT) {
+        if (bytes_start_with(member, ELFMAG) && input_type_of(member) == INPUT_OBJECT) {
             *object = member;
             return true;
         }

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "daemon/base/strings.h"
-#include "daemon/image/arch.h"
-#include "proto/protocol.h"
+#include "proto/arch.h"
+#include "proto/input.h"
 
 struct kernel {
     const char *name;
@@ -25,8 +25,6 @@ struct code_unit {
     struct bytes lz4;   /* if it is compressed in that way, and otherwise empty */
     uint64_t full_size; /* of what `lz4` holds */
 };
-
-enum input_type image_type(struct bytes data);
 
 /* Lists the units in `data`, which has a type other than INPUT_CUDA. False if it is damaged or not
  * of that type. */

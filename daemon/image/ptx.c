@@ -12,23 +12,6 @@ static size_t length_through(struct bytes text, size_t from, const char *end)
     return found ? (size_t)(found - text.data) + strlen(end) : text.size;
 }
 
-static size_t line_length(struct bytes text)
-{
-    size_t length = 0;
-    while (length < text.size && text.data[length] != '\n' && text.data[length] != '\r')
-        length++;
-    return length;
-}
-
-static size_t comment_length(struct bytes text)
-{
-    if (text.size < 2 || text.data[0] != '/')
-        return 0;
-    if (text.data[1] == '/')
-        return line_length(text);
-    return text.data[1] == '*' ? length_through(text, 2, "*/") : 0;
-}
-
 static bool is_word_byte(char c)
 {
     return isalnum((unsigned char)c) || c == '_' || c == '$' || c == '%' || c == '.';
@@ -37,7 +20,7 @@ static bool is_word_byte(char c)
 /* The length of the comment, string, word or single other byte that `text` starts with. */
 static size_t piece_length(struct bytes text)
 {
-    size_t length = comment_length(text);
+    size_t length = input_ptx_comment(text);
     if (length)
         return length;
     if (text.data[0] == '"')
@@ -53,7 +36,7 @@ static struct bytes next_token(struct bytes *text)
     while (text->size) {
         struct bytes piece = {text->data, piece_length(*text)};
         *text = bytes_after(*text, piece.size);
-        if (!isspace((unsigned char)piece.data[0]) && !comment_length(piece))
+        if (!isspace((unsigned char)piece.data[0]) && !input_ptx_comment(piece))
             return piece;
     }
     return *text;
@@ -62,12 +45,6 @@ static struct bytes next_token(struct bytes *text)
 static bool next_is(struct bytes *text, const char *word)
 {
     return bytes_equal(next_token(text), bytes_of(word));
-}
-
-bool ptx_recognise(struct bytes text)
-{
-    text = text_without_bom(text);
-    return next_is(&text, ".version");
 }
 
 /* The next token as a short C string. */
@@ -109,7 +86,7 @@ void ptx_tame_comments(char *text, size_t size)
 {
     for (size_t at = 0; at < size;) {
         struct bytes rest = {text + at, size - at};
-        bool comment = comment_length(rest) > 0;
+        bool comment = input_ptx_comment(rest) > 0;
         size_t end = at + piece_length(rest);
         for (; comment && at < end; at++)
             if ((unsigned char)text[at] > 127)

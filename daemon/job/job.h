@@ -3,7 +3,7 @@
 
 #include "daemon/base/digest.h"
 #include "daemon/base/strings.h"
-#include "daemon/image/arch.h"
+#include "proto/arch.h"
 #include "proto/protocol.h"
 
 /* job/kind.c has a row for each. The numbers are in keys, so a new kind goes last. */

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "proto/arch.h"
+
 enum meaning {
     PLAIN,
     ARCH,
@@ -46,7 +48,6 @@ static const struct known {
     {"-U", "--undefine-macro", GLUED, PLAIN, NULL},
     {"-I", "--include-path", GLUED, INCLUDE, NULL},
     {"-include", "--pre-include", VALUE, PRE_INCLUDE, NULL},
-    {"-arch", "--gpu-architecture", VALUE, ARCH, NULL},
     {"-rdc", "--relocatable-device-code", VALUE, RDC, NULL},
     {"-dc", "--device-c", NO_VALUE, RELOCATABLE, NULL},
     {"-dw", "--device-w", NO_VALUE, WHOLE_PROGRAM, NULL},
@@ -180,10 +181,17 @@ struct option {
 static struct option read_option(const struct strings *options, size_t at, struct arena *arena)
 {
     struct option option = {.words = options->items + at, .word_count = 1};
-    const char *rest;
-    if (!(option.known = recognise(trimmed(option.words[0], arena), &rest)))
+    static const struct known arch = {.value = VALUE, .meaning = ARCH};
+    const char *word = trimmed(option.words[0], arena);
+    bool follows = false;
+    const char *rest = arch_option_value(word, &follows);
+    if (rest)
+        option.known = &arch;
+    else if ((option.known = recognise(word, &rest)))
+        follows = !*rest && (option.known->value == VALUE || option.known->value == GLUED);
+    else
         return option;
-    if (*rest || (option.known->value != VALUE && option.known->value != GLUED))
+    if (!follows)
         option.value = rest + strspn(rest, WHITE_SPACE "=");
     else if (at + 1 < options->count)
         option.value = trimmed(option.words[option.word_count++], arena);
@@ -256,6 +264,13 @@ static bool take(const struct option *option, struct arena *arena, struct source
     return note(option->known->meaning, option->value, arena, out, error);
 }
 
+static bool is_same_arch(const char *one, const char *other)
+{
+    struct arch a, b;
+    return strcmp(one, other) == 0 ||
+           (arch_parse(one, &a) && arch_parse(other, &b) && arch_equal(a, b));
+}
+
 static bool take_for_image(const struct option *option, struct arena *arena,
                            struct source_options *out, struct error *error)
 {
@@ -271,7 +286,7 @@ static bool take_for_image(const struct option *option, struct arena *arena,
     note_for_lto(option->known, option->value, arena, &out->for_lto);
     if (meaning != ARCH)
         return true;
-    if (out->arch && strcmp(out->arch, option->value) != 0)
+    if (out->arch && !is_same_arch(out->arch, option->value))
         return error_set(error, CODE_BAD_REQUEST,
                          "the options name two architectures, %s and %s: give both as arch instead",
                          out->arch, option->value);

@@ -79,7 +79,7 @@ static bool settle_type(struct input *input, size_t index, const struct request 
                         struct error *error)
 {
     struct part *part = &input->part;
-    enum input_type found = image_type(part->data);
+    enum input_type found = input_type_of(part->data);
     if (!input->typed)
         part->type = found;
     /* The default is NVRTC's own. Names of a link's inputs must differ for its messages to help. */

@@ -254,7 +254,7 @@ static bool decode_image(struct input *image, struct arena *arena, struct error 
     if (!image->part.data.size)
         return error_set(error, CODE_BAD_REQUEST, "the image is empty, or data is missing");
     image->part.name = "the image";
-    image->part.type = image_type(image->part.data);
+    image->part.type = input_type_of(image->part.data);
     if (image->part.type == INPUT_CUDA)
         return error_set(error, CODE_BAD_REQUEST,
                          "this is not a cubin, PTX, LTO-IR, fatbin, object or archive");

@@ -43,7 +43,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size)
     struct bytes input = {data, size};
     for (enum input_type type = INPUT_PTX; type < INPUT_TYPE_COUNT; type++)
         check_units(input, type, arena);
-    if (image_type(input) == INPUT_PTX)
+    if (input_type_of(input) == INPUT_PTX)
         check_taming(input, arena);
     check_arch(arena_text(arena, input));
     arena_release(arena);

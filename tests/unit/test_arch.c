@@ -1,4 +1,4 @@
-#include "daemon/image/arch.h"
+#include "proto/arch.h"
 #include "tests/unit/unit.h"
 
 static struct arch parsed(const char *text)

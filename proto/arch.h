@@ -19,3 +19,8 @@ struct arch_name arch_name(struct arch arch);
 bool arch_equal(struct arch a, struct arch b);
 /* Whether code for `arch` can become, or run as, machine code for sm_`number`. */
 bool arch_serves(struct arch arch, unsigned number);
+
+/* If `option` is NVRTC's -arch or --gpu-architecture, its value: "sm_90" for "-arch=sm_90".
+ * Otherwise NULL. `follows` is set if the option is only the name, and the next one is the value.
+ */
+const char *arch_option_value(const char *option, bool *follows);

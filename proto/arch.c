@@ -1,8 +1,12 @@
-#include "daemon/image/arch.h"
+#include "proto/arch.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
+
+#include "proto/buffer.h"
+
+#define WHITE_SPACE " \t\n\v\f\r"
 
 static bool skip_prefix(const char **text, const char *prefix)
 {
@@ -58,4 +62,21 @@ bool arch_serves(struct arch arch, unsigned number)
         return arch.number == number;
     bool any_later = arch.virtual && !arch.suffix;
     return arch.number <= number && (any_later || arch.number / 10 == number / 10);
+}
+
+const char *arch_option_value(const char *option, bool *follows)
+{
+    static const char *const names[] = {"-arch", "--gpu-architecture"};
+    option += strspn(option, WHITE_SPACE); /* as NVRTC does */
+    for (size_t i = 0; i < COUNT(names); i++) {
+        if (!text_starts_with(option, names[i]))
+            continue;
+        const char *rest = option + strlen(names[i]);
+        size_t gap = strspn(rest, WHITE_SPACE "=");
+        if (gap || !*rest) {
+            *follows = !rest[strspn(rest, WHITE_SPACE)];
+            return rest + gap;
+        }
+    }
+    return NULL;
 }
