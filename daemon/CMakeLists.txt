@@ -1,7 +1,8 @@
 # What the daemon and its workers share.
 add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/arena.c base/blob.c base/descriptor.c base/digest.c base/memory.c base/strings.c base/table.c
-    image/cubin.c image/elf.c image/image.c image/ptx.c
+    base/string_set.c
+    image/container.c image/cubin.c image/elf.c image/image.c image/ptx.c
     job/job.c job/kind.c job/layout.c job/outcome.c)
 target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
 target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4)

@@ -6,6 +6,7 @@
 #include "client/cli/command.h"
 #include "client/cli/output.h"
 #include "client/cli/visible.h"
+#include "proto/jit.h"
 
 enum build_flag {
     FLAG_OUTPUT,
@@ -68,12 +69,28 @@ static void add_option(cupj_request *request, const char *prefix, const char *va
     free(option);
 }
 
-static void add_jit(cupj_request *request, const char *setting)
+/* A list goes on where the last --jit with that key left off. `lists` has those so far. */
+static void add_jit(cupj_request *request, const char *setting, struct buffer lists[JIT_COUNT])
 {
-    const char *equals = strchrnul(setting, '=');
+    const char *equals = strchrnul(setting, '='), *value = *equals ? equals + 1 : "true";
     char *key = formatted("%.*s", (int)(equals - setting), setting);
-    cupj_set_jit(request, key, *equals ? equals + 1 : "true");
+    int index = jit_find(key);
+    if (index >= 0 && jit_options[index].type == JIT_LIST) {
+        buffer_printf(&lists[index], ",%s", value);
+        value = lists[index].failed ? needed(NULL) : buffer_text(&lists[index]) + 1;
+    }
+    cupj_set_jit(request, key, value);
     free(key);
+}
+
+static void add_jit_flags(cupj_request *request, const struct arguments *arguments)
+{
+    struct buffer lists[JIT_COUNT] = {0};
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (arguments->flags[i].flag == &flags[FLAG_JIT])
+            add_jit(request, arguments->flags[i].value, lists);
+    for (int key = 0; key < JIT_COUNT; key++)
+        buffer_free(&lists[key]);
 }
 
 static void apply_flag(cupj_request *request, const struct flag *flag, const char *value)
@@ -82,8 +99,6 @@ static void apply_flag(cupj_request *request, const struct flag *flag, const cha
         cupj_add_arch(request, value);
     else if (flag == &flags[FLAG_NAME])
         cupj_add_name(request, value);
-    else if (flag == &flags[FLAG_JIT])
-        add_jit(request, value);
     else if (flag == &flags[FLAG_PRE_INCLUDE])
         add_option(request, "--pre-include=", value);
     else if (flag == &flags[FLAG_INCLUDE] || flag == &flags[FLAG_DEFINE] ||
@@ -112,6 +127,7 @@ static bool fill_request(const struct build *build)
             cupj_set(build->request, flags[fields[i]].name + strlen("--"), given(build, fields[i]));
     for (size_t i = 0; i < arguments->flag_count; i++)
         apply_flag(build->request, arguments->flags[i].flag, arguments->flags[i].value);
+    add_jit_flags(build->request, arguments);
     for (char **option = arguments->rest; *option; option++)
         cupj_add_option(build->request, *option);
 

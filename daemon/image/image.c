@@ -1,7 +1,5 @@
 #include "daemon/image/image.h"
 
-#include <ar.h>
-#include <ctype.h>
 #include <limits.h>
 #include <lz4.h>
 #include <string.h>
@@ -41,11 +39,13 @@ enum {
 struct listing {
     struct arena *arena;
     struct code_unit **end;
+    const struct module *module;
 };
 
 static struct code_unit *add_unit(struct listing *listing, enum input_type type, struct bytes data)
 {
     struct code_unit *unit = arena_zeroed(listing->arena, 1, sizeof *unit);
+    unit->module = listing->module;
     unit->type = type;
     unit->data = data;
     *listing->end = unit;
@@ -72,7 +72,7 @@ static bool describe_ltoir(struct bytes data, struct code_unit *unit)
 }
 
 static void add_entry(struct listing *listing, const struct fatbin_entry *entry,
-                      struct bytes more_header, struct bytes data, bool whole_program)
+                      struct bytes more_header, struct bytes data)
 {
     enum input_type type = entry->kind == ENTRY_PTX     ? INPUT_PTX
                            : entry->kind == ENTRY_CUBIN ? INPUT_CUBIN
@@ -88,20 +88,32 @@ static void add_entry(struct listing *listing, const struct fatbin_entry *entry,
         reader_copy(&size, &unit->full_size, sizeof unit->full_size);
         unit->lz4 = (struct bytes){data.data, entry->compressed_size};
     }
-    unit->whole_program |= whole_program;
+    unit->whole_program |= listing->module->origin == MODULE_WHOLE_PROGRAM;
     unit->arch = (struct arch){.number = entry->arch, .virtual = type != INPUT_CUBIN};
     if (entry->flags & (FLAG_ACCELERATED | FLAG_FAMILY))
         unit->arch.suffix = entry->flags & FLAG_ACCELERATED ? 'a' : 'f';
 }
 
-static bool list_fatbin(struct listing *listing, struct bytes data, bool whole_program)
+static struct reader fatbin_entries(struct bytes data)
 {
     struct fatbin_header header;
-    struct reader file = {data, false};
+    struct reader file = {data, !bytes_start_with(data, FATBIN_MAGIC)};
     reader_copy(&file, &header, sizeof header);
     reader_bytes(&file, header.header_size - sizeof header);
-    struct reader entries = {reader_bytes(&file, header.size), false};
-    if (file.failed || !bytes_start_with(data, FATBIN_MAGIC))
+    struct bytes entries = reader_bytes(&file, header.size);
+    return (struct reader){entries, file.failed};
+}
+
+size_t image_fatbin_size(struct bytes data)
+{
+    struct reader entries = fatbin_entries(data);
+    return entries.failed ? 0 : (size_t)(entries.left.data - data.data) + entries.left.size;
+}
+
+static bool list_fatbin(struct listing *listing, struct bytes data)
+{
+    struct reader entries = fatbin_entries(data);
+    if (entries.failed)
         return false;
     while (entries.left.size) {
         struct fatbin_entry entry;
@@ -111,81 +123,80 @@ static bool list_fatbin(struct listing *listing, struct bytes data, bool whole_p
         if (entries.failed)
             return false;
         if (entry.kind == ENTRY_PTX || entry.kind == ENTRY_CUBIN || entry.kind == ENTRY_LTOIR)
-            add_entry(listing, &entry, more_header, payload, whole_program);
+            add_entry(listing, &entry, more_header, payload);
     }
     return true;
 }
 
-static bool list_object(struct listing *listing, struct bytes data)
+static bool list_module(struct listing *listing, const struct module *module)
 {
-    struct elf elf;
-    if (!elf_open(&elf, data) || elf.header.e_machine == EM_CUDA)
-        return false;
-    struct bytes relocatable = elf_find(&elf, "__nv_relfatbin");
-    struct bytes fatbin = relocatable.size ? relocatable : elf_find(&elf, ".nv_fatbin");
-    return fatbin.size == 0 || list_fatbin(listing, fatbin, relocatable.size == 0);
+    listing->module = module;
+    if (module->type == INPUT_FATBIN)
+        return list_fatbin(listing, module->data);
+    struct code_unit *unit = add_unit(listing, module->type, module->data);
+    if (module->type == INPUT_PTX)
+        return ptx_describe(module->data, unit);
+    if (module->type == INPUT_CUBIN)
+        return cubin_describe(module->data, unit);
+    return module->type == INPUT_LTOIR && describe_ltoir(module->data, unit);
 }
 
-struct reader image_archive(struct bytes data)
+bool image_list(const struct module *modules, struct arena *arena, struct code_unit **units,
+                struct error *error)
 {
-    return (struct reader){bytes_after(data, SARMAG), !bytes_start_with(data, ARMAG)};
-}
-
-bool image_next_object(struct reader *archive, struct bytes *object)
-{
-    while (archive->left.size && !archive->failed) {
-        struct ar_hdr header;
-        reader_copy(archive, &header, sizeof header);
-        size_t size = 0;
-        for (size_t i = 0; i < sizeof header.ar_size && isdigit((uint8_t)header.ar_size[i]); i++)
-            size = size * 10 + (size_t)(header.ar_size[i] - '0');
-        struct bytes member = reader_bytes(archive, size);
-        archive->left = bytes_after(archive->left, size % 2);
-        if (bytes_start_with(member, ELFMAG) && input_type_of(member) == INPUT_OBJECT) {
-            *object = member;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool list_library(struct listing *listing, struct bytes data)
-{
-    struct reader archive = image_archive(data);
-    for (struct bytes object; image_next_object(&archive, &object);)
-        if (!list_object(listing, object))
-            return false;
-    return !archive.failed;
-}
-
-static bool list_units(struct listing *listing, struct bytes data, enum input_type type)
-{
-    switch (type) {
-    case INPUT_PTX:
-        return ptx_describe(data, add_unit(listing, type, data));
-    case INPUT_CUBIN:
-        return cubin_describe(data, add_unit(listing, type, data));
-    case INPUT_LTOIR:
-        return describe_ltoir(data, add_unit(listing, type, data));
-    case INPUT_FATBIN:
-        return list_fatbin(listing, data, false);
-    case INPUT_OBJECT:
-        return list_object(listing, data);
-    case INPUT_LIBRARY:
-        return list_library(listing, data);
-    default:
-        return false;
-    }
+    struct code_unit *first = NULL;
+    struct listing listing = {arena, &first, NULL};
+    for (const struct module *module = modules; module; module = module->next)
+        if (!list_module(&listing, module))
+            return error_set(error, CODE_BAD_REQUEST, "%s is not a whole %s%s", module->name,
+                             input_type_words[module->type],
+                             module->type == INPUT_PTX ? " module: it does not start with .version"
+                                                       : ": it is cut short, or something else");
+    *units = first;
+    return true;
 }
 
 bool image_units(struct bytes data, enum input_type type, struct arena *arena,
                  struct code_unit **units)
 {
-    struct code_unit *first = NULL;
-    if (!list_units(&(struct listing){arena, &first}, data, type))
+    struct container container;
+    struct error ignored = {0};
+    return container_open("", type, data, arena, &container, &ignored) &&
+           image_list(container.modules, arena, units, &ignored);
+}
+
+const struct code_unit *image_next_module(const struct code_unit *unit)
+{
+    const struct module *module = unit->module;
+    while (unit && unit->module == module)
+        unit = unit->next;
+    return unit;
+}
+
+/* Names with a dot are the assembler's own. */
+static bool defines_nothing(struct bytes cubin)
+{
+    struct elf elf;
+    if (!elf_open(&elf, cubin))
         return false;
-    *units = first;
+    for (size_t i = 0; i < elf.symbol_count; i++) {
+        struct elf_symbol symbol = elf_symbol(&elf, i);
+        if (symbol.entry.st_size && symbol.entry.st_shndx != SHN_UNDEF && !strchr(symbol.name, '.'))
+            return false;
+    }
     return true;
+}
+
+bool image_fatbin_is_empty(struct bytes data, struct arena *arena)
+{
+    struct code_unit *unit = NULL;
+    bool seen = false;
+    for (image_units(data, INPUT_FATBIN, arena, &unit); unit; unit = unit->next) {
+        if (unit->type == INPUT_CUBIN && !defines_nothing(unit->data))
+            return false;
+        seen |= unit->type == INPUT_CUBIN;
+    }
+    return seen;
 }
 
 struct bytes image_decompress(const struct code_unit *unit, struct arena *arena)

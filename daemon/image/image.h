@@ -4,7 +4,7 @@
  * the tests hold them against the real tools. Nothing here trusts its input. */
 #pragma once
 
-#include "daemon/base/strings.h"
+#include "daemon/image/container.h"
 #include "proto/arch.h"
 #include "proto/input.h"
 
@@ -17,6 +17,7 @@ struct kernel {
 /* One cubin, PTX or LTO-IR, alone or inside a container. */
 struct code_unit {
     struct code_unit *next;
+    const struct module *module; /* the units of one module follow each other */
     enum input_type type;
     struct arch arch;
     struct bytes data;  /* empty if it is compressed */
@@ -31,12 +32,19 @@ struct code_unit {
 bool image_units(struct bytes data, enum input_type type, struct arena *arena,
                  struct code_unit **units);
 
+/* The same for the modules of a container. The error names the one that is damaged. */
+bool image_list(const struct module *modules, struct arena *arena, struct code_unit **units,
+                struct error *error);
+/* The first unit of the module after `unit`'s, or NULL. */
+const struct code_unit *image_next_module(const struct code_unit *unit);
+
 /* What the unit's `lz4` holds. Empty if it has none, or that is damaged. */
 struct bytes image_decompress(const struct code_unit *unit, struct arena *arena);
 
-/* Steps through the host objects of an `ar` archive. The reader has failed if that is damaged. */
-struct reader image_archive(struct bytes data);
-bool image_next_object(struct reader *archive, struct bytes *object);
+/* The size of the fatbin that `data` starts with, or 0 if it has no whole one. */
+size_t image_fatbin_size(struct bytes data);
+/* Whether its cubins show that it has no kernel, function or variable. */
+bool image_fatbin_is_empty(struct bytes data, struct arena *arena);
 
 struct kernels {
     struct kernel *items;

@@ -94,3 +94,15 @@ void ptx_tame_comments(char *text, size_t size)
         at = end;
     }
 }
+
+void ptx_blank_opening_markers(char *text, size_t size)
+{
+    for (size_t at = 0; at < size;) {
+        size_t comment = input_ptx_comment((struct bytes){text + at, size - at});
+        if (!comment && !isspace((unsigned char)text[at]))
+            return;
+        if (text[at] == '#')
+            memset(text + at, ' ', comment);
+        at += comment ? comment : 1;
+    }
+}

@@ -8,3 +8,6 @@ struct kernels ptx_kernels(struct bytes text, struct arena *arena);
 /* The assembler stops at any byte over 127, even in a comment. Replaces those in comments by '?'.
  */
 void ptx_tame_comments(char *text, size_t size);
+/* nvJitLink does not recognise PTX that has a line marker before .version. Overwrites those with
+ * blanks. */
+void ptx_blank_opening_markers(char *text, size_t size);

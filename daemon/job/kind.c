@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "daemon/image/container.h"
+
 static void identify_nvrtc(const struct job *job, struct tools tools, struct hasher *hasher)
 {
     (void)job;
@@ -46,6 +48,18 @@ static const char *compile_version(const struct job *job, struct tools tools)
     return "cupj key 2";
 }
 
+/* Under version 1, both linkers were given containers whole, and skipped parts of some. */
+static bool unpacks_an_input(const struct job *job)
+{
+    struct arena *arena = arena_new();
+    struct container container = {0};
+    struct error ignored;
+    for (size_t i = 0; i < job->part_count && !container.needs_unpacking; i++)
+        container_open("", job->parts[i].type, job->parts[i].data, arena, &container, &ignored);
+    arena_release(arena);
+    return container.needs_unpacking;
+}
+
 /* Under version 1, nvJitLink 12 could drop a fatbin or accept a symbol that LTO-IR and other code
  * both define, 12.0 could link freed memory, and from 13.4 LTO left a line of its own in the log.
  */
@@ -66,7 +80,14 @@ static bool is_mended_link(const struct job *job, const struct report *toolkit)
 
 static const char *link_version(const struct job *job, struct tools tools)
 {
-    return is_mended_link(job, tools.toolkit) ? "cupj key 2" : "cupj key 1";
+    return is_mended_link(job, tools.toolkit) || unpacks_an_input(job) ? "cupj key 2"
+                                                                       : "cupj key 1";
+}
+
+static const char *driver_link_version(const struct job *job, struct tools tools)
+{
+    (void)tools;
+    return unpacks_an_input(job) ? "cupj key 2" : "cupj key 1";
 }
 
 /* clang-format off */
@@ -79,7 +100,7 @@ static const struct kind kinds[] = {
                            .lowers_names = true, .uses_pch = true, .pch_job = JOB_EXACT_PRECOMPILE},
     [JOB_LINK] = {VENUE_SANDBOX, RUNS_LINKS, identify_linker, .key_version = link_version},
     [JOB_BUNDLE] = {VENUE_SANDBOX, RUNS_UNCOUNTED, identify_linker, .key_version = first_version},
-    [JOB_DRIVER_LINK] = {VENUE_GPU, RUNS_LINKS, identify_driver, .key_version = first_version},
+    [JOB_DRIVER_LINK] = {VENUE_GPU, RUNS_LINKS, identify_driver, .key_version = driver_link_version},
     [JOB_VERIFY] = {.venue = VENUE_GPU},
 
     /* The daemon's own. Precompiled headers have a store of their own, nvrtc/pch_store.c. */

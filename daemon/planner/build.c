@@ -270,6 +270,17 @@ void build_cancel(struct build *build)
         step_cancel(build->steps[i - 1]);
 }
 
+bool build_repeats(const struct build *build, size_t step)
+{
+    const struct plan *plan = &build->plan;
+    if (step < plan->target_count * plan->source_count) /* the compiles come first, by target */
+        return plan->targets[step / plan->source_count].repeated;
+    for (size_t t = 0; t < build->image_count; t++)
+        if (build->images[t].maker == build->steps[step])
+            return plan->targets[t].repeated;
+    return false;
+}
+
 struct summary build_summary(const struct build *build)
 {
     struct summary summary = {.tier = TIER_MEMORY};
@@ -279,7 +290,8 @@ struct summary build_summary(const struct build *build)
         if (!kind_is_cached(kind_of(step->job)))
             continue;
         counted++;
-        summary.wall_us += step->entry ? step->entry->outcome.wall_us : 0;
+        if (step->entry && !build_repeats(build, i))
+            summary.wall_us += step->entry->outcome.wall_us;
         summary.tier = step->tier > summary.tier ? step->tier : summary.tier;
         if (step->tier == TIER_MISS && !summary.miss)
             summary.miss = step;

@@ -48,6 +48,8 @@ struct summary {
     const struct step *miss; /* the first, or NULL */
 };
 
+/* Whether that step only does again what an earlier one does, for a repeated architecture. */
+bool build_repeats(const struct build *build, size_t step);
 struct summary build_summary(const struct build *build);
 /* Why it was a miss. */
 void build_reason(const struct summary *summary, struct buffer *out);

@@ -22,7 +22,8 @@ static const struct {
     {"Multiple definition of", "", "define it in one input only, or make it static or inline"},
     {"multiply defined", "", "define it in one input only, or make it static or inline"},
     {"Undefined reference to", "",
-     "add the input that defines it; a C++ function and an extern \"C\" one have different names"},
+     "add the input that defines it, built with -rdc=true; a C++ function and an extern \"C\" one "
+     "have different names"},
     {"Unresolved extern function", "",
      "add the input that defines it, or emit relocatable to link it later"},
     {"cannot open source file", "",

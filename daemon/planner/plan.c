@@ -89,8 +89,7 @@ static bool choose_lto(struct plan *plan, struct error *error)
         bool has_ltoir = input->part.type == INPUT_CUDA;
         for (const struct code_unit *unit = input->units; unit; unit = unit->next)
             has_ltoir |= unit->type == INPUT_LTOIR;
-        const struct code_unit *unit = targets_unit(input, plan->targets->arch);
-        needed |= input->source.lto || (unit && unit->type == INPUT_LTOIR);
+        needed |= input->source.lto || targets_take(input, plan->targets->arch, INPUT_LTOIR);
         possible |= has_ltoir;
         if (ptx && !has_ltoir) {
             error_set(error, CODE_BAD_REQUEST,
@@ -164,13 +163,14 @@ static bool choose_linker(struct plan *plan, struct error *error)
 
 static bool check_linkable(const struct input *input, struct arch arch, struct error *error)
 {
-    bool dropped = input->source.whole_program;
-    for (const struct code_unit *unit = input->units; unit; unit = unit->next)
-        dropped |= unit->whole_program && arch_serves(unit->arch, arch.number);
+    const char *dropped = input->source.whole_program ? input->part.name : NULL;
+    for (const struct code_unit *unit = input->units; unit && !dropped; unit = unit->next)
+        if (unit->whole_program && arch_serves(unit->arch, arch.number))
+            dropped = unit->module->name;
     if (!dropped)
         return true;
     error_set(error, CODE_BAD_REQUEST, "%s is not relocatable, and the linker would drop it",
-              input->part.name);
+              dropped);
     return error_hint(error,
                       "build it with emit relocatable; with nvcc or NVRTC, that is -rdc=true");
 }
@@ -185,10 +185,8 @@ static unsigned compile_stages(const struct plan *plan, const struct target *tar
 static unsigned link_stages(const struct plan *plan, const struct target *target)
 {
     bool assembles = plan->lto;
-    for (size_t i = 0; i < plan->request->input_count; i++) {
-        const struct code_unit *unit = targets_unit(&plan->request->inputs[i], target->arch);
-        assembles |= unit && unit->type == INPUT_PTX;
-    }
+    for (size_t i = 0; i < plan->request->input_count; i++)
+        assembles |= targets_take(&plan->request->inputs[i], target->arch, INPUT_PTX);
     unsigned stages = STAGE_LINK | (plan->lto ? STAGE_LTO : 0);
     return stages | (assembles && target->output == OUTPUT_CUBIN ? STAGE_ASSEMBLY : 0);
 }
@@ -274,7 +272,7 @@ static bool plan_target(const struct plan *plan, struct target *target, unsigned
             !(target->compiles[i] = compile_job(plan, target, input, error)))
             return false;
     }
-    unsigned compiled = count_inputs(request, INPUT_CUDA) ? compile_stages(plan, target) : 0;
+    unsigned compiled = plan->source_count ? compile_stages(plan, target) : 0;
     unsigned linked = target->linked ? link_stages(plan, target) : 0;
     *stages |= compiled | linked;
     return linkable_check_options(plan, target, compiled, linked, error);
@@ -282,6 +280,7 @@ static bool plan_target(const struct plan *plan, struct target *target, unsigned
 
 bool plan_make(struct plan *plan, struct error *error)
 {
+    plan->source_count = count_inputs(plan->request, INPUT_CUDA);
     if (!targets_resolve(plan, error))
         return false;
     for (size_t t = 0; t < plan->target_count; t++)

@@ -17,6 +17,7 @@ struct target {
     struct arch arch;
     enum output output;
     struct job **compiles; /* one for each input, NULL where it is not a source */
+    bool repeated;         /* an earlier target makes the same image */
     bool linked;           /* if not, it still is when its one compile turns out relocatable */
 };
 
@@ -25,6 +26,7 @@ struct plan {
     struct resources resources;
     struct target *targets;
     size_t target_count;
+    size_t source_count; /* the compiles of each target */
     bool lto;
     bool driver_links;
 };

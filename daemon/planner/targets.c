@@ -46,6 +46,14 @@ static bool hint_supported(const struct plan *plan, struct error *error)
     return error_hint(error, "name one of those as arch");
 }
 
+/* sm_90 and compute_90 give the same PTX. */
+static bool is_same_work(const struct request *request, struct arch a, struct arch b)
+{
+    if (request->emit == EMIT_PTX && request->input_count == 1)
+        a.virtual = b.virtual;
+    return arch_equal(a, b);
+}
+
 static bool add_target(struct plan *plan, struct arch arch, const char *text, struct error *error)
 {
     const struct report *toolkit = plan->resources.toolkit;
@@ -63,7 +71,11 @@ static bool add_target(struct plan *plan, struct arch arch, const char *text, st
                   toolkit->release);
         return error_hint(error, "use the suffix a or none, or CUDA 12.9 or later");
     }
-    plan->targets[plan->target_count++].arch = arch;
+    struct target target = {.arch = arch};
+    for (size_t t = 0; t < plan->target_count; t++)
+        target.repeated |= is_same_work(plan->request, plan->targets[t].arch, arch);
+    if (!target.repeated || plan->request->emit != EMIT_FATBIN)
+        plan->targets[plan->target_count++] = target;
     return true;
 }
 
@@ -144,27 +156,42 @@ bool targets_resolve(struct plan *plan, struct error *error)
     return true;
 }
 
-const struct code_unit *targets_unit(const struct input *input, struct arch arch)
+/* The unit that a linker takes from the module that starts with `first`, or NULL. */
+static const struct code_unit *chosen_unit(const struct code_unit *first, struct arch arch)
 {
-    const struct code_unit *best = NULL;
-    for (const struct code_unit *unit = input->units; unit; unit = unit->next)
+    const struct code_unit *best = NULL, *end = image_next_module(first);
+    for (const struct code_unit *unit = first; unit != end; unit = unit->next)
         if (arch_serves(unit->arch, arch.number) &&
             (!best || unit->type == INPUT_CUBIN || best->type == INPUT_LTOIR))
             best = unit;
     return best;
 }
 
+bool targets_take(const struct input *input, struct arch arch, enum input_type type)
+{
+    for (const struct code_unit *first = input->units; first; first = image_next_module(first)) {
+        const struct code_unit *unit = chosen_unit(first, arch);
+        if (unit && unit->type == type)
+            return true;
+    }
+    return false;
+}
+
 bool targets_check_input(const struct input *input, struct arch arch, struct error *error)
 {
-    if (!input->units || targets_unit(input, arch))
+    const struct code_unit *first = input->units;
+    while (first && chosen_unit(first, arch))
+        first = image_next_module(first);
+    if (!first)
         return true;
     struct buffer have = {0};
-    for (const struct code_unit *unit = input->units; unit && have.size < 200; unit = unit->next) {
+    const struct code_unit *end = image_next_module(first);
+    for (const struct code_unit *unit = first; unit != end && have.size < 200; unit = unit->next) {
         struct arch shown = unit->arch;
         shown.virtual &= input->part.type != INPUT_PTX; /* as its .target has it */
         buffer_printf(&have, "%s%s", have.size ? ", " : "", arch_name(shown).text);
     }
-    error_set(error, CODE_LINK_FAILED, "%s is for %s, and cannot serve %s", input->part.name,
+    error_set(error, CODE_LINK_FAILED, "%s is for %s, and cannot serve %s", first->module->name,
               buffer_text(&have), arch_name(arch).text);
     buffer_free(&have);
     return error_hint(error, "build that input for %s, or change arch", arch_name(arch).text);

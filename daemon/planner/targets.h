@@ -1,4 +1,4 @@
-/* Which architectures a request resources, and whether its inputs and the node can serve them. */
+/* Which architectures a request asks for, and whether its inputs and the node can serve them. */
 #pragma once
 
 #include "daemon/planner/plan.h"
@@ -6,8 +6,8 @@
 bool targets_are_native(const struct request *request);
 /* Sets the plan's targets, with their architectures only. */
 bool targets_resolve(struct plan *plan, struct error *error);
-/* The unit of `input` that a link for `arch` would take, machine code first; or NULL. */
-const struct code_unit *targets_unit(const struct input *input, struct arch arch);
+/* Whether a link for `arch` takes code of that type from one of the input's modules. */
+bool targets_take(const struct input *input, struct arch arch, enum input_type type);
 /* Refuses an input that has nothing for `arch`. */
 bool targets_check_input(const struct input *input, struct arch arch, struct error *error);
 /* A GPU on which the daemon may have a context; if `count` is not 0, one that can load code for one

@@ -3,6 +3,8 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "daemon/base/string_set.h"
+
 struct writer reply_begin(const char *id, const struct error *error)
 {
     struct writer writer = {0};
@@ -76,11 +78,13 @@ static void write_kernels(struct writer *writer, struct kernels kernels,
     writer_close(writer, ']');
 }
 
-/* Each target lowers the same names, so the first one's compiles do. */
+/* Each target lowers the same names, so the first one's compiles do. An expression that is given
+ * twice, or to two sources, is answered once. */
 static void write_names(struct writer *writer, const struct build *build)
 {
     const struct request *request = build->request;
     struct step *const *step = build->steps;
+    struct string_set written = {0};
     writer_open(writer, "names", '{');
     for (size_t i = 0; i < request->input_count; i++) {
         if (request->inputs[i].part.type != INPUT_CUDA)
@@ -88,9 +92,10 @@ static void write_names(struct writer *writer, const struct build *build)
         const struct strings *names = &request->inputs[i].names,
                              *lowered = &(*step++)->entry->outcome.lowered;
         for (size_t n = 0; n < names->count && n < lowered->count; n++)
-            if (lowered->items[n][0])
+            if (lowered->items[n][0] && string_set_add(&written, names->items[n]))
                 writer_text(writer, names->items[n], lowered->items[n]);
     }
+    string_set_free(&written);
     writer_close(writer, '}');
 }
 
@@ -141,7 +146,7 @@ static void write_log_and_tools(struct writer *writer, const struct build *build
     bool compiled = false;
     const struct kind *linker = NULL;
     for (size_t i = 0; i < build->step_count; i++) {
-        const struct outcome *outcome = build->steps[i]->outcome;
+        const struct outcome *outcome = build_repeats(build, i) ? NULL : build->steps[i]->outcome;
         for (struct bytes rest = outcome ? outcome->log : bytes_of(""); rest.size;
              rest = bytes_after(rest, strlen(rest.data) + 1))
             buffer_add_text(&log, rest.data);

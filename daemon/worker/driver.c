@@ -259,6 +259,7 @@ static bool attempt(struct work *work, const struct part *parts, size_t count)
 
 void driver_link(struct work *work)
 {
+    link_unpack(work->job);
     if (enter_context(work))
         link_with_runtime(work, attempt, link_read_runtime(work->job->runtime, work->job->arena));
 }

@@ -16,6 +16,43 @@ struct bytes link_read_runtime(const char *path, struct arena *arena)
     return runtime;
 }
 
+struct container link_open(const struct part *part, struct arena *arena)
+{
+    struct container container = {0};
+    struct error ignored = {0};
+    container_open(part->name, part->type, part->data, arena, &container, &ignored);
+    return container;
+}
+
+struct part link_part(const struct module *module, struct arena *arena)
+{
+    struct bytes data = {arena_text(arena, module->data), module->data.size};
+    return (struct part){.type = module->type, .name = module->name, .data = data};
+}
+
+void link_unpack(struct job *job)
+{
+    struct buffer parts = {0};
+    for (const struct part *part = job->parts; part < job->parts + job->part_count; part++) {
+        struct container container = link_open(part, job->arena);
+        if (!container.needs_unpacking) {
+            buffer_add(&parts, part, sizeof *part);
+            continue;
+        }
+        for (const struct module *module = container.modules; module; module = module->next) {
+            if (module->origin == MODULE_REDUNDANT)
+                continue;
+            struct part own = link_part(module, job->arena);
+            buffer_add(&parts, &own, sizeof own);
+        }
+    }
+    if (parts.failed)
+        memory_exhausted();
+    job->part_count = parts.size / sizeof(struct part);
+    job->parts = (struct part *)arena_text(job->arena, buffer_bytes(&parts));
+    buffer_free(&parts);
+}
+
 static bool misses_runtime(struct bytes log)
 {
     return bytes_contain(log, "reference to '__cuda") || bytes_contain(log, "reference to 'cuda") ||

@@ -154,8 +154,7 @@ static const struct code_unit *chosen_cubin(const struct code_unit *units, struc
 static int add_container_to_12_0(state handle, struct part part, const struct job *job, bool lto)
 {
     struct code_unit *units = NULL;
-    if (!image_units(part.data, part.type, job->arena, &units) || !units)
-        return 0; /* an archive's member with host code only */
+    image_units(part.data, part.type, job->arena, &units);
     const struct code_unit *unit = chosen_cubin(units, job->arch, lto);
     struct bytes cubin = unit ? image_decompress(unit, job->arena) : bytes_of("");
     return cubin.size ? add_data(handle, INPUT_CUBIN, cubin, part.name)
@@ -171,10 +170,9 @@ static int add_part(state handle, const struct part *part, const struct job *job
 
     /* 12.0 crashes on any archive, even its own device runtime. */
     int status = 0;
-    struct reader archive = image_archive(part->data);
-    struct part member = {.type = INPUT_OBJECT, .name = part->name};
-    while (status == 0 && image_next_object(&archive, &member.data))
-        status = add_container_to_12_0(handle, member, job, lto);
+    for (const struct module *module = link_open(part, job->arena).modules; module && status == 0;
+         module = module->next)
+        status = add_container_to_12_0(handle, link_part(module, job->arena), job, lto);
     return status;
 }
 
@@ -297,22 +295,29 @@ static bool is_dropped(struct work *work, const struct part *part)
     return !names.count;
 }
 
+static bool check_fatbin(struct work *work, struct part part)
+{
+    bool dropped = has_compressed_cubin(&part, work->job) && is_dropped(work, &part);
+    work_log_printed(work);
+    work->log.size = 0;
+    if (!dropped)
+        return true;
+    work_fail(work, CODE_BAD_REQUEST, "%s has no relocatable code, and the linker would drop it",
+              part.name);
+    return work_hint(work, "build it with -rdc=true");
+}
+
 /* nvJitLink drops code that was built without -rdc, and says nothing. The daemon refuses what it
  * can see to be so, but it cannot see into a compressed fatbin. */
 static bool check_fatbins(struct work *work)
 {
-    for (size_t i = 0; i < work->job->part_count; i++) {
-        const struct part *part = &work->job->parts[i];
-        bool dropped = part->type == INPUT_FATBIN && has_compressed_cubin(part, work->job) &&
-                       is_dropped(work, part);
-        work_log_printed(work);
-        work->log.size = 0;
-        if (dropped) {
-            work_fail(work, CODE_BAD_REQUEST,
-                      "%s has no relocatable code, and the linker would drop it", part->name);
-            return work_hint(work, "build it with -rdc=true");
-        }
-    }
+    const struct job *job = work->job;
+    for (size_t i = 0; i < job->part_count; i++)
+        for (const struct module *module = link_open(&job->parts[i], job->arena).modules; module;
+             module = module->next)
+            if (module->type == INPUT_FATBIN && module->origin == MODULE_BARE &&
+                !check_fatbin(work, link_part(module, job->arena)))
+                return false;
     return true;
 }
 
@@ -414,7 +419,9 @@ static void explain_bad_input(struct work *work)
 
 void nvjitlink_run(struct work *work)
 {
-    if (check_fatbins(work) && (!(work->job->flags & JOB_LTO) || check_lto_duplicates(work)))
+    bool relocatable = check_fatbins(work);
+    link_unpack(work->job);
+    if (relocatable && (!(work->job->flags & JOB_LTO) || check_lto_duplicates(work)))
         link_with_runtime(work, attempt, linker.runtime);
     tidy_log(work);
     if (work->outcome.code == CODE_LINK_FAILED)

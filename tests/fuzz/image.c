@@ -10,6 +10,8 @@ static void check_units(struct bytes data, enum input_type type, struct arena *a
         return;
     for (const struct code_unit *unit = units; unit; unit = unit->next) {
         touch(unit->data);
+        touch(unit->module->data);
+        touch_text(unit->module->name);
         touch(image_decompress(unit, arena));
         touch_text(arch_name(unit->arch).text);
         struct kernels kernels = image_kernels(unit->data, unit->type, arena);
@@ -27,6 +29,8 @@ static void check_taming(struct bytes text, struct arena *arena)
         REQUIRE(tamed[i] == text.data[i] || ((uint8_t)text.data[i] > 127 && tamed[i] == '?'));
     REQUIRE(ptx_kernels((struct bytes){tamed, text.size}, arena).count ==
             ptx_kernels(text, arena).count);
+    ptx_blank_opening_markers(tamed, text.size);
+    REQUIRE(input_type_of((struct bytes){tamed, text.size}) == INPUT_PTX);
 }
 
 /* An architecture's name means that architecture. */

@@ -89,7 +89,7 @@ def with_nvfatbin(folder):
     return folder
 
 
-def _nvcc_program():
+def nvcc_program():
     homes = TOOLKIT, INSTALLED_TOOLKIT, DEPS / "nvcc/nvidia/cu13"
     return _first_present("nvcc", *(home / "bin/nvcc" for home in homes))
 
@@ -98,13 +98,13 @@ def _nvcc_program():
 def nvcc(source, *options):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "input.cu").write_text(source)
-        output_of(_nvcc_program(), "-arch=sm_90", *options, "input.cu", "-o", "output", cwd=folder)
+        output_of(nvcc_program(), "-arch=sm_90", *options, "input.cu", "-o", "output", cwd=folder)
         return Path(folder, "output").read_bytes()
 
 
 @functools.cache
 def _nvcc_release():
-    printed = output_of(_nvcc_program(), "--version")
+    printed = output_of(nvcc_program(), "--version")
     return tuple(map(int, re.search(r"release (\d+)\.(\d+)", printed).groups()))
 
 
