@@ -11,7 +11,9 @@ add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
     worker/headers.c worker/library.c worker/link.c worker/main.c worker/fork_server.c
     worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
-    worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c)
+    worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c
+    worker/standins/c.c worker/standins/cxx.c worker/standins/integers.c worker/standins/math.c
+    worker/standins/reconcile.c worker/standins/text.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
 # NVRTC must find the libc calls that worker/files.c defines.
 set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON

@@ -1,7 +1,12 @@
 #include "daemon/planner/diagnose.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define LONG_INT64                                                                                 \
+    "<stdint.h> has the platform's types, where int64_t is long: drop the other declaration, or "  \
+    "pass -DCUPJ_CUDA_STD_TYPES for cuda/std's long long"
 
 /* The first row whose texts are both in the log gives the hint. */
 static const struct {
@@ -21,6 +26,16 @@ static const struct {
      "an input is from a newer toolkit than the linker: give the daemon that toolkit"},
     {"Multiple definition of", "", "define it in one input only, or make it static or inline"},
     {"multiply defined", "", "define it in one input only, or make it static or inline"},
+    {"invalid redeclaration of type name", "int64_t\"", LONG_INT64},
+    {"invalid redeclaration of type name", "intptr_t\"", LONG_INT64},
+    {"\"numeric_limits\" is ambiguous", "",
+     "write std::numeric_limits, or pass -DCUPJ_CUDA_STD_TYPES: using namespace std also brings in "
+     "cuda/std's"},
+    {"more than one instance of overloaded function", "cuda::std::",
+     "if the call follows using namespace std, which also brings in cuda/std's functions, write "
+     "std:: before the name"},
+    {"cannot be specialized in the current scope", "cuda::std::",
+     "under NVRTC that template is cuda/std's: specialise it in namespace cuda::std"},
     {"Undefined reference to", "",
      "add the input that defines it, built with -rdc=true; a C++ function and an extern \"C\" one "
      "have different names"},
@@ -71,6 +86,28 @@ static const char *blamed_expression(const struct job *job, struct bytes line)
     return number >= 2 && number - 2 < job->names.count ? job->names.items[number - 2] : NULL;
 }
 
+/* Whether the linker misses a C++ function that may have a 64-bit integer among its parameters: l,
+ * m, x and y are long, long long and their unsigned forms. A name in it follows its length. */
+static bool misses_function_of_int64(struct bytes line)
+{
+    const char *at = memmem(line.data, line.size, "'_Z", 3), *end = line.data + line.size;
+    if (!at ||
+        !(bytes_contain(line, "Undefined reference") || bytes_contain(line, "Unresolved extern")))
+        return false;
+    for (at += 3; at < end && *at != '\''; at++) {
+        size_t length = 0;
+        for (; at < end && isdigit((unsigned char)*at) && length < line.size; at++)
+            length = length * 10 + (size_t)(*at - '0');
+        if (length >= (size_t)(end - at))
+            return false;
+        if (length)
+            at += length - 1;
+        else if (strchr("lmxy", *at))
+            return true;
+    }
+    return false;
+}
+
 void diagnose(const struct job *job, const struct outcome *outcome, struct error *error)
 {
     struct bytes line = *outcome->message ? bytes_of(outcome->message) : first_error(outcome->log);
@@ -90,6 +127,11 @@ void diagnose(const struct job *job, const struct outcome *outcome, struct error
     error_set(error, outcome->code, "%.*s%s", size, line.data,
               size ? "" : "it failed, and left no log");
     error_hint(error, "%s", outcome->hint);
+    if (!error->hint[0] && misses_function_of_int64(line))
+        error_hint(error,
+                   "add the input that defines it, built with -rdc=true. If it is there, the two "
+                   "may differ in int64_t: nvcc's is long, and cuda/std's under NVRTC is long "
+                   "long. Include <stdint.h> before any of the toolkit's headers to get long");
     for (size_t i = 0; i < COUNT(hints) && !error->hint[0]; i++)
         if (bytes_contain(outcome->log, hints[i].text) &&
             bytes_contain(outcome->log, hints[i].also))

@@ -90,8 +90,10 @@ static bool add_file(const FTSENT *entry, struct buffer *content)
     int fd = open(entry->fts_path, O_RDONLY | O_CLOEXEC);
     content->size = 0;
     bool read = fd >= 0 && buffer_read(content, fd, LIMIT_FILE_BYTES);
-    if (read)
+    if (read) {
+        standins_reconcile(entry->fts_name, content);
         add(entry->fts_path, buffer_bytes(content), entry->fts_statp->st_mtim.tv_sec * 1000000000);
+    }
     descriptor_close(&fd);
     return read;
 }

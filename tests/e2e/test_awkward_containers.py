@@ -20,7 +20,7 @@ def make(tmp_path_factory, nvrtc):
         "one.o": linkable_nvcc(nvrtc, ONE, "-dc"),
         "two.o": linkable_nvcc(nvrtc, TWO, "-dc"),
         "nvcc_one.o": nvcc(ONE, "-dc"),
-        "no_kernels.o": linkable_nvcc(nvrtc, HOST, "-dc"),
+        "no_kernels.o": linkable_nvcc(nvrtc, "struct OnlyAType {};", "-dc"),
         "host_cu.o": nvcc(HOST, "-c"),
         "built_without_rdc.o": linkable_nvcc(nvrtc, TWO, "-c"),
         "one.fatbin": compressed_fatbin(nvrtc.relocatable(ONE)),

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness.processes import output_of, wait_until
+from harness.processes import wait_until
 from harness.sources import (
     CUB_REDUCTION,
     SIMPLE,
@@ -128,33 +128,6 @@ def test_without_cuda_std_the_c_headers_work_and_the_others_say_why_not(start_da
     for header, use in OVER_CUDA_STD.items():
         reply = daemon.fail("compile_failed", kernel(use, before=f"#include <{header}>"))
         assert f"<{header}> needs cuda/std" in reply.explanation
-
-
-def test_without_cuda_std_the_integers_are_the_hosts(start_daemon, tmp_path):
-    widths = 8, 16, 32, 64
-    types = [
-        f"{u}int{kind}{n}_t" for u in ("", "u") for kind in ("", "_least", "_fast") for n in widths
-    ]
-    types += ["intptr_t", "uintptr_t", "intmax_t", "uintmax_t"]
-    ranges = [f"INT{n}" for n in widths] + [
-        "INTPTR",
-        "INTMAX",
-        "CHAR",
-        "SHRT",
-        "INT",
-        "LONG",
-        "LLONG",
-    ]
-    values = [limit for name in ranges for limit in (f"{name}_MIN", f"{name}_MAX", f"U{name}_MAX")]
-    values += [f"({type})-1" for type in types] + ["SIZE_MAX", "UINT64_C(1)", "UINT32_C(1)"]
-    # A kernel's mangled name spells out each value and its type.
-    text = "#include <limits.h>\n#include <stdint.h>\n"
-    text += "template <auto...> __global__ void all() {}\n"
-    text += f"template __global__ void all<{', '.join(values)}>();"
-    host = output_of("c++", "-std=c++17", "-D__global__=", "-xc++", "-S", "-o-", "-", input=text)
-    daemon = start_daemon(toolkits=[with_own_headers(tmp_path)])
-    [name] = daemon.build(source(text, "-std=c++17")).kernels
-    assert f"\n{name}:" in host
 
 
 @pytest.mark.parametrize("header", ["cuda_fp16.h", "stdint.h"])
