@@ -184,7 +184,8 @@ def test_a_name_that_both_std_and_cuda_std_have_gets_a_hint(daemon):
     limit = "*x = numeric_limits<float>::max();"
     assert "std::numeric_limits" in daemon.fail("compile_failed", kernel(limit, before)).hint
     assert_builds_silently(daemon, limit, before, "-DCUPJ_CUDA_STD_TYPES")
-    assert "write std::" in daemon.fail("compile_failed", kernel("*x = move(*x);", before)).hint
+    before += "__device__ int both(); namespace cuda { namespace std { __device__ int both(); } }"
+    assert "write std::" in daemon.fail("compile_failed", kernel("*x = both();", before)).hint
 
 
 @pytest.mark.parametrize("undefined", [False, True])

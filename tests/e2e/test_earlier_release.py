@@ -91,6 +91,15 @@ def test_a_link_that_it_should_have_refused_is_not_served(earlier, start_daemon,
     )
 
 
+def test_a_link_in_which_it_skipped_a_fatbin_is_not_served(earlier, start_daemon, nvrtc, tmp_path):
+    joined = b"".join(
+        toolkits.compressed_fatbin(nvrtc.relocatable(text)) for text in (CALLEE, SIMPLE)
+    )
+    with earlier_daemon(earlier, "--cache-dir", tmp_path) as daemon:
+        assert not daemon.build(joined).kernels
+    assert "kernel" in start_daemon("--cache-dir", tmp_path).build(joined).kernels
+
+
 def test_its_client_works_and_its_record_warms_a_daemon(earlier, start_daemon, tmp_path):
     # Its drop-in serves only 12.9 and 13.0, whichever toolkit the rest is tested with.
     release = toolkits.release("13.0")

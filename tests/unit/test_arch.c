@@ -68,9 +68,21 @@ TEST(only_plain_ptx_serves_a_later_generation)
     assert_false(arch_serves(parsed("compute_100f"), 120));
 }
 
+TEST(the_arch_option_is_known_in_each_form)
+{
+    bool follows = true;
+    assert_string_equal(arch_option_value(" -arch=sm_90", &follows), "sm_90");
+    assert_false(follows);
+    assert_string_equal(arch_option_value("--gpu-architecture compute_80", &follows), "compute_80");
+    assert_string_equal(arch_option_value("-arch ", &follows), "");
+    assert_true(follows);
+    assert_null(arch_option_value("-archive", &follows));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_arch_option_is_known_in_each_form),
         cmocka_unit_test(every_spelling_has_one_name),
         cmocka_unit_test(nonsense_is_refused_and_leaves_the_output_alone),
         cmocka_unit_test(any_name_parses_back),
