@@ -220,10 +220,13 @@ static bool add_archive(struct walk *walk, const char *name, struct bytes data)
 
 static bool add_any(struct walk *walk, const char *name, enum input_type type, struct bytes data)
 {
-    if (input_is_bitcode(data))
-        return refuse(walk, name, "is LLVM bitcode, and not NVIDIA's LTO-IR",
-                      "make PTX of it with llc or libNVVM, and pass that; host code needs to be "
-                      "built without -flto");
+    if (input_is_bitcode(data)) {
+        error_set(walk->error, CODE_LINK_FAILED, "%s is LLVM bitcode, and not NVIDIA's LTO-IR",
+                  name);
+        return error_hint(
+            walk->error,
+            "make PTX of it with llc or libNVVM, and pass that; build host code without -flto");
+    }
     if (type == INPUT_LIBRARY)
         return add_archive(walk, name, data);
     if (type == INPUT_OBJECT)

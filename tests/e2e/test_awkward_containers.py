@@ -96,8 +96,6 @@ REFUSED = {
     "ar rcs out two.o dlink.o": "out has what nvcc -dlink made",
     "ar rcsT out one.o": "out is a thin archive",
     "ar rcs out one.o two.ptx": "out(two.ptx) is PTX",
-    "ar rcS out one.o host.bc": "out(host.bc) is LLVM bitcode",
-    "cp host.bc out": "out is LLVM bitcode",
     "head -c 900 two.o > inner; ar rcS out one.o inner": "out(inner) is not a whole object",
     "objcopy --add-section .llvm.offloading=two.ptx host.o out": "out has its device code in clang",
     "echo 'asm(\"\");' | cc -flto -xc -c - -o out": "out was built with gcc's -flto",
@@ -107,6 +105,15 @@ REFUSED = {
 @pytest.mark.parametrize("command", REFUSED)
 def test_what_cannot_be_linked_is_refused_by_name(daemon, make, command):
     assert REFUSED[command] in daemon.fail("bad_request", SIMPLE, make(command)).explanation
+
+
+@pytest.mark.parametrize(
+    "command, name", [("cp host.bc out", "out"), ("ar rcS out one.o host.bc", "out(host.bc)")]
+)
+def test_llvm_bitcode_is_named_as_such(daemon, make, command, name):
+    assert (
+        f"{name} is LLVM bitcode" in daemon.fail("link_failed", SIMPLE, make(command)).explanation
+    )
 
 
 def test_a_member_for_another_architecture_is_named(daemon, make):
