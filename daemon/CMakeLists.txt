@@ -1,7 +1,8 @@
 # What the daemon and its workers share.
 add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/arena.c base/blob.c base/descriptor.c base/digest.c base/memory.c base/strings.c base/table.c
-    image/arch.c image/cubin.c image/elf.c image/image.c image/ptx.c
+    base/string_set.c
+    image/container.c image/cubin.c image/elf.c image/image.c image/ptx.c
     job/job.c job/kind.c job/layout.c job/outcome.c)
 target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
 target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4
@@ -11,7 +12,9 @@ add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
     worker/headers.c worker/library.c worker/link.c worker/main.c worker/fork_server.c
     worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
-    worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c)
+    worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c
+    worker/standins/c.c worker/standins/cxx.c worker/standins/integers.c worker/standins/math.c
+    worker/standins/reconcile.c worker/standins/text.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
 # NVRTC must find the libc calls that worker/files.c defines.
 set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
