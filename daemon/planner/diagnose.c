@@ -4,10 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LONG_INT64                                                                                 \
-    "<stdint.h> has the platform's types, where int64_t is long: drop the other declaration, or "  \
-    "pass -DCUPJ_CUDA_STD_TYPES for cuda/std's long long"
-
 /* The first row whose texts are both in the log gives the hint. */
 static const struct {
     const char *text, *also, *hint;
@@ -26,11 +22,6 @@ static const struct {
      "an input is from a newer toolkit than the linker: give the daemon that toolkit"},
     {"Multiple definition of", "", "define it in one input only, or make it static or inline"},
     {"multiply defined", "", "define it in one input only, or make it static or inline"},
-    {"invalid redeclaration of type name", "int64_t\"", LONG_INT64},
-    {"invalid redeclaration of type name", "intptr_t\"", LONG_INT64},
-    {"\"numeric_limits\" is ambiguous", "",
-     "write std::numeric_limits, or pass -DCUPJ_CUDA_STD_TYPES: using namespace std also brings in "
-     "cuda/std's"},
     {"more than one instance of overloaded function", "cuda::std::",
      "if the call follows using namespace std, which also brings in cuda/std's functions, write "
      "std:: before the name"},

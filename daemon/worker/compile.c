@@ -8,6 +8,7 @@
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/sandbox.h"
 #include "daemon/worker/shows.h"
+#include "daemon/worker/standins/text.h"
 
 #define PCH_USED "using precompiled header file \"" FILES_PCH "\"\n"
 #define PCH_MADE "creating precompiled header file \"" FILES_PCH "\"\n"
@@ -73,6 +74,32 @@ static bool wants_device_runtime(struct bytes log)
            bytes_contain(log, "identifier \"cuda") ||
            bytes_contain(log, "Unresolved extern function '__cudaCDP") ||
            bytes_contain(log, "Unresolved extern function 'cuda");
+}
+
+static bool run_plainly(struct work *work)
+{
+    return run(work, NULL) ||
+           (work->job->flags & JOB_MAY_RELOCATE && wants_device_runtime(buffer_bytes(&work->log)) &&
+            run(work, "-rdc=true"));
+}
+
+/* For a source that has failed over the stand-ins, and may count on int64_t being long long, as it
+ * is in cuda/std. If this fails too, the first errors stand. */
+static bool run_with_cuda_std_types(struct work *work)
+{
+    if (!files_read_standin() || !bytes_contain(buffer_bytes(&work->log), "): error"))
+        return false;
+    struct outcome outcome = work->outcome;
+    struct buffer log = buffer_move(&work->log);
+    strings_add(&work->job->options, work->job->arena, "-D" CUDA_STD_TYPES);
+    if (run_plainly(work)) {
+        buffer_free(&log);
+        return true;
+    }
+    buffer_free(&work->log);
+    work->log = log;
+    work->outcome = outcome;
+    return false;
 }
 
 /* In the log, the folder may stand as part of the source's name: the daemon puts another in its
@@ -208,13 +235,9 @@ static void begin(struct work *work)
 /* Runs NVRTC and judges the result. False if that cannot be trusted. */
 static bool compile(struct work *work, struct findings *findings)
 {
-    const struct job *job = work->job;
     begin(work);
     bool with_pch = work->pch >= 0 && run_with_pch(work);
-    bool compiled = with_pch || run(work, NULL);
-    if (!compiled && job->flags & JOB_MAY_RELOCATE &&
-        wants_device_runtime(buffer_bytes(&work->log)))
-        compiled = run(work, "-rdc=true");
+    bool compiled = with_pch || run_plainly(work) || run_with_cuda_std_types(work);
     *findings = files_end();
 
     work->outcome.flags = with_pch ? OUTCOME_USED_PCH : 0;

@@ -55,6 +55,11 @@ struct findings files_end(void)
     return files.findings;
 }
 
+bool files_read_standin(void)
+{
+    return files.findings.standin;
+}
+
 void files_scan(struct bytes text)
 {
     /* One pass: all three names end in E__. */
@@ -210,6 +215,8 @@ static FILE *open_header(const char *path)
         return NULL;
     }
     struct bytes text = file->content;
+    files.findings.standin |=
+        file->volume == VOLUME_TOOLKIT && text_starts_with(file->path, VIRTUAL_ROOT);
     if (!file->scanned) {
         file->scanned = true;
         files_scan(text);

@@ -19,6 +19,7 @@ struct findings {
     bool clock;             /* __DATE__ or __TIME__ */
     bool base_file;         /* __BASE_FILE__ */
     bool included;          /* it tried to open a header */
+    bool standin;           /* it read one */
     const char *unreadable; /* a file that the client could not read, this time */
     const char *failed; /* a file that could not be opened here, or that NVRTC wanted to write */
     const char *binary; /* the first file with a NUL in it */
@@ -30,4 +31,5 @@ struct findings {
 void files_begin(struct work *work);
 /* Notes what `text` mentions, as if it had been read from a file. */
 void files_scan(struct bytes text);
+bool files_read_standin(void);
 struct findings files_end(void);

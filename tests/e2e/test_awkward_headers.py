@@ -88,10 +88,11 @@ def test_after_cuda_std_the_layout_is_the_hosts_and_a_link_says_why_it_fails(dae
     assert "Include <stdint.h> before" in reply.hint
 
 
-def test_a_source_with_its_own_int64_is_told_how_to_keep_it(daemon):
-    before = including("stdint.h") + "typedef long long int64_t;"
-    assert "-DCUPJ_CUDA_STD_TYPES" in daemon.fail("compile_failed", kernel("", before)).hint
-    assert_builds_silently(daemon, "", before, "-DCUPJ_CUDA_STD_TYPES")
+def test_a_source_that_counts_on_long_long_still_builds(daemon):
+    assert_builds_silently(daemon, "", including("stdint.h") + "typedef long long int64_t;")
+    assert_builds_silently(daemon, "atomicAdd((uint64_t *)x, 1);", including("stdint.h"))
+    wrong = kernel("int64_t *p = x;", including("stdint.h"))
+    assert "int64_t" in daemon.fail("compile_failed", wrong).explanation
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])
@@ -182,8 +183,7 @@ def test_numeric_limits_can_be_specialised(daemon):
 def test_a_name_that_both_std_and_cuda_std_have_gets_a_hint(daemon):
     before = including("limits utility") + "using namespace std;"
     limit = "*x = numeric_limits<float>::max();"
-    assert "std::numeric_limits" in daemon.fail("compile_failed", kernel(limit, before)).hint
-    assert_builds_silently(daemon, limit, before, "-DCUPJ_CUDA_STD_TYPES")
+    assert_builds_silently(daemon, limit, before)
     before += "__device__ int both(); namespace cuda { namespace std { __device__ int both(); } }"
     assert "write std::" in daemon.fail("compile_failed", kernel("*x = both();", before)).hint
 
