@@ -165,7 +165,7 @@ static pid_t spawn(struct launch *launch)
 }
 
 /* LAUNCH_FAILED if nothing listens. */
-static enum launch_outcome ping(const struct launch *launch)
+static enum launch_state ping(const struct launch *launch)
 {
     int64_t left_ms = launch->deadline - clock_ms();
     cupj_status status =
@@ -175,32 +175,32 @@ static enum launch_outcome ping(const struct launch *launch)
     return status == CUPJ_TIMEOUT ? LAUNCH_LATE : LAUNCH_DONE;
 }
 
-static enum launch_outcome await_daemon(const struct launch *launch, pid_t middle)
+static enum launch_state await_daemon(const struct launch *launch, pid_t middle)
 {
-    enum launch_outcome outcome = LAUNCH_FAILED;
+    enum launch_state state = LAUNCH_FAILED;
     bool exited = false;
     /* However late it is, the middle process needs time to fork before it is killed. */
     int64_t earliest = clock_ms() + FORK_MS;
     int64_t deadline = launch->deadline > earliest ? launch->deadline : earliest;
-    while (outcome == LAUNCH_FAILED && !exited && clock_ms() < deadline) {
+    while (state == LAUNCH_FAILED && !exited && clock_ms() < deadline) {
         clock_sleep(POLL_MS);
-        outcome = ping(launch);
+        state = ping(launch);
         exited = waitpid(middle, NULL, WNOHANG) != 0;
     }
     if (!exited) {
         kill(middle, SIGKILL);
         waitpid(middle, NULL, 0);
-        return outcome == LAUNCH_DONE ? LAUNCH_DONE : LAUNCH_LATE;
+        return state == LAUNCH_DONE ? LAUNCH_DONE : LAUNCH_LATE;
     }
     /* It may have given way to a daemon that another process started. */
-    if (outcome == LAUNCH_DONE || ping(launch) == LAUNCH_DONE)
+    if (state == LAUNCH_DONE || ping(launch) == LAUNCH_DONE)
         return LAUNCH_DONE;
     complain("cupjd exited at once; its log is %s.log", launch->socket);
     show_log(launch);
     return LAUNCH_FAILED;
 }
 
-static enum launch_outcome start(struct launch *launch)
+static enum launch_state start(struct launch *launch)
 {
     if (!find_program(launch->program) || !open_log(launch))
         return LAUNCH_FAILED;
@@ -209,14 +209,14 @@ static enum launch_outcome start(struct launch *launch)
     pid_t middle = spawn(launch);
     if (middle < 0)
         complain("cannot start cupjd: %m");
-    enum launch_outcome outcome = middle < 0 ? LAUNCH_FAILED : await_daemon(launch, middle);
+    enum launch_state state = middle < 0 ? LAUNCH_FAILED : await_daemon(launch, middle);
     close(launch->log);
-    return outcome;
+    return state;
 }
 
 /* Of many ranks, the one that gets the lock starts the daemon, and the rest find it. If the holder
  * is stuck, they go on without the lock: the daemon still refuses a second on its socket. */
-enum launch_outcome launch_daemon(cupj_client *client, const char *named, int timeout_ms)
+enum launch_state launch_daemon(cupj_client *client, const char *named, int timeout_ms)
 {
     int64_t began = clock_ms();
     struct launch launch = {.client = client, .deadline = began + timeout_ms};
@@ -225,7 +225,7 @@ enum launch_outcome launch_daemon(cupj_client *client, const char *named, int ti
 
     int patience_ms = timeout_ms * 3 / 4 < LOCK_MS ? timeout_ms * 3 / 4 : LOCK_MS;
     struct error error;
-    enum launch_outcome outcome;
+    enum launch_state state;
     int lock;
     for (;; clock_sleep(LOCK_POLL_MS)) {
         lock = socket_file_lock(launch.socket, ".start", &error);
@@ -233,17 +233,17 @@ enum launch_outcome launch_daemon(cupj_client *client, const char *named, int ti
             complain("%s", error.message);
             return LAUNCH_FAILED;
         }
-        outcome = ping(&launch);
-        if (outcome != LAUNCH_FAILED || lock >= 0 || clock_ms() - began >= patience_ms)
+        state = ping(&launch);
+        if (state != LAUNCH_FAILED || lock >= 0 || clock_ms() - began >= patience_ms)
             break;
     }
-    if (outcome == LAUNCH_FAILED) {
+    if (state == LAUNCH_FAILED) {
         if (lock < 0)
             complain("%s; starting a daemon all the same", error.message);
         if (!named)
             socket_files_sweep(launch.socket);
-        outcome = start(&launch);
+        state = start(&launch);
     }
     socket_file_unlock(launch.socket, ".start", lock);
-    return outcome;
+    return state;
 }

@@ -6,7 +6,7 @@
 
 #include "client/lib/cupj.h"
 
-enum launch_outcome {
+enum launch_state {
     LAUNCH_DONE,
     LAUNCH_LATE,  /* no daemon answered in time, but one may yet */
     LAUNCH_FAILED /* the reason has been printed */
@@ -14,7 +14,7 @@ enum launch_outcome {
 
 /* Waits until a daemon answers `client`, be it ours or one that another process started first. It
  * listens on `named`, or on the private socket if that is NULL. */
-enum launch_outcome launch_daemon(cupj_client *client, const char *named, int timeout_ms);
+enum launch_state launch_daemon(cupj_client *client, const char *named, int timeout_ms);
 /* The path of one of cupj's files, given relative to this program's folder. False if it is not
  * there. */
 bool launch_path(const char *relative, char path[PATH_MAX]);

@@ -87,7 +87,7 @@ static enum exit_status set_up(struct session *session, const struct arguments *
     const char *flagged = arguments_value(arguments, &flags[FLAG_NVRTC]);
     const char *named = flagged ? flagged : getenv("CUPJ_NVRTC");
     bool required = arguments_value(arguments, &flags[FLAG_REQUIRE]);
-    enum launch_outcome daemon = session_reach(session, REACH_MS);
+    enum launch_state daemon = session_reach(session, REACH_MS);
     if (daemon == LAUNCH_LATE)
         complain("the daemon has not answered in %d s; starting %s, whose compiles go to it once "
                  "it does",

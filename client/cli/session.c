@@ -28,30 +28,30 @@ void session_close(struct session *session)
 bool session_launch(struct session *session)
 {
     session->may_launch = false;
-    enum launch_outcome outcome = launch_daemon(session->client, session->named, LAUNCH_MS);
-    if (outcome == LAUNCH_LATE) {
+    enum launch_state state = launch_daemon(session->client, session->named, LAUNCH_MS);
+    if (state == LAUNCH_LATE) {
         char private[PATH_MAX];
         cupj_private_socket(private, sizeof private);
         complain("cupjd does not answer; its log is %s.log",
                  session->named ? session->named : private);
     }
-    return outcome == LAUNCH_DONE;
+    return state == LAUNCH_DONE;
 }
 
-enum launch_outcome session_reach(struct session *session, int timeout_ms)
+enum launch_state session_reach(struct session *session, int timeout_ms)
 {
     int64_t deadline = clock_ms() + timeout_ms;
     cupj_result *result;
     cupj_status status = cupj_call(session->client, "ping", NULL, NULL, 0, timeout_ms, &result);
-    enum launch_outcome outcome = LAUNCH_LATE;
+    enum launch_state state = LAUNCH_LATE;
     if (status == CUPJ_NO_DAEMON && session->may_launch) {
         session->may_launch = false;
-        outcome = launch_daemon(session->client, session->named, (int)(deadline - clock_ms()));
+        state = launch_daemon(session->client, session->named, (int)(deadline - clock_ms()));
     } else if (status != CUPJ_TIMEOUT) {
-        outcome = print_status(result) == EXIT_DONE ? LAUNCH_DONE : LAUNCH_FAILED;
+        state = print_status(result) == EXIT_DONE ? LAUNCH_DONE : LAUNCH_FAILED;
     }
     cupj_result_free(result);
-    return outcome;
+    return state;
 }
 
 bool session_go_private(struct session *session)

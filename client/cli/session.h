@@ -24,7 +24,7 @@ void session_close(struct session *session);
 /* Starts a daemon on the named socket, or else the private one. Complains on failure. */
 bool session_launch(struct session *session);
 /* Makes sure of a daemon, within `timeout_ms` in all. Complains only of LAUNCH_FAILED. */
-enum launch_outcome session_reach(struct session *session, int timeout_ms);
+enum launch_state session_reach(struct session *session, int timeout_ms);
 /* Turns to the private daemon, whatever else answers, and starts it if need be. Complains on
  * failure. */
 bool session_go_private(struct session *session);
