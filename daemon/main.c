@@ -25,22 +25,24 @@ struct daemon {
     struct timer *last_wait;
 };
 
-static void on_signal(uv_signal_t *handle, int number)
-{
-    struct daemon *daemon = handle->data;
-    if (number != SIGCHLD)
-        server_drain(&daemon->server);
-    while (waitpid(-1, NULL, WNOHANG) > 0)
-        continue;
-    defer_run_due();
-}
-
 /* exit() would wait for the thread that is stuck. */
 static void on_last_wait_over(void *context)
 {
     (void)context;
-    log_line("a disk or a child process does not answer; exiting without it");
+    log_line("exiting without waiting any longer for the disk and the workers");
     _exit(0);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct daemon *daemon = handle->data;
+    if (number != SIGCHLD && daemon->last_wait)
+        on_last_wait_over(NULL);
+    else if (number != SIGCHLD)
+        server_drain(&daemon->server);
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+    defer_run_due();
 }
 
 /* A fork server ends when its socket closes. One that does not is killed as the daemon exits. */
@@ -56,11 +58,24 @@ static void on_stopped(void *context)
 {
     struct daemon *daemon = context;
     for (size_t i = 0; i < COUNT(daemon->signals); i++)
-        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+        uv_unref((uv_handle_t *)&daemon->signals[i]);
     manager_close(&daemon->manager);
     service_close(&daemon->service);
     daemon->last_wait = timer_new(on_last_wait_over, NULL);
     timer_start(daemon->last_wait, STORE_PATIENCE_MS);
+}
+
+/* From here on a signal changes nothing. */
+static void close_own_handles(struct daemon *daemon)
+{
+    if (!daemon->last_wait)
+        return;
+    timer_free(daemon->last_wait);
+    for (size_t i = 0; i < COUNT(daemon->signals); i++)
+        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    loop_run();
 }
 
 static void serve(struct daemon *daemon, struct listener listener)
@@ -103,8 +118,7 @@ int main(int argc, char **argv)
     if (error.code != CODE_OK)
         log_line("%s", error.message);
     loop_run();
-    timer_free(daemon.last_wait);
-    loop_run();
+    close_own_handles(&daemon);
 
     await_children();
     arena_release(arena);

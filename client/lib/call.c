@@ -192,30 +192,30 @@ static bool await_input(struct call *call)
     return true;
 }
 
-enum outcome {
-    OUTCOME_DONE,
-    OUTCOME_FAILED,
-    OUTCOME_STALE, /* the daemon had closed the connection while it was idle */
-    OUTCOME_LOST
+enum ending {
+    ENDING_DONE,
+    ENDING_FAILED,
+    ENDING_STALE, /* the daemon had closed the connection while it was idle */
+    ENDING_LOST
 };
 
-static enum outcome converse(struct call *call, struct connection *connection)
+static enum ending converse(struct call *call, struct connection *connection)
 {
     bool reused = connection->last_id > 0;
     call->attempt = (struct attempt){.connection = connection, .first_id = connection->last_id + 1};
     connection->last_id += call->count;
 
     if (!fill_window(call))
-        return OUTCOME_FAILED;
+        return ENDING_FAILED;
     if (reused && connection->refusing)
-        return OUTCOME_STALE;
+        return ENDING_STALE;
     while (call->done < call->count) {
         if (connection->ended)
-            return OUTCOME_LOST;
+            return ENDING_LOST;
         if (!await_input(call) || !handle_input(call) || !fill_window(call))
-            return OUTCOME_FAILED;
+            return ENDING_FAILED;
     }
-    return OUTCOME_DONE;
+    return ENDING_DONE;
 }
 
 /* Waits out a full backlog, and for `absence_ms` a daemon that may be restarting. */
@@ -253,16 +253,16 @@ static void run(struct call *call)
         int64_t absence_ms = losses ? least(call->patience_ms, RECONNECT_FOR_MS) : 0;
         if (!connection && !(connection = connect_patiently(call, absence_ms)))
             return;
-        enum outcome outcome = converse(call, connection);
-        if (outcome == OUTCOME_DONE) {
+        enum ending ending = converse(call, connection);
+        if (ending == ENDING_DONE) {
             client_keep(call->client, connection);
             return;
         }
         connection_free(connection);
         connection = NULL;
-        if (outcome == OUTCOME_FAILED)
+        if (ending == ENDING_FAILED)
             return;
-        if (outcome == OUTCOME_LOST && (++losses > MOST_RESENDS || !may_resend(call))) {
+        if (ending == ENDING_LOST && (++losses > MOST_RESENDS || !may_resend(call))) {
             error_set(call->error, CODE_UNAVAILABLE, "the daemon hung up without a reply");
             error_hint(call->error, "see the daemon's log");
             return;

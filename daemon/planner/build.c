@@ -17,6 +17,19 @@ static void on_step_done(struct step *step)
     advance(build);
 }
 
+static void add_step(struct build *build, struct step *step)
+{
+    if (build->step_count == build->step_capacity) {
+        build->step_capacity = 2 * build->step_capacity + 4;
+        struct step **steps =
+            arena_zeroed(build->request->arena, build->step_capacity, sizeof(struct step *));
+        for (size_t i = 0; i < build->step_count; i++)
+            steps[i] = build->steps[i];
+        build->steps = steps;
+    }
+    build->steps[build->step_count++] = step;
+}
+
 static struct step *start_step(struct build *build, struct job *job)
 {
     struct fork_server *servers[VENUE_COUNT] = {
@@ -29,7 +42,7 @@ static struct step *start_step(struct build *build, struct job *job)
                           .job = job,
                           .done = on_step_done,
                           .context = build};
-    build->steps[build->step_count++] = step;
+    add_step(build, step);
     build->running++;
     step_start(step);
     return step;
@@ -77,8 +90,6 @@ static void make_plan(struct build *build)
     if (!recipe->plan(&build->plan, &build->error))
         return;
     size_t targets = build->plan.target_count;
-    build->steps = arena_zeroed(request->arena, targets * (request->input_count + 2) + 1,
-                                sizeof(struct step *));
     build->images = arena_zeroed(request->arena, targets, sizeof *build->images);
     build->image_count = targets;
 }

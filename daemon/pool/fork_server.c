@@ -202,7 +202,9 @@ int fork_server_fork(struct fork_server *server, struct child *child)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
     struct control fork = {.type = CONTROL_FORK, .worker = child->number = ++server->last_child};
-    if (descriptor_send(server->socket, &fork, sizeof fork, ends[1])) {
+    /* If the server has died, the child hears of it with the others. */
+    if (descriptor_send(server->socket, &fork, sizeof fork, ends[1]) || errno == EPIPE ||
+        errno == ECONNRESET) {
         child->state = CHILD_ORDERED;
         list_append(&server->children, &child->link);
         expect_word(server);

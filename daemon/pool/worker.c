@@ -62,7 +62,8 @@ static void on_exit_of(struct child *child, const struct control *exit)
 
 static bool is_expected(const struct worker *worker, struct frame frame)
 {
-    if (worker->state != WORKER_BUSY)
+    /* One that spoke before it had read what it was sent could make that pile up. */
+    if (worker->state != WORKER_BUSY || worker->channel.queued)
         return false;
     if (!worker->started)
         return frame.type == FRAME_STARTED && frame.size == 0;

@@ -7,7 +7,8 @@
 
 enum {
     STALL_MS = 500,
-    LOOK_EVERY_MS = 125 /* for a stall, while there is another passenger */
+    SLOW_ANSWER_MS = 50, /* a feeder's answers that take this long add up to a stall */
+    LOOK_EVERY_MS = 125  /* for a stall, once another passenger has joined */
 };
 
 /* Its state is its task's. While that is new, it claims the fleet's lease and then chooses a
@@ -22,9 +23,10 @@ struct flight {
     const struct passenger *founder; /* NULL once it has left, or another has fed */
     uid_t uid;                       /* the founder's */
     struct timer *lookout;
+    uint64_t lost_ms; /* to this feeder's slow answers */
 
-    size_t *payer; /* the count of buffered bytes that the served files are in; or NULL */
-    size_t paid;
+    size_t fed_bytes; /* of the files that its passengers have sent */
+    size_t *payer;    /* the count of buffered bytes that they are in; or NULL */
 
     struct claimant claimant;
     struct lease *lease; /* or NULL */
@@ -36,15 +38,15 @@ static struct passenger *feeder(const struct flight *flight)
     return LIST_FIRST(struct passenger, link, &flight->passengers);
 }
 
-/* The served files count against the feeder's user. */
-static void charge(struct flight *flight)
+/* What it has been fed, now `more` bytes more, counts against the feeder's user. */
+static void charge(struct flight *flight, size_t more)
 {
     if (flight->payer)
-        *flight->payer -= flight->paid;
+        *flight->payer -= flight->fed_bytes;
     flight->payer = feeder(flight) ? feeder(flight)->origin->caller->buffered : NULL;
-    flight->paid = flight->task->served->bytes;
+    flight->fed_bytes += more;
     if (flight->payer)
-        *flight->payer += flight->paid;
+        *flight->payer += flight->fed_bytes;
 }
 
 static void close_to_joiners(struct flight *flight)
@@ -72,7 +74,7 @@ static void disembark(struct passenger *passenger)
     passenger->flight = NULL;
     if (flight->founder == passenger)
         flight->founder = NULL;
-    charge(flight);
+    charge(flight, 0);
 }
 
 /* An error is the founder's. It is the others' too only if no client's files had a part in it. */
@@ -102,6 +104,8 @@ static void make_feeder(struct passenger *passenger)
     struct flight *flight = passenger->flight;
     if (passenger != flight->founder)
         flight->founder = NULL;
+    if (passenger != feeder(flight))
+        flight->lost_ms = 0;
     list_remove(&passenger->link);
     list_append(flight->passengers.next, &passenger->link);
 }
@@ -143,9 +147,10 @@ static const struct served_path *serve(struct flight *flight, const struct answe
                    answer->digests);
     const struct served_path *path = served_add(flight->task->served, flight->task->wanted,
                                                 answer->stamps, answer->digests, content, error);
+    charge(flight, content ? content->size : 0);
     blob_release(content);
-    charge(flight);
-    if (!path || *caller->buffered <= LIMIT_BUFFERED_BYTES)
+    /* New requests are refused first, so that those in hand can finish. */
+    if (!path || *caller->buffered / 2 <= LIMIT_BUFFERED_BYTES)
         return path;
     error_limit(error, CODE_BUSY, "this user's requests and the files served for them",
                 LIMIT_BUFFERED_BYTES);
@@ -162,6 +167,8 @@ static void on_answered(struct ask *ask, const struct answer *answer)
         passenger->landed(passenger, &(struct landing){.error = ask->failure});
         return;
     }
+    uint64_t took_ms = loop_now() - ask->sent_at;
+    flight->lost_ms += took_ms >= SLOW_ANSWER_MS ? took_ms : 0;
     cancel_asks(flight);
     make_feeder(passenger);
     struct error error;
@@ -204,12 +211,14 @@ static void work_around_stall(struct flight *flight)
 static void on_lookout(void *context)
 {
     struct flight *flight = context;
-    if (flight->passengers.next != flight->passengers.previous)
+    /* Until it starts, it may wait in the share of a connection that has left. */
+    if (flight->passengers.next != flight->passengers.previous ||
+        flight->task->state <= TASK_WAITING)
         timer_start(flight->lookout, LOOK_EVERY_MS);
-    if (is_stalled(flight))
+    if (flight->task->wanted && !feeder(flight)->ask.pending)
+        on_asked(flight); /* the feeder has left */
+    else if (is_stalled(flight) || flight->lost_ms >= STALL_MS)
         work_around_stall(flight);
-    else if (flight->task->wanted)
-        on_asked(flight); /* the feeder may be a new one */
 }
 
 static void submit(struct flight *flight)

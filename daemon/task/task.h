@@ -6,7 +6,8 @@
  *                                    |   v
  *                                    +- ASKING -> PARKED -> RESUMING -> RUNNING
  *
- * It can fail in any of these, and is then DONE. One that is DONE may be submitted again. */
+ * It can fail in any of these, and is then DONE. One that is DONE may be submitted again. One whose
+ * worker turns out to have died while it was idle goes back to ENCODING by itself. */
 #pragma once
 
 #include "daemon/files/served.h"

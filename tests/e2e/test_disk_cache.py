@@ -224,6 +224,20 @@ def test_another_daemon_that_stands_still_with_the_lock_costs_only_a_wait(start,
     wait_for_entries(daemon, 2)
 
 
+def test_more_signals_while_the_last_result_waits_for_the_disk_still_end_in_0(start, database):
+    daemon = start()
+    daemon.build(new_kernel())
+    wait_for_entries(daemon, 1)
+    with closing(sqlite3.connect(database, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        daemon.build(SIMPLE)
+        daemon.process.terminate()
+        processes.wait_until(
+            lambda: not processes.children(daemon.pid), "only the disk is waited for"
+        )
+        daemon.stop()
+
+
 def test_a_cache_far_over_a_new_bound_shrinks_while_builds_go_on(stopped_daemon, start, database):
     numbers = "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)"
     execute(database, f"{numbers} INSERT INTO entries SELECT i, randomblob(32), '', 0, -i FROM n")

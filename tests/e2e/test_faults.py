@@ -81,6 +81,19 @@ def test_a_fork_server_that_stands_still_is_replaced(start_daemon):
     assert "did not answer" in daemon.log and not processes.is_running(server)
 
 
+def test_a_build_that_comes_as_its_fork_server_dies_is_served(start_daemon):
+    daemon = start_daemon()
+    server = jobs.fork_server_pid(daemon)
+    with daemon.connect() as connection:
+        connection.call("ping")
+        os.kill(daemon.pid, signal.SIGSTOP)
+        connection.send_build(SIMPLE)
+        os.kill(server, signal.SIGKILL)
+        processes.wait_until(lambda: not processes.is_running(server), "it has died")
+        os.kill(daemon.pid, signal.SIGCONT)
+        assert connection.reply().code == "ok"
+
+
 def test_a_malformed_line_during_a_drain_is_just_a_bad_request(start_daemon):
     daemon = start_daemon()
     with HungJob(daemon) as job:

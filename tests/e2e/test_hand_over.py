@@ -86,7 +86,7 @@ def test_a_drain_survives_a_hand_over_to_a_client_that_has_half_closed(start_dae
         daemon.process.terminate()
         processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
         daemon.stop()  # the second signal closes both, and the exit must be clean
-        assert waiter.receive() is None
+        assert not (waiter.receive() or {}).get("ok")
 
 
 @pytest.mark.parametrize("same_connection", [False, True])
@@ -124,3 +124,39 @@ def test_a_client_that_does_not_answer_for_a_hit_is_timed_out(start_daemon, tmp_
         ask_from(connection, tmp_path / "own")
         assert connection.receive()["want"] == "stamps"
         assert "job_timeout" in connection.receive().expect("timeout").explanation
+
+
+def test_a_job_does_not_stay_behind_a_stalled_one_of_a_client_that_left(start_daemon, tmp_path):
+    daemon = start_daemon("--workers", 1, "--pch-size", 0)
+    plain = new_kernel()
+    with jobs.HungJob(daemon) as ahead, daemon.connect() as stalled, daemon.connect() as healthy:
+        with daemon.connect() as leaving:
+            ask_from(leaving, tmp_path)
+            leaving.send_build(plain)
+            jobs.wait_for_queue(daemon, 2)
+            ask_from(stalled, tmp_path)
+            healthy.send_build(plain)
+            for joiner in stalled, healthy:
+                joiner.call("ping")
+        processes.wait_until(lambda: daemon.stats()["connections"] == 4, "it has left")
+        ahead.abandon()
+        assert healthy.reply().code == "ok"
+        assert daemon.stats()["workers"]["parked"] == 1
+
+
+def test_a_feeder_that_is_slow_for_each_file_is_replaced(start_daemon, tmp_path):
+    daemon = start_daemon("--pch-size", 0)
+    text = "".join(f'#if __has_include("{n}.h")\n#endif\n' for n in range(40)) + new_kernel()
+
+    def answer_slowly(connection, message):
+        while "ask" in message:
+            time.sleep(0.3)
+            connection.answer(message)
+            message = connection.receive()
+
+    with daemon.connect() as slow, daemon.connect() as quick, ThreadPoolExecutor() as pool:
+        slow.send_build(text, files=True, cwd=str(tmp_path))
+        answering = pool.submit(answer_slowly, slow, slow.receive())
+        assert quick.build(text, files=True, cwd=str(tmp_path))["cache"] == "joined"
+        answering.result()
+    assert quick.asked_paths.count("39.h") == 2  # once for the worker, and once for its own check
