@@ -64,7 +64,11 @@ def _state_and_parent(pid):
 
 
 def is_running(pid):
-    return _state_and_parent(pid)[0] not in b"ZX"
+    """Its first thread can be a zombie while the others still hold its files."""
+    with suppress(OSError):
+        threads = os.listdir(f"/proc/{pid}/task")
+        return any(_state_and_parent(thread)[0] not in b"ZX" for thread in threads)
+    return False
 
 
 def _parents():
