@@ -56,10 +56,11 @@ if(CUDA_INCLUDE AND CUDA_STUB)
     set_target_properties(launch PROPERTIES SKIP_BUILD_RPATH ON)
 endif()
 
+# NVRTC changes the locale of the process that it runs in, so Python is told its encoding.
 foreach(suite e2e differential gpu)
     add_test(NAME ${suite} COMMAND ${CUPJ_PYTEST} ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
     set_tests_properties(${suite} PROPERTIES LABELS ${suite}
-        ENVIRONMENT "CUPJ_BUILD=${PROJECT_BINARY_DIR};CUPJ_TOOLKIT=${CUPJ_TOOLKIT}")
+        ENVIRONMENT "PYTHONUTF8=1;CUPJ_BUILD=${PROJECT_BINARY_DIR};CUPJ_TOOLKIT=${CUPJ_TOOLKIT}")
 endforeach()
 # pytest's summary when every test skipped.
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "\n=* ?[0-9]+ skipped in ")

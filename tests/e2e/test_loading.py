@@ -17,10 +17,15 @@ K = 'extern "C" __global__ void k(int *p) { *p = 1; }\n'
 
 
 @pytest.fixture(scope="module")
-def cli(tmp_path_factory):
+def cli(tmp_path_factory, old, new):
     """Its private daemon has only the toolkit under test to begin with."""
     with Cli(tmp_path_factory.mktemp("loading")) as runner:
         runner.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1)
+        if SANITIZED:  # its dlopen() does not look where the caller would, such as beside NVRTC
+            for nvrtc in old, new:
+                for builtins in nvrtc.parent.glob("libnvrtc-builtins.so.*"):
+                    (runner.folder / builtins.name).symlink_to(builtins)
+            runner.variables["LD_LIBRARY_PATH"] = runner.folder
         yield runner
 
 
@@ -67,7 +72,11 @@ def test_a_library_is_served_by_any_name_or_path(cli, new, tmp_path):
         (tmp_path / file.name).symlink_to(file)
     (tmp_path / "libnvrtc.so").symlink_to(new)
     shutil.copy(new, tmp_path / "a copy.bin")
-    for name in new, "libnvrtc.so", tmp_path / "a copy.bin":
+    for name in (
+        new,
+        tmp_path / "libnvrtc.so" if SANITIZED else "libnvrtc.so",
+        tmp_path / "a copy.bin",
+    ):
         assert_served(cli, toolkits.NEWEST, user, "open", name)
 
 
@@ -193,8 +202,8 @@ def test_other_programs_are_not_taken_for_nvrtc(cli, tmp_path, flags):
     flags = ["--require", *flags]
     assert compare(cli, "bash", "-c", 'x=$(echo hi); echo "$x"; :', flags=flags) == ("hi\n", [])
     nvcc = INSTALLED_TOOLKIT / "bin/nvcc"
-    if not nvcc.exists():
-        pytest.skip("no nvcc")
+    if SANITIZED or not nvcc.exists():
+        pytest.skip("no nvcc, or one that a preloaded AddressSanitizer crashes")
     (tmp_path / "k.cu").write_text(K)
     assert compare(cli, nvcc, "-ptx", "-o", "/dev/null", tmp_path / "k.cu", flags=flags) == ("", [])
 

@@ -21,7 +21,7 @@ def sanitizer_variables():
     if not SANITIZED:
         return {}
     runtime = processes.output_of("cc", "-print-file-name=libasan.so").strip()
-    return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
+    return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
 
 
 def preloading(socket, nvrtc=NVRTC, **variables):
