@@ -56,7 +56,7 @@ if(CUDA_INCLUDE AND CUDA_STUB)
     set_target_properties(launch PROPERTIES SKIP_BUILD_RPATH ON)
 endif()
 
-# NVRTC changes the locale of the process that it runs in, so Python is told its encoding.
+# Tools print UTF-8, whatever locale Python finds itself in.
 foreach(suite e2e differential gpu)
     add_test(NAME ${suite} COMMAND ${CUPJ_PYTEST} ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
     set_tests_properties(${suite} PROPERTIES LABELS ${suite}
