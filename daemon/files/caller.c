@@ -39,6 +39,8 @@ static void on_deadline(void *context)
 {
     struct caller *caller = context;
     LIST_EACH (ask, struct ask, link, &caller->asks) {
+        if (ask->untimed)
+            continue;
         uint64_t waited = loop_now() - ask->sent_at;
         if (waited < caller->patience_ms) {
             timer_start(caller->deadline, caller->patience_ms - waited);

@@ -43,6 +43,7 @@ struct ask {
     /* If none has come, `answer` is NULL and `failure` says why. */
     void (*answered)(struct ask *ask, const struct answer *answer);
     const struct error *failure;
+    bool untimed; /* its owner sets this if the wait has a deadline already */
     bool pending;
 
     struct link link;

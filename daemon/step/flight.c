@@ -116,6 +116,7 @@ static void ask_for_wanted(struct passenger *passenger)
 {
     const char *path = passenger->flight->task->wanted;
     passenger->ask.answered = on_answered;
+    passenger->ask.untimed = true; /* it counts in the task's time */
     if (!passenger->ask.pending)
         ask_send(&passenger->ask, passenger->origin, (struct bytes){path, strlen(path) + 1}, 1,
                  true);

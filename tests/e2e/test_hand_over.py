@@ -1,5 +1,7 @@
 """Clients that share a compile, and come and go at awkward moments."""
 
+import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -39,7 +41,10 @@ def test_clients_that_are_all_slow_to_serve_still_get_their_result(start_daemon,
         assert list(pool.map(build_slowly, range(2))) == [5, 5]
 
 
-def test_a_waiter_is_not_failed_for_the_headers_of_a_feeder_that_left(start_daemon, tmp_path):
+@pytest.mark.parametrize("slow_to_end", [False, True])
+def test_a_waiter_is_not_failed_for_the_headers_of_a_feeder_that_left(
+    start_daemon, tmp_path, slow_to_end
+):
     daemon = start_daemon("--job-timeout", 2, "--pch-size", 0)
     bad = folder_with(tmp_path, "bad", '#include "gate.h"\n')
     good = folder_with(tmp_path, "good", "#define VALUE 6\n")
@@ -51,6 +56,11 @@ def test_a_waiter_is_not_failed_for_the_headers_of_a_feeder_that_left(start_daem
         waiter.call("ping")
         feeder.close()
         assert b"gate.h" in waiter.receive()["paths"]  # left unanswered, so that job times out
+        if slow_to_end:  # by when the waiter too has been silent for longer than a job may take
+            server = jobs.fork_server_pid(daemon)
+            os.kill(server, signal.SIGSTOP)
+            time.sleep(3)
+            os.kill(server, signal.SIGCONT)
         assert stored_number(waiter.reply().expect("ok").ptx) == 6
 
 
