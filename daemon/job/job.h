@@ -44,7 +44,10 @@ struct part {
     enum input_type type;
     const char *name;
     struct bytes data;
-    struct digest digest; /* of `data`; not sent to the worker */
+
+    /* For the key. These are not sent to the worker. */
+    struct digest digest; /* of `data` */
+    bool needs_unpacking; /* as its struct container says */
 };
 
 struct job {

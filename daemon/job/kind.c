@@ -2,8 +2,6 @@
 
 #include <assert.h>
 
-#include "daemon/image/container.h"
-
 static void identify_nvrtc(const struct job *job, struct tools tools, struct hasher *hasher)
 {
     (void)job;
@@ -51,13 +49,10 @@ static const char *compile_version(const struct job *job, struct tools tools)
 /* Under version 1, both linkers were given containers whole, and skipped parts of some. */
 static bool unpacks_an_input(const struct job *job)
 {
-    struct arena *arena = arena_new();
-    struct container container = {0};
-    struct error ignored;
-    for (size_t i = 0; i < job->part_count && !container.needs_unpacking; i++)
-        container_open("", job->parts[i].type, job->parts[i].data, arena, &container, &ignored);
-    arena_release(arena);
-    return container.needs_unpacking;
+    for (size_t i = 0; i < job->part_count; i++)
+        if (job->parts[i].needs_unpacking)
+            return true;
+    return false;
 }
 
 /* Under version 1, nvJitLink 12 could drop a fatbin or accept a symbol that LTO-IR and other code

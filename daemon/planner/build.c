@@ -123,7 +123,7 @@ static struct part part_of(const struct step *step, const char *name)
                                                         [OUTPUT_LTOIR] = INPUT_LTOIR,
                                                         [OUTPUT_OTHER] = INPUT_FATBIN};
     return (struct part){types[step->job->output], name, step->entry->image,
-                         step->entry->image_digest};
+                         .digest = step->entry->image_digest};
 }
 
 static void link_targets(struct build *build)

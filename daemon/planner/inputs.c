@@ -98,6 +98,7 @@ static bool check_code(struct input *input, const struct request *request,
     }
     if (!open_input(input, request->arena, container, error))
         return false;
+    part->needs_unpacking = container->needs_unpacking;
     drop_redundant_units(&input->units);
     /* Only host objects may come without: a build tool passes them along with the others. */
     return input->units || part->type == INPUT_OBJECT || part->type == INPUT_LIBRARY ||
