@@ -4,9 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/buffer.h"
-
-#define WHITE_SPACE " \t\n\v\f\r"
+#include "proto/text.h"
 
 static bool skip_prefix(const char **text, const char *prefix)
 {

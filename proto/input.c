@@ -40,7 +40,7 @@ static bool is_ptx(struct bytes text)
 {
     text = text_without_bom(text);
     for (size_t skipped = 1; skipped; text = bytes_after(text, skipped))
-        skipped = starts_with_one_of(text, " \t\n\v\f\r") ? 1 : input_ptx_comment(text);
+        skipped = starts_with_one_of(text, WHITE_SPACE) ? 1 : input_ptx_comment(text);
     return bytes_start_with(text, ".version");
 }
 

@@ -4,6 +4,7 @@
 #include "proto/buffer.h"
 
 #define UTF8_BOM "\xEF\xBB\xBF"
+#define WHITE_SPACE " \t\n\v\f\r"
 
 /* The length of the UTF-8 character that `text` starts with, or 0 if it is not one. */
 size_t utf8_length(struct bytes text);

@@ -53,10 +53,3 @@ static inline void list_move_to_end(struct link *list, struct link *link)
     list_remove(link);
     list_append(list, link);
 }
-
-/* Makes `list` a list of all that `other` had. */
-static inline void list_take_over(struct link *list, struct link *other)
-{
-    list_append(other, list);
-    list_remove(other);
-}

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proto/arch.h"
+#include "proto/text.h"
 
 enum meaning {
     PLAIN,
@@ -31,8 +32,6 @@ enum value {
     GLUED, /* likewise, or right after the name */
     PREFIX /* anything may follow the name */
 };
-
-#define WHITE_SPACE " \t\n\v\f\r"
 
 #define USE_ARCH "give the architectures as arch, or with --arch"
 #define ONLY_EXACT_TILE "only an exact build returns Tile IR, as under cupj-client run"
