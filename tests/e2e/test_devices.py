@@ -40,7 +40,7 @@ def archs_of(reply):
     return [image["arch"] for image in reply["images"]]
 
 
-def test_only_the_drivers_own_parent_loads_the_driver(mixed_node):
+def test_only_the_drivers_own_fork_server_loads_the_driver(mixed_node):
     mixed_node.build(CALLER, CALLEE)
     assert "libcuda.so" not in Path(f"/proc/{jobs.fork_server_pid(mixed_node)}/maps").read_text()
 

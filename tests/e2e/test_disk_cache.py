@@ -160,6 +160,12 @@ def wait_for_entries(daemon, count):
     processes.wait_until(lambda: daemon.stats()["disk"]["entries"] == count, f"{count} are stored")
 
 
+def with_one_entry(daemon):
+    daemon.build(new_kernel())
+    wait_for_entries(daemon, 1)
+    return daemon
+
+
 def test_two_daemons_of_one_user_share_the_cache(start):
     first, second = start(), start()
     one, other = new_kernel(), new_kernel()
@@ -184,9 +190,7 @@ def test_a_daemon_that_has_the_folder_alone_is_left_to_it(stopped_daemon, databa
 
 @pytest.mark.parametrize("remove", [os.unlink, lambda file: shutil.rmtree(file.parent)])
 def test_a_cache_that_was_removed_is_made_again(start, database, remove):
-    daemon = start()
-    daemon.build(new_kernel())
-    wait_for_entries(daemon, 1)
+    daemon = with_one_entry(start())
     remove(database)
     daemon.build(SIMPLE)
     daemon.restart()
@@ -214,9 +218,7 @@ def test_a_disk_that_stalls_is_passed_over_until_it_answers_and_keeps_no_exit_wa
 
 
 def test_another_daemon_that_stands_still_with_the_lock_costs_only_a_wait(start, database):
-    daemon = start()
-    daemon.build(new_kernel())
-    wait_for_entries(daemon, 1)
+    daemon = with_one_entry(start())
     with closing(sqlite3.connect(database, isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
         assert tiers(daemon, SIMPLE) == ["miss"]
@@ -225,9 +227,7 @@ def test_another_daemon_that_stands_still_with_the_lock_costs_only_a_wait(start,
 
 
 def test_more_signals_while_the_last_result_waits_for_the_disk_still_end_in_0(start, database):
-    daemon = start()
-    daemon.build(new_kernel())
-    wait_for_entries(daemon, 1)
+    daemon = with_one_entry(start())
     with closing(sqlite3.connect(database, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         daemon.build(SIMPLE)
