@@ -15,7 +15,7 @@
 
 enum {
     START_MS = 10 * 1000, /* for cupj-client to start a private daemon */
-    HANG_MS = 1000,       /* a call that took this long to find the daemon of no use ... */
+    HANG_MS = 1000,       /* a call that took this long and got no reply ... */
     SHUN_MS = 60 * 1000   /* ... is not made again for this long */
 };
 
@@ -125,7 +125,8 @@ static cupj_result *try_route(struct library *library, const cupj_request *reque
                                           -1, progress, context, &result);
     if (is_lost(status, result)) {
         set_route(library, &(struct route){0});
-        if (status == CUPJ_UNAVAILABLE && clock_ms() - start >= HANG_MS)
+        if (status == CUPJ_UNAVAILABLE && !cupj->result_is_reply(result) &&
+            clock_ms() - start >= HANG_MS)
             shunned_until = clock_ms() + SHUN_MS;
         else
             *outdated = known && status == CUPJ_UNAVAILABLE;

@@ -144,6 +144,8 @@ cupj_status cupj_provide_nvrtc(cupj_client *client, const char *build_id, const 
 cupj_result *cupj_result_failure(cupj_status status, const char *message);
 void cupj_result_free(cupj_result *result);
 cupj_status cupj_result_status(const cupj_result *result);
+/* Nonzero if the daemon sent it, and 0 for a failure that the library found, such as a hang. */
+int cupj_result_is_reply(const cupj_result *result);
 const char *cupj_result_message(const cupj_result *result);
 const char *cupj_result_hint(const cupj_result *result);
 const char *cupj_result_log(const cupj_result *result);

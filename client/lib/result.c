@@ -213,6 +213,11 @@ cupj_status cupj_result_status(const cupj_result *result)
     return result ? result->status : CUPJ_NO_MEMORY;
 }
 
+int cupj_result_is_reply(const cupj_result *result)
+{
+    return cJSON_IsNumber(json_member(result_reply(result), "id"));
+}
+
 const char *cupj_result_message(const cupj_result *result)
 {
     return result ? json_text(json_member(result->json, "error"), "message") : "out of memory";

@@ -60,16 +60,23 @@ def test_an_nvrtc_that_the_daemon_lacks_is_served_by_a_private_one(
         assert run_job(cli, JOB, library=other_nvrtc)[1] == ["by the daemon (memory)"] * 3
 
 
-def test_a_daemon_that_was_restarted_is_given_the_nvrtc_again(make_cli, other_nvrtc):
+@pytest.mark.parametrize("slow_to_start", [False, True])
+def test_a_daemon_that_was_restarted_is_given_the_nvrtc_again(
+    make_cli, other_nvrtc, tmp_path, slow_to_start
+):
     script = """import ctypes, os, sys
 nvrtc = ctypes.CDLL(sys.argv[1])
-for _ in range(2):
+def build():
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), b"__device__ int x;", b"k.cu", 0, None, None)
     assert nvrtc.nvrtcCompileProgram(program, 0, None) == 0
-    assert os.system('"$CUPJ_CLIENT" stop && "$CUPJ_CLIENT" start') == 0"""
+build()
+os.environ["CUPJD_FLAGS"] = "--toolkit " + sys.argv[2]
+assert os.system('"$CUPJ_CLIENT" stop && "$CUPJ_CLIENT" start') == 0
+build()"""
+    toolkit = toolkits.slow_to_fail(tmp_path) if slow_to_start else TOOLKIT
     with make_cli() as cli:
-        done = cli.run("run", "--require", "--", sys.executable, "-c", script, other_nvrtc)
+        done = cli.run("run", "--require", "--", sys.executable, "-c", script, other_nvrtc, toolkit)
     assert dropin.routes(done.stderr) == ["by the daemon (miss)", "by the daemon (disk)"]
 
 

@@ -49,12 +49,7 @@ def test_without_the_flag_the_daemon_finds_the_usual_toolkit(start_daemon):
 
 @pytest.fixture
 def slow_to_fail(tmp_path):
-    """A toolkit that takes 3 seconds to turn out broken."""
-    (tmp_path / "lib").mkdir()
-    text = "#include <unistd.h>\n__attribute__((constructor)) static void slow(void) { sleep(3); }"
-    library = tmp_path / "lib/libnvrtc.so.13"
-    processes.output_of("cc", "-shared", "-fPIC", "-o", library, "-x", "c", "-", input=text)
-    return tmp_path
+    return toolkits.slow_to_fail(tmp_path)
 
 
 @pytest.mark.same_on_every_release

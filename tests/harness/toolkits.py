@@ -153,3 +153,12 @@ def with_own_headers(folder):
     (folder / "include").mkdir()
     (folder / "include/cuda_fp16.h").touch()
     return folder
+
+
+def slow_to_fail(folder):
+    """Makes `folder` a toolkit that takes 3 seconds to turn out broken."""
+    (folder / "lib").mkdir()
+    text = "#include <unistd.h>\n__attribute__((constructor)) static void slow(void) { sleep(3); }"
+    library = folder / "lib/libnvrtc.so.13"
+    output_of("cc", "-shared", "-fPIC", "-o", library, "-x", "c", "-", input=text)
+    return folder
