@@ -29,7 +29,7 @@ struct daemon {
 static void on_last_wait_over(void *context)
 {
     (void)context;
-    log_line("exiting without waiting any longer for the disk and the workers");
+    log_warning("exiting without waiting any longer for the disk and the workers");
     _exit(0);
 }
 
@@ -116,14 +116,14 @@ int main(int argc, char **argv)
         }
     }
     if (error.code != CODE_OK)
-        log_line("%s", error.message);
+        log_error("%s", error.message);
     loop_run();
     close_own_handles(&daemon);
 
     await_children();
     arena_release(arena);
     if (uv_loop_close(uv_default_loop()) != 0) {
-        log_line("a handle was left open");
+        log_error("a handle was left open");
         return 1;
     }
     return error.code == CODE_OK ? 0 : error.code == CODE_BAD_REQUEST ? 2 : 1;

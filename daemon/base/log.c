@@ -2,7 +2,11 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -17,7 +21,7 @@ enum {
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    bool started;
+    bool started, to_journal;
     struct buffer line;
 } writer = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
@@ -53,7 +57,19 @@ static void await_writer(void)
         continue;
 }
 
-void log_line(const char *format, ...)
+/* The variable is inherited, so it counts only while it names the stream that stderr still is. */
+static bool is_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    char own[48];
+    if (!stream || fstat(STDERR_FILENO, &status) != 0)
+        return false;
+    snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+    return strcmp(stream, own) == 0;
+}
+
+void log_at(int priority, const char *format, ...)
 {
     /* Escaped, this still fits the 4096 bytes that a writable pipe takes at once. */
     char text[1000];
@@ -63,8 +79,13 @@ void log_line(const char *format, ...)
     va_end(arguments);
 
     pthread_mutex_lock(&writer.mutex);
+    if (!writer.started)
+        writer.to_journal = is_journal();
     if (!writer.line.size) {
-        buffer_add_text(&writer.line, "cupjd: ");
+        if (writer.to_journal)
+            buffer_printf(&writer.line, "<%d>", priority);
+        else
+            buffer_add_text(&writer.line, "cupjd: ");
         text_add_plain(&writer.line, bytes_of(text), "");
         buffer_add_char(&writer.line, '\n');
         await_writer();

@@ -80,12 +80,14 @@ static void perform(void *context)
 static void update_status(struct disk *disk, const struct database_status *status)
 {
     if (status->damaged > disk->status.damaged)
-        log_line("%s: the cache on disk was damaged; what is lost will be built again",
-                 disk->folder);
-    if (strcmp(status->problem, disk->status.problem) != 0)
-        log_line("%s: the cache on disk %s%s%s", disk->folder,
-                 status->problem[0] ? "takes nothing new (" : "works again", status->problem,
-                 status->problem[0] ? "); going on from memory" : "");
+        log_warning("%s: the cache on disk was damaged; what is lost will be built again",
+                    disk->folder);
+    bool changed = strcmp(status->problem, disk->status.problem) != 0;
+    if (changed && status->problem[0])
+        log_warning("%s: the cache on disk takes nothing new (%s); going on from memory",
+                    disk->folder, status->problem);
+    else if (changed)
+        log_line("%s: the cache on disk works again", disk->folder);
     disk->status = *status;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <hiredis/async.h>
+#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,7 +69,7 @@ static void free_if_done(struct redis *redis)
 static void retry_later(struct redis *redis)
 {
     if (strcmp(redis->problem, redis->logged) != 0 && !redis->closing)
-        log_line("the fleet cache is out of use (%s); building locally", redis->problem);
+        log_warning("the fleet cache is out of use (%s); building locally", redis->problem);
     memcpy(redis->logged, redis->problem, sizeof redis->logged);
     /* A thousand nodes that lost the store together must not come back together. */
     timer_start(redis->timer, RETRY_MS / 2 + uv_hrtime() % RETRY_MS);
@@ -250,11 +251,12 @@ static void on_resolved(uv_getaddrinfo_t *resolver, int status, struct addrinfo 
     const struct addrinfo *chosen = addresses;
     for (size_t i = redis->attempts++ % 60; chosen && i > 0; i--)
         chosen = chosen->ai_next ? chosen->ai_next : addresses;
-    char address[INET6_ADDRSTRLEN];
+    char address[NI_MAXHOST];
     redis->resolving = false;
     redis->problem[0] = '\0';
     if (status == 0 && chosen && !redis->closing &&
-        uv_ip_name(chosen->ai_addr, address, sizeof address) == 0) {
+        getnameinfo(chosen->ai_addr, chosen->ai_addrlen, address, sizeof address, NULL, 0,
+                    NI_NUMERICHOST) == 0) {
         connect_to(redis, address);
     } else {
         set_problem(redis, status ? uv_strerror(status) : "it has no address");

@@ -75,7 +75,7 @@ bool fleet_settings_read(struct fleet_settings *settings, const struct config *c
     if (!read_secret("--remote-key", config->remote_key, &settings->secret, config->arena, error))
         return false;
     if (settings->secret.size < STRONG_SECRET_BYTES)
-        log_line(
+        log_warning(
             "--remote-key %s is short enough to be guessed; make one with: openssl rand -hex 32",
             config->remote_key);
     return !config->remote_password || read_secret("--remote-password", config->remote_password,

@@ -16,14 +16,16 @@ static void observe(struct histogram *histogram, uint64_t latency_us)
 }
 
 /* What the client wrote comes last or in quotes, after all that the daemon vouches for. */
-static void log_build(const char *event, const struct caller *caller, const char *name,
+static void log_build(enum code code, const struct caller *caller, const char *name,
                       uint64_t latency_us, const char *reason)
 {
     struct buffer quoted = {0};
     for (const char *c = name; *c && quoted.size < 200; c++)
         buffer_printf(&quoted, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
-    log_line("%s uid=%u pid=%d ms=%.1f name=\"%s\" reason=%s", event, caller->uid, caller->pid,
-             (double)latency_us / 1000, buffer_text(&quoted), reason);
+    bool failed = code != CODE_OK;
+    log_at(failed ? LOG_WARNING : LOG_INFO, "%s uid=%u pid=%d ms=%.1f name=\"%s\" reason=%s",
+           failed ? code_words[code] : "miss", caller->uid, caller->pid, (double)latency_us / 1000,
+           buffer_text(&quoted), reason);
     buffer_free(&quoted);
 }
 
@@ -32,7 +34,7 @@ void counters_add_refusal(struct counters *counters, const struct caller *caller
 {
     counters->requests++;
     counters->by_code[error->code]++;
-    log_build(code_words[error->code], caller, "", 0, error->message);
+    log_build(error->code, caller, "", 0, error->message);
 }
 
 void counters_add_build(struct counters *counters, const struct build *build, uint64_t latency_us)
@@ -45,12 +47,11 @@ void counters_add_build(struct counters *counters, const struct build *build, ui
         observe(&counters->by_tier[summary.tier], latency_us);
 
     if (build->error.code != CODE_OK) {
-        log_build(code_words[build->error.code], build->origin.caller, name, latency_us,
-                  build->error.message);
+        log_build(build->error.code, build->origin.caller, name, latency_us, build->error.message);
     } else if (summary.miss) {
         struct buffer reason = {0};
         build_reason(&summary, &reason);
-        log_build("miss", build->origin.caller, name, latency_us, buffer_text(&reason));
+        log_build(CODE_OK, build->origin.caller, name, latency_us, buffer_text(&reason));
         buffer_free(&reason);
     }
 }

@@ -165,12 +165,13 @@ enum listener_news listener_keep_up(struct listener *listener)
     }
     if (locked && listen_anew(listener, &error)) {
         keep_up_log(listener);
-        log_line("%s was removed, and has been made again", listener->path);
+        log_warning("%s was removed, and has been made again", listener->path);
         listener->troubled = false;
         return LISTENER_RENEWED;
     }
     if (!listener->troubled)
-        log_line("%s was removed, and cannot be made again yet: %s", listener->path, error.message);
+        log_warning("%s was removed, and cannot be made again yet: %s", listener->path,
+                    error.message);
     listener->troubled = true;
     return LISTENER_UNCHANGED;
 }

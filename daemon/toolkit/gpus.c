@@ -42,7 +42,7 @@ static void on_held(void *context, struct entry *entry, const struct error *erro
     struct hold *hold = context;
     const char *problem = entry ? entry->outcome.message : error->message;
     if (*problem)
-        log_line("%s: %s", hold->task->job->device, problem);
+        log_warning("%s: %s", hold->task->job->device, problem);
     hold_free(hold);
 }
 
