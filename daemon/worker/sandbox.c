@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/landlock.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -64,12 +63,17 @@ static const char *const allowed[] = {"read",
                                       "exit",
                                       "exit_group"};
 
+/* Linux 5.13 brought Landlock. A package that is built with older headers must still use it. */
+#ifndef SYS_landlock_create_ruleset
+#define SYS_landlock_create_ruleset 444
+#define SYS_landlock_restrict_self 446
+#endif
+
 /* A second wall behind seccomp, on kernels that have it: a rule set that allows nothing. */
 static void deny_all_paths(void)
 {
-    struct landlock_ruleset_attr everything = {.handled_access_fs =
-                                                   (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
-    long ruleset = syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0);
+    uint64_t handled = (1 << 13) - 1; /* each right to a file that its first version knows */
+    long ruleset = syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (ruleset >= 0) {
         syscall(SYS_landlock_restrict_self, ruleset, 0);
         close((int)ruleset);

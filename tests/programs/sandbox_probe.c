@@ -85,10 +85,11 @@ static const struct {
 static bool hide_landlock(void)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SYS_landlock_create_ruleset, 0);
+    int call = seccomp_syscall_resolve_name("landlock_create_ruleset");
+    seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), call, 0);
     seccomp_load(filter);
     seccomp_release(filter);
-    return syscall(SYS_landlock_create_ruleset, NULL, 0, 0) < 0 && errno == ENOSYS;
+    return syscall(call, NULL, 0, 0) < 0 && errno == ENOSYS;
 }
 
 static enum verdict judge(const char *mode, long (*call)(void))
