@@ -2,7 +2,8 @@ add_library(client-base OBJECT base/clock.c base/filesystem.c)
 
 add_library(cupj-objects OBJECT
     lib/client.c lib/connection.c lib/encode.c lib/call.c lib/provide.c lib/record.c
-    lib/request.c lib/result.c lib/retarget.c lib/serve.c lib/socket.c)
+    lib/request.c lib/result.c lib/retarget.c lib/serve.c lib/socket.c
+    lib/bring.c lib/names.c)
 target_link_libraries(cupj-objects PRIVATE proto)
 set(library_objects
     $<TARGET_OBJECTS:cupj-objects> $<TARGET_OBJECTS:client-base> $<TARGET_OBJECTS:proto>)

@@ -13,6 +13,7 @@ add_executable(cupj-worker
     worker/headers.c worker/library.c worker/link.c worker/main.c worker/fork_server.c
     worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
     worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c
+    worker/apart.c worker/forks.c worker/user_nvrtc.c
     worker/standins/c.c worker/standins/cxx.c worker/standins/integers.c worker/standins/math.c
     worker/standins/reconcile.c worker/standins/text.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
@@ -34,7 +35,8 @@ add_library(daemon-core STATIC
     server/reply.c server/server.c server/stats.c server/users.c
     step/flight.c step/service.c step/step.c
     task/queue.c task/task.c
-    toolkit/choice.c toolkit/driver_age.c toolkit/gpus.c toolkit/toolkits.c)
+    toolkit/choice.c toolkit/driver_age.c toolkit/gpus.c toolkit/toolkits.c
+    toolkit/deposits.c toolkit/upload.c toolkit/user_toolkit.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
     PkgConfig::systemd flags)
 

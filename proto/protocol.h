@@ -28,7 +28,9 @@
     X(LIMIT_RESULT_BYTES, "result_bytes", 512 * MIB)                                               \
     X(LIMIT_CONNECTIONS, "connections", 4096)                                                      \
     X(LIMIT_BUFFERED_BYTES, "buffered_bytes", 1 * GIB)                                             \
-    X(LIMIT_QUEUE, "queue", 4096)
+    X(LIMIT_QUEUE, "queue", 4096)                                                                  \
+    X(LIMIT_USER_TOOLKITS, "user_toolkits", 16)                                                    \
+    X(LIMIT_USER_TOOLKIT_BYTES, "user_toolkit_bytes", 384 * MIB)
 
 #define X(constant, name, value) constant = (value),
 enum {

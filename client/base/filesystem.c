@@ -41,6 +41,13 @@ bool filesystem_is_remote(int folder, const char *path)
     return remote;
 }
 
+int64_t file_youth_ns(const struct stat *status, bool remote)
+{
+    /* Whole seconds, or another machine's clock. */
+    bool rough = status->st_ctim.tv_nsec == 0 || remote;
+    return rough ? 2000000000 : 100000000;
+}
+
 bool folder_is_ours(const char *path)
 {
     struct stat status;

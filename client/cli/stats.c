@@ -46,6 +46,13 @@ static void show_caches(const cJSON *stats)
           quantity_of_bytes(json_number(user, "bytes")).text, json_number(user, "entries"));
     show_store("disk", json_member(stats, "disk"));
     show_store("pch", json_member(stats, "pch"));
+    show_store("user NVRTCs", json_member(stats, "user_toolkits"));
+    const cJSON *deposit;
+    cJSON_ArrayForEach (deposit, json_member(stats, "brought"))
+        print(stdout, "  uid %-7.0f %s, %s\n", json_number(deposit, "uid"),
+              json_text(deposit,
+                        strcmp(json_text(deposit, "state"), "ready") == 0 ? "version" : "state"),
+              json_text(deposit, "path"));
     print(stdout, "remote        %s", json_text(remote, "state"));
     if (strcmp(json_text(remote, "state"), "off") != 0)
         print(stdout, "; %.0f uploads, %.0f waits for other nodes, %.0f rejected, %.0f errors",

@@ -89,7 +89,8 @@ static void provide_for(struct warming *warming, const cupj_request *request)
     const char *library = search.found[0] ? search.found : cupj_get(request, "nvrtc");
     cupj_result *result;
     if (cupj_provide_nvrtc(session->client, build_id, library, &result) == CUPJ_DENIED) {
-        complain("the daemon at hand does not serve %s, so a private one is used", library);
+        complain("the daemon at hand does not serve %s: %s; a private daemon is used", library,
+                 cupj_result_message(result));
         cupj_result_free(result);
         if (!session_go_private(session))
             return;

@@ -70,8 +70,7 @@ static struct route find_route(const struct library *library)
     const char *program = secure_getenv("CUPJ_CLIENT");
     cupj_status status = provide(library, route.client, route.refusal);
     if (status == CUPJ_DENIED && program && *program) {
-        report_line("the daemon at hand does not serve %s, so a private one is used",
-                    library->path);
+        report_line("%s; a private daemon is used", route.refusal);
         route.client = start_private(program, route.refusal);
         if (route.client)
             status = provide(library, route.client, route.refusal);

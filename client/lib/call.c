@@ -92,7 +92,8 @@ static bool fill_window(struct call *call)
         if (call->results[index])
             continue;
         const cupj_request *request = call->requests[index];
-        struct envelope envelope = {attempt->first_id + index, call->cwd, connection->peer.trusted};
+        struct envelope envelope = {attempt->first_id + index, call->cwd, connection->peer.trusted,
+                                    &call->client->toolkits};
         struct buffer message;
         struct error refusal;
         if (!encode_request(request, &envelope, &message, &refusal)) {

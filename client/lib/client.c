@@ -35,6 +35,7 @@ void cupj_client_free(cupj_client *client)
         return;
     for (size_t i = 0; i < IDLE_CONNECTIONS; i++)
         connection_free(client->idle[i]);
+    names_free(&client->toolkits);
     free(client->named);
     free(client->record);
     free(client);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "client/lib/connection.h"
+#include "client/lib/names.h"
 
 #define IDLE_CONNECTIONS 64
 
@@ -13,6 +14,7 @@ struct cupj_client {
     char *record; /* the file to note builds in, or NULL */
     atomic_int patience_ms;
     atomic_bool on_private; /* the private socket was the last to answer */
+    struct names toolkits;
     _Atomic(struct connection *) idle[IDLE_CONNECTIONS];
 };
 

@@ -130,10 +130,11 @@ cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requ
 cupj_status cupj_call(cupj_client *client, const char *op, const char *field, const void *value,
                       size_t size, int timeout_ms, cupj_result **result);
 
-/* Makes sure that the daemon has one very build of NVRTC, which exact builds can then name as their
- * "toolkit". If it lacks that build, it is asked to load `library`, an absolute path. CUPJ_DENIED
- * means that this daemon will not, and a private one may. Each step gives CUPJ_TIMEOUT after 20
- * times the client's patience. */
+/* Makes sure that the daemon has one very build of NVRTC, which this client's exact builds can then
+ * name as their "toolkit". If it lacks that build, it gets it from `library`, an absolute path: a
+ * private daemon opens that, and any other is sent the file and its builtins, unless it has them.
+ * CUPJ_DENIED means that this daemon will not, and a private one may. Each step gives CUPJ_TIMEOUT
+ * after 20 times the client's patience. */
 cupj_status cupj_provide_nvrtc(cupj_client *client, const char *build_id, const char *library,
                                cupj_result **result);
 

@@ -235,6 +235,8 @@ static bool write_build(struct writer *writer, const cupj_request *request,
     const char **fields = settings.fields;
     if (!fields[FIELD_CWD])
         fields[FIELD_CWD] = envelope->cwd;
+    if (fields[FIELD_TOOLKIT] && is_true(fields[FIELD_EXACT]))
+        fields[FIELD_TOOLKIT] = names_get(envelope->toolkits, fields[FIELD_TOOLKIT]);
     fields[FIELD_FILES] = envelope->trusted && request_offers_files(request) ? "true" : NULL;
 
     writer_text(writer, "op", "build");
@@ -259,6 +261,8 @@ static bool write_call(struct writer *writer, const cupj_request *request)
             writer_string(writer, "op", item.value);
         else if (item.tag == ITEM_TRUE)
             writer_bool(writer, item.key, true);
+        else if (item.tag == ITEM_NUMBER)
+            writer_json(writer, item.key, item.value);
         else if (item.value.size <= SHORT_VALUE)
             writer_exact(writer, item.key, item.value);
         else

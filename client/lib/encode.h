@@ -1,13 +1,15 @@
 /* From a request to its message. */
 #pragma once
 
+#include "client/lib/names.h"
 #include "client/lib/request.h"
 
 /* What a message says that its request does not. */
 struct envelope {
     uint64_t id;
-    const char *cwd; /* for a request that sets none; NULL if unknown */
-    bool trusted;    /* the daemon may be offered files */
+    const char *cwd;              /* for a request that sets none; NULL if unknown */
+    bool trusted;                 /* the daemon may be offered files */
+    const struct names *toolkits; /* or NULL */
 };
 
 /* The caller owns `message`. */

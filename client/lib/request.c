@@ -1,5 +1,6 @@
 #include "client/lib/request.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -47,6 +48,22 @@ void request_add(cupj_request *request, enum item_tag tag, const char *key, stru
     buffer_add_u32(&request->items, tag);
     buffer_add_sized(&request->items, bytes_of(key));
     buffer_add_sized(&request->items, value);
+}
+
+bool request_add_contents(cupj_request *request, const char *key, int fd, size_t limit)
+{
+    struct buffer *items = &request->items;
+    request_add(request, ITEM_BLOB, key, bytes_of(""));
+    if (items->failed) {
+        errno = ENOMEM;
+        return false;
+    }
+    size_t start = --items->size; /* where the empty value's NUL is */
+    bool whole = buffer_read(items, fd, limit);
+    uint64_t size = htole64(items->size - start);
+    memcpy(items->data + start - sizeof size, &size, sizeof size);
+    buffer_add_char(items, '\0');
+    return whole;
 }
 
 bool request_check(const cupj_request *request, struct error *error)

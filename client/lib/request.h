@@ -17,6 +17,7 @@ enum item_tag {
     ITEM_OP,     /* -, an op other than build; always the first item */
     ITEM_BLOB,   /* a field of that op, bytes */
     ITEM_TRUE,   /* a field of that op, - */
+    ITEM_NUMBER, /* a field of that op, its digits */
     ITEM_TAG_COUNT
 };
 
@@ -50,6 +51,8 @@ struct cupj_request {
 };
 
 void request_add(cupj_request *request, enum item_tag tag, const char *key, struct bytes value);
+/* Adds an ITEM_BLOB, which is read from `fd` into its place. Fails as buffer_read() does. */
+bool request_add_contents(cupj_request *request, const char *key, int fd, size_t limit);
 /* False if a call that made the request failed. */
 bool request_check(const cupj_request *request, struct error *error);
 struct reader request_items(const cupj_request *request);

@@ -14,10 +14,6 @@
 #include "proto/writer.h"
 
 #define SECOND_NS 1000000000
-/* File times come from a coarse clock. A file this young could change again and keep its stamp. */
-#define YOUNG_NS (SECOND_NS / 10)
-/* The same, where times are whole seconds or come from another machine's clock. */
-#define ROUGHLY_YOUNG_NS (2L * SECOND_NS)
 
 #define KNOWN_DEVICES 16
 /* With fewer bytes of paths than this, opening their common folder does not pay. */
@@ -59,7 +55,7 @@ static struct stamp stamp_of(const struct server *server, const struct stat *sta
     if (!S_ISREG(status->st_mode))
         return (struct stamp){.kind = STAMP_ABSENT};
     bool whole_seconds = status->st_ctim.tv_nsec == 0;
-    int64_t settled_ns = server->now_ns - (whole_seconds || remote ? ROUGHLY_YOUNG_NS : YOUNG_NS);
+    int64_t settled_ns = server->now_ns - file_youth_ns(status, remote);
     struct stamp stamp = {
         .kind = status->st_size > LIMIT_FILE_BYTES ? STAMP_TOO_LARGE : STAMP_FILE,
         .trust = whole_seconds ? TRUST_CONNECTION : TRUST_USER,

@@ -80,6 +80,14 @@ static const char *parse_gpu(const char *text, void *out, struct arena *arena)
     return mode < 0 ? "auto, hold or off" : NULL;
 }
 
+static const char *parse_on_off(const char *text, void *out, struct arena *arena)
+{
+    (void)arena;
+    int on = word_find((word_list){"off", "on", NULL}, text);
+    *(bool *)out = on > 0;
+    return on < 0 ? "on or off" : NULL;
+}
+
 #define AT(field) offsetof(struct config, field)
 
 static const struct setting {
@@ -91,10 +99,18 @@ static const struct setting {
     {{"--socket", "PATH", "listen here (" SYSTEM_SOCKET ")"}, parse_text, AT(socket)},
     {{"--toolkit", "DIR", "a toolkit, conda or pip layout; repeatable"},
      parse_toolkit, AT(toolkits)},
+    {{"--user-toolkits", "on|off", "let clients bring their own NVRTC (on)"},
+     parse_on_off, AT(user_toolkits)},
+    {{"--user-toolkit-size", "SIZE", "those, in memory (1/8 of memory, to 4G)"},
+     parse_size, AT(user_toolkit_size)},
+    {{"--user-toolkit-idle", "SECONDS", "how long one stays unused (a day)"},
+     parse_seconds, AT(user_toolkit_idle_ms)},
     {{"--workers", "N", "jobs at once (a core and 2 GiB each)"}, parse_workers, AT(workers)},
     {{"--job-timeout", "SECONDS", "a job's time (600)"}, parse_seconds, AT(job_timeout_ms)},
-    {{"--job-memory", "SIZE", "a job's resident memory (8G)"}, parse_size, AT(job_memory)},
-    {{"--memory-size", "SIZE", "the cache in memory (256M)"}, parse_size, AT(memory_size)},
+    {{"--job-memory", "SIZE", "a job's resident memory (1/2 of memory, to 8G)"},
+     parse_size, AT(job_memory)},
+    {{"--memory-size", "SIZE", "the cache in memory (1/8 of memory, to 256M)"},
+     parse_size, AT(memory_size)},
     {{"--cache-dir", "DIR", "keep a cache on disk here (none)"}, parse_text, AT(cache_dir)},
     {{"--cache-size", "SIZE", "the cache on disk (4G)"}, parse_size, AT(cache_size)},
     {{"--pch-size", "SIZE", "precompiled headers (1/8 of memory, to 4G)"},
@@ -136,7 +152,7 @@ static struct argument take_setting(char ***words)
 
     struct argument taken = flag_set_take(&known, words);
     if (!taken.flag) {
-        log_line("unknown flag %.*s; see cupjd --help", (int)strcspn(**words, "="), **words);
+        log_error("unknown flag %.*s; see cupjd --help", (int)strcspn(**words, "="), **words);
         exit(EXIT_USAGE);
     }
     if (taken.flag == &help)
@@ -148,17 +164,26 @@ static struct argument take_setting(char ***words)
     return taken;
 }
 
+static size_t least(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+/* A job that may pass the service's own memory limit would make it thrash, and never be ended. */
 static void set_defaults(struct config *config)
 {
     size_t memory = machine_memory();
-    size_t workers = memory / (2 * GIB) < machine_cores() ? memory / (2 * GIB) : machine_cores();
+    size_t workers = least(memory / (2 * GIB), machine_cores());
     *config = (struct config){.socket = SYSTEM_SOCKET,
                               .workers = workers ? (unsigned)workers : 1,
                               .job_timeout_ms = 600 * 1000UL,
-                              .job_memory = 8 * GIB,
-                              .memory_size = 256 * MIB,
+                              .job_memory = least(memory / 2, 8 * GIB),
+                              .memory_size = least(memory / 8, 256 * MIB),
                               .cache_size = 4 * GIB,
-                              .pch_size = memory / 8 < 4 * GIB ? memory / 8 : 4 * GIB};
+                              .pch_size = least(memory / 8, 4 * GIB),
+                              .user_toolkits = true,
+                              .user_toolkit_size = least(memory / 8, 4 * GIB),
+                              .user_toolkit_idle_ms = 24 * 3600 * 1000UL};
 }
 
 void config_parse(struct config *config, char **arguments, struct arena *arena)
@@ -175,12 +200,12 @@ void config_parse(struct config *config, char **arguments, struct arena *arena)
         }
         const char *expected = setting->parse(taken.value, out, arena);
         if (expected) {
-            log_line("%s takes %s, not '%s'", taken.flag->name, expected, taken.value);
+            log_error("%s takes %s, not '%s'", taken.flag->name, expected, taken.value);
             exit(EXIT_USAGE);
         }
     }
     if (!config->remote && (config->remote_key || config->remote_password || config->remote_ca)) {
-        log_line("--remote-key, --remote-password and --remote-ca need --remote");
+        log_error("--remote-key, --remote-password and --remote-ca need --remote");
         exit(EXIT_USAGE);
     }
     if (config->private && !config->idle_exit_ms)

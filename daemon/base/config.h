@@ -15,9 +15,10 @@ struct config {
     const char *cache_dir; /* or NULL */
     struct strings toolkits;
     unsigned workers;
-    uint64_t job_timeout_ms, idle_exit_ms;
-    size_t job_memory, memory_size, cache_size, pch_size;
+    uint64_t job_timeout_ms, idle_exit_ms, user_toolkit_idle_ms;
+    size_t job_memory, memory_size, cache_size, pch_size, user_toolkit_size;
     enum gpu_mode gpu;
+    bool user_toolkits;
     bool share_users;
     bool private;
     const char *remote, *remote_key, *remote_password, *remote_ca; /* or NULL */

@@ -1,8 +1,8 @@
 /* What the daemon and its child processes say to each other.
  *
  * A fork server loads vendor code once and forks workers. It has a packet socket to the daemon,
- * sends one report, and then trades `struct control`. It never sees a user's input, and the daemon
- * trusts it.
+ * sends one report, and then trades `struct control`. It never sees a user's input and never runs a
+ * user's library, and the daemon trusts it.
  *
  * A worker has a stream socket and trades frames. It runs vendor code on users' input, and the
  * daemon trusts nothing that it sends. */
@@ -17,11 +17,19 @@
 
 /* The first argument of cupj-worker. Raise it with any change to what the two programs exchange. A
  * worker of another version says so in a report, which must always begin with its problem. */
-#define FRAMES_VERSION "frames-2"
+#define FRAMES_VERSION "frames-3"
 
 enum {
     FORK_SERVER_SOCKET = 3,
     MOST_ARCHS = 64
+};
+
+/* The files of an NVRTC that a user has brought. Its fork server is first sent a packet with each.
+ */
+enum user_file {
+    USER_FILE_LIBRARY,
+    USER_FILE_BUILTINS,
+    USER_FILE_COUNT
 };
 
 /* What a toolkit's start-up test can turn off. */

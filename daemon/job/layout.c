@@ -1,6 +1,8 @@
 #include "daemon/job/layout.h"
 
+#include <errno.h>
 #include <glob.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -17,6 +19,17 @@ static const char *const library_folders[] = {"lib64",
                                               "lib/python3*/site-packages/nvidia/*/lib",
                                               "."};
 
+/* glob() gives its callback no context. */
+static int last_obstacle;
+
+static int note_obstacle(const char *path, int cause)
+{
+    (void)path;
+    if (cause != ENOENT && cause != ENOTDIR)
+        last_obstacle = cause;
+    return 0;
+}
+
 /* The last match in sorted order, which is the newest version; or NULL. */
 static const char *match(const char *folder, const char *pattern, struct arena *arena)
 {
@@ -26,7 +39,7 @@ static const char *match(const char *folder, const char *pattern, struct arena *
     buffer_printf(&escaped, "/%s", pattern);
     glob_t found = {0};
     const char *path = NULL;
-    if (glob(buffer_text(&escaped), 0, NULL, &found) == 0)
+    if (glob(buffer_text(&escaped), 0, note_obstacle, &found) == 0)
         path = arena_text(arena, bytes_of(found.gl_pathv[found.gl_pathc - 1]));
     globfree(&found);
     buffer_free(&escaped);
@@ -67,10 +80,18 @@ bool layout_find(struct layout *layout, const char *root, struct arena *arena)
     struct stat status;
     bool alone = stat(root, &status) == 0 && S_ISREG(status.st_mode);
     const char *nvrtc = alone ? root : NULL;
+    /* The headers' paths are in keys, and must not depend on the link that the folder was named by.
+     */
+    char real[PATH_MAX];
+    if (!alone && realpath(root, real))
+        root = real;
+    last_obstacle = 0;
     for (size_t i = 0; i < COUNT(library_folders) && !nvrtc; i++)
         nvrtc = match(root, arena_printf(arena, "%s/" NVRTC_NAME, library_folders[i]), arena);
-    if (!nvrtc)
+    if (!nvrtc) {
+        errno = last_obstacle ? last_obstacle : ENOENT;
         return false;
+    }
 
     struct search search = {.libraries = above(nvrtc, arena), .arena = arena};
     search.home = above(search.libraries, arena);

@@ -9,8 +9,8 @@ struct layout {
     struct strings includes;
 };
 
-/* `root` is a folder, or the file of an NVRTC that is to be used alone. False if it has no NVRTC.
- */
+/* `root` is a folder, or the file of an NVRTC that is to be used alone. False if it has no NVRTC,
+ * with errno ENOENT, or if it cannot be read, with the cause. */
 bool layout_find(struct layout *layout, const char *root, struct arena *arena);
 /* The root of the toolkit that this machine's user would expect, or NULL. */
 const char *layout_usual_root(struct arena *arena);

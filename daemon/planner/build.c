@@ -66,23 +66,41 @@ static void on_toolkits_changed(struct deferred *deferred)
     advance(build);
 }
 
+/* NULL with no error means that the toolkits have yet to change. */
+static struct fork_server *choose_toolkit(struct build *build)
+{
+    struct service *service = build->service;
+    const char *wanted = build->request->toolkit;
+    if (!wanted || !text_starts_with(wanted, USER_TOOLKIT_PREFIX)) {
+        struct toolkit *toolkit =
+            toolkits_choose(&service->toolkits, wanted, build->began_at, &build->error);
+        return toolkit ? toolkit->server : NULL;
+    }
+    if (recipe_of(build->request)->compiles_only)
+        return deposits_server(&service->deposits, build->origin.caller->uid, wanted,
+                               &build->error);
+    /* What such a library makes goes back to its user, and never on to a linker or a GPU. */
+    error_set(&build->error, CODE_DENIED,
+              "an NVRTC that a client has brought makes only exact builds");
+    return NULL;
+}
+
 static void make_plan(struct build *build)
 {
     struct service *service = build->service;
     const struct request *request = build->request;
     const struct recipe *recipe = recipe_of(request);
-    struct toolkit *toolkit =
-        toolkits_choose(&service->toolkits, request->toolkit, build->began_at, &build->error);
+    struct fork_server *toolkit = choose_toolkit(build);
     if (build->error.code != CODE_OK)
         return;
-    if (!toolkit || (recipe->needs_gpus && recipe->needs_gpus(request, &toolkit->server->report) &&
+    if (!toolkit || (recipe->needs_gpus && recipe->needs_gpus(request, &toolkit->report) &&
                      !gpus_known(&service->gpus))) {
         build->stage--;
         build->running++;
         defer_until(&service->toolkits.changed, &build->deferred, on_toolkits_changed);
         return;
     }
-    build->toolkit = keep(build, toolkit->server);
+    build->toolkit = keep(build, toolkit);
     build->driver = keep(build, service->toolkits.driver.server);
     struct resources resources = {&build->toolkit->report, &build->driver->report, &service->gpus,
                                   service->config->gpu != GPU_OFF, build->placed};

@@ -144,14 +144,14 @@ static void expect_word(struct fork_server *server)
         timer_start(server->clock, 1000);
 }
 
-struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_callback *changed,
-                                      void *context)
+static struct fork_server *start(const char *role, const char *root, size_t job_memory,
+                                 loop_callback *changed, void *context)
 {
     static uint64_t serial;
     struct fork_server *server = NEW(struct fork_server);
     *server = (struct fork_server){.holders = 1,
                                    .serial = ++serial,
-                                   .venue = root ? VENUE_SANDBOX : VENUE_GPU,
+                                   .venue = strcmp(role, "driver") == 0 ? VENUE_GPU : VENUE_SANDBOX,
                                    .socket = -1,
                                    .changed = changed,
                                    .context = context};
@@ -160,7 +160,7 @@ struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_
     int ends[2] = {-1, -1};
     int failure = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0
                       ? errno
-                      : spawn_fork_server(&server->pid, root, job_memory, ends[1]);
+                      : spawn_fork_server(&server->pid, role, root, job_memory, ends[1]);
     descriptor_close(&ends[1]);
     if (failure) {
         descriptor_close(&ends[0]);
@@ -174,6 +174,22 @@ struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_
     server->socket = ends[0];
     server->control = watch_new(ends[0], on_control, server);
     watch_set(server->control, UV_READABLE);
+    return server;
+}
+
+struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_callback *changed,
+                                      void *context)
+{
+    return start(root ? "toolkit" : "driver", root, job_memory, changed, context);
+}
+
+struct fork_server *fork_server_start_users(const int files[USER_FILE_COUNT], size_t job_memory,
+                                            loop_callback *changed, void *context)
+{
+    struct fork_server *server = start("user", NULL, job_memory, changed, context);
+    server->is_users = true;
+    for (size_t i = 0; i < USER_FILE_COUNT; i++)
+        descriptor_send(server->socket, &(char){0}, 1, files[i]);
     return server;
 }
 

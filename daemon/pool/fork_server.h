@@ -17,7 +17,8 @@ struct fork_server {
     uint64_t serial;
     enum venue venue;
     enum fork_server_state state;
-    bool stale; /* it died after it was ready, or its toolkit has changed on disk */
+    bool is_users; /* its workers run a library that a user has brought */
+    bool stale;    /* it died after it was ready, or its toolkit has changed on disk or left */
     struct report report;
 
     pid_t pid;
@@ -49,6 +50,9 @@ struct child {
  * `state` or `stale` changes, until the caller clears it. */
 struct fork_server *fork_server_start(const char *root, size_t job_memory, loop_callback *changed,
                                       void *context);
+/* Likewise for an NVRTC that a user has brought. The files stay the caller's. */
+struct fork_server *fork_server_start_users(const int files[USER_FILE_COUNT], size_t job_memory,
+                                            loop_callback *changed, void *context);
 struct fork_server *fork_server_hold(struct fork_server *server);
 /* The process ends when its last holder lets go. */
 void fork_server_release(struct fork_server *server);

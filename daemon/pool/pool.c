@@ -6,6 +6,7 @@
 
 enum {
     IDLE_SPARE_MS = 300 * 1000,
+    IDLE_USERS_SPARE_MS = 10 * 1000, /* it runs the user's code, and takes no slot */
     IDLE_CONTEXT_MS = 30 * 1000
 };
 
@@ -67,7 +68,7 @@ static void on_started(struct worker *worker)
     struct worker *spare = add_worker(worker->pool, worker->server, "");
     if (spare) {
         spare->was_idle = true;
-        timer_start(spare->unused, IDLE_SPARE_MS);
+        timer_start(spare->unused, worker->server->is_users ? IDLE_USERS_SPARE_MS : IDLE_SPARE_MS);
     }
 }
 
@@ -79,8 +80,7 @@ static void on_asked(struct worker *worker, const char *path)
         worker_end(worker);
 }
 
-/* A spare would keep a server alive that nobody needs any more. */
-static void end_stale_spares(struct pool *pool)
+void pool_end_stale_spares(struct pool *pool)
 {
     LIST_EACH (worker, struct worker, link, &pool->workers)
         if (is_spare(worker) && worker->server->stale)
@@ -99,7 +99,7 @@ static void on_finished(struct worker *worker, struct delivery delivery)
         user->finished(user, delivery);
     else
         buffer_free(&delivery.owner);
-    end_stale_spares(pool);
+    pool_end_stale_spares(pool);
     defer_announce(&pool->freed);
 }
 

@@ -29,6 +29,8 @@ struct worker *pool_take(struct pool *pool, struct fork_server *server, const ch
                          struct worker_user *user);
 /* For a job that is no longer wanted. No callback follows. */
 void pool_abandon(struct worker *worker);
+/* A spare would keep a fork server alive that nobody needs any more. */
+void pool_end_stale_spares(struct pool *pool);
 
 bool pool_device_is_free(const struct pool *pool, const char *device);
 bool pool_holds_context(const struct pool *pool, const char *device);

@@ -53,15 +53,11 @@ static int own_program(void)
 }
 
 /* posix_spawn() does not copy the page tables, as uv_spawn() would. */
-int spawn_fork_server(pid_t *pid, const char *root, size_t job_memory, int socket)
+int spawn_fork_server(pid_t *pid, const char *role, const char *root, size_t job_memory, int socket)
 {
     struct arena *arena = arena_new();
-    const char *arguments[] = {"cupj-worker",
-                               FRAMES_VERSION,
-                               root ? "toolkit" : "driver",
-                               arena_printf(arena, "%zu", job_memory),
-                               root,
-                               NULL};
+    const char *arguments[] = {
+        "cupj-worker", FRAMES_VERSION, role, arena_printf(arena, "%zu", job_memory), root, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&actions);

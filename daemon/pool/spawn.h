@@ -3,7 +3,9 @@
 
 #include <sys/types.h>
 
-/* `root` is a toolkit's, or NULL for the driver. `socket` stays the caller's. Returns an errno. */
-int spawn_fork_server(pid_t *pid, const char *root, size_t job_memory, int socket);
+/* `role` is "toolkit", which alone has a `root`, or "driver" or "user". `socket` stays the
+ * caller's. Returns an errno. */
+int spawn_fork_server(pid_t *pid, const char *role, const char *root, size_t job_memory,
+                      int socket);
 /* Where the program was installed. */
 const char *spawn_program(void);

@@ -8,8 +8,8 @@
 #include "daemon/server/fields.h"
 #include "proto/json_check.h"
 
-static word_list op_words = {"build",   "answer", "ping", "stats", "devices",
-                             "inspect", "clear",  "stop", "adopt", NULL};
+static word_list op_words = {"build", "answer", "ping",  "stats", "devices", "inspect",
+                             "clear", "stop",   "adopt", "bring", NULL};
 
 static int by_name(const void *a, const void *b)
 {
@@ -215,6 +215,11 @@ static const struct field *const op_fields[OP_COUNT] = {
     [OP_CLEAR] = FIELDS({0}),
     [OP_STOP] = FIELDS({0}),
     [OP_ADOPT] = FIELDS({"library", field_text, AT(library), NULL}, {0}),
+    [OP_BRING] = FIELDS({"stamp", field_blob, AT(stamp), NULL},
+                        {"path", field_text, AT(offer.path), NULL},
+                        {"size", field_whole, AT(offer.size), NULL},
+                        {"library", field_blob, AT(files[USER_FILE_LIBRARY]), NULL},
+                        {"builtins", field_blob, AT(files[USER_FILE_BUILTINS]), NULL}, {0}),
 };
 /* clang-format on */
 
@@ -261,6 +266,25 @@ static bool decode_image(struct input *image, struct arena *arena, struct error 
     return inputs_list(image, arena, error);
 }
 
+static bool decode_offer(struct command *command, struct arena *arena, struct error *error)
+{
+    struct offer *offer = &command->offer;
+    struct bytes library = command->files[USER_FILE_LIBRARY];
+    struct bytes builtins = command->files[USER_FILE_BUILTINS];
+    if (!command->stamp.size || !offer->size || !offer->path || strlen(offer->path) >= PATH_MAX)
+        return error_set(error, CODE_BAD_REQUEST,
+                         "bring needs a stamp, a size, and a path of under %d bytes", PATH_MAX);
+    offer->stamp = digest_of(command->stamp);
+    if (!upload_check_size(offer->size, error))
+        return false;
+    if (!library.data && !builtins.data)
+        return true;
+    if (!library.size || !builtins.size || library.size + builtins.size != offer->size)
+        return error_set(error, CODE_BAD_REQUEST,
+                         "library and builtins must both be there, and add up to size");
+    return (offer->upload = upload_new(command->files, arena, error)) != NULL;
+}
+
 int decode_op(const struct message *message)
 {
     return word_find(op_words, json_text(message->json, "op"));
@@ -287,6 +311,8 @@ bool decode_command(struct message *message, struct arena *arena, struct command
     case OP_ADOPT:
         return (command->library && command->library[0] == '/') ||
                error_set(error, CODE_BAD_REQUEST, "library must be an absolute path");
+    case OP_BRING:
+        return decode_offer(command, arena, error);
     default:
         return true;
     }

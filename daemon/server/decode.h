@@ -3,6 +3,7 @@
 
 #include "daemon/files/caller.h"
 #include "daemon/planner/request.h"
+#include "daemon/toolkit/deposits.h"
 #include "proto/message.h"
 
 enum op {
@@ -15,6 +16,7 @@ enum op {
     OP_CLEAR,
     OP_STOP,
     OP_ADOPT,
+    OP_BRING,
     OP_COUNT
 };
 
@@ -22,11 +24,13 @@ struct command {
     enum op op;
     struct request build;
     struct answer answer;
-    struct bytes stamps, contents; /* answer, as it came */
-    bool wait;                     /* ping */
-    bool prometheus;               /* stats */
-    struct input image;            /* inspect */
-    const char *library;           /* adopt */
+    struct bytes stamps, contents;              /* answer, as it came */
+    bool wait;                                  /* ping */
+    bool prometheus;                            /* stats */
+    struct input image;                         /* inspect */
+    const char *library;                        /* adopt */
+    struct offer offer;                         /* bring */
+    struct bytes stamp, files[USER_FILE_COUNT]; /* bring, as it came */
 };
 
 /* The op alone, which is known before the blobs are. -1 if there is none. */

@@ -17,6 +17,16 @@ static void write_limits(struct writer *writer, const struct config *config,
 #undef X
     writer_fraction(writer, "job_timeout", config->job_timeout_ms);
     writer_number(writer, "job_memory", config->job_memory);
+    writer_number(writer, "user_toolkit_size", config->user_toolkit_size);
+    writer_close(writer, '}');
+}
+
+void describe_features(struct writer *writer, const struct report *report)
+{
+    writer_open(writer, "off", '{');
+    for (size_t i = 0; i < FEATURE_COUNT; i++)
+        if (report->off[i][0])
+            writer_text(writer, feature_words[i], report->off[i]);
     writer_close(writer, '}');
 }
 
@@ -34,11 +44,7 @@ static void write_report(struct writer *writer, const struct toolkits *toolkits,
     writer_bool(writer, "headers", report->has_headers);
     writer_bool(writer, "fatbin", report->has_fatbin);
     writer_bool(writer, "pch", !report->off[FEATURE_PCH][0]);
-    writer_open(writer, "off", '{');
-    for (size_t i = 0; i < FEATURE_COUNT; i++)
-        if (report->off[i][0])
-            writer_text(writer, feature_words[i], report->off[i]);
-    writer_close(writer, '}');
+    describe_features(writer, report);
     if (report->linker_version)
         reply_version(writer, "linker", "", report->linker_version);
     if (report->runtime[0])
@@ -77,6 +83,7 @@ void describe_service(struct writer *writer, struct service *service, size_t con
     writer_number(writer, "uid", geteuid());
     write_limits(writer, service->config, connection_limit);
     write_toolkits(writer, &service->toolkits);
+    writer_bool(writer, "user_toolkits", service->config->user_toolkits);
 
     const struct fork_server *driver = service->toolkits.driver.server;
     writer_open(writer, "driver", '{');

@@ -6,3 +6,5 @@
 
 void describe_service(struct writer *writer, struct service *service, size_t connection_limit);
 void describe_devices(struct writer *writer, const struct service *service);
+/* What a toolkit's start-up test has turned off. */
+void describe_features(struct writer *writer, const struct report *report);

@@ -103,7 +103,7 @@ static void op_stats(struct exchange *exchange)
 {
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
     stats_write(&writer, service_of(exchange), &ops_of(exchange)->counters, ops_of(exchange)->users,
-                exchange->connection->caller.uid, exchange->command.prometheus);
+                &exchange->connection->caller, exchange->command.prometheus);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -152,8 +152,8 @@ static void op_adopt(struct exchange *exchange)
     struct service *service = service_of(exchange);
     const struct caller *caller = &exchange->connection->caller;
     if (!service->config->private || caller->uid != geteuid() || !is_owner(caller)) {
-        deny(exchange, "only a private daemon adopts a library, and only its own user's; a system "
-                       "daemon loads what --toolkit names");
+        deny(exchange, "only a private daemon adopts a library, and only its own user's; another "
+                       "loads what --toolkit names, or what a client brings");
         return;
     }
     struct toolkit *toolkit =
@@ -169,6 +169,30 @@ static void op_adopt(struct exchange *exchange)
     struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
     if (toolkit && exchange->error->code == CODE_OK)
         writer_text(&writer, "build_id", toolkit->server->report.build_id);
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void op_bring(struct exchange *exchange)
+{
+    struct service *service = service_of(exchange);
+    if (!service->config->user_toolkits) {
+        deny(exchange, "it runs with --user-toolkits off");
+        return;
+    }
+    const struct user_toolkit *toolkit;
+    enum reception reception = deposits_offer(&service->deposits, exchange->connection->caller.uid,
+                                              &exchange->command.offer, &toolkit, exchange->error);
+    if (reception == RECEPTION_WAIT) {
+        exchange_wait(exchange, &service->toolkits.changed);
+        return;
+    }
+    struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
+    if (reception == RECEPTION_SEND) {
+        writer_bool(&writer, "send", true);
+    } else if (reception == RECEPTION_SERVED) {
+        writer_text(&writer, "toolkit", toolkit->name);
+        writer_text(&writer, "build_id", toolkit->server->report.build_id);
+    }
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -189,6 +213,7 @@ void ops_run(struct exchange *exchange)
     static void (*const ops[OP_COUNT])(struct exchange *) = {
         [OP_BUILD] = op_build, [OP_ANSWER] = op_answer,   [OP_PING] = op_ping,
         [OP_STATS] = op_stats, [OP_DEVICES] = op_devices, [OP_INSPECT] = op_inspect,
-        [OP_CLEAR] = op_clear, [OP_STOP] = op_stop,       [OP_ADOPT] = op_adopt};
+        [OP_CLEAR] = op_clear, [OP_STOP] = op_stop,       [OP_ADOPT] = op_adopt,
+        [OP_BRING] = op_bring};
     (exchange->error->code == CODE_OK ? ops[exchange->command.op] : refuse)(exchange);
 }

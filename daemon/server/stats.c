@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/server/describe.h"
+#include "daemon/server/owner.h"
+
 struct figure {
     const char *group, *key; /* in JSON; no group is the top level */
     const char *metric;      /* after cupj_; a counter if it ends in _total */
@@ -43,6 +46,33 @@ static void write_own(struct writer *writer, const struct service *service, uid_
         writer_open(writer, NULL, '{');
         writer_text(writer, "name", task->job->parts[0].name);
         writer_fraction(writer, "seconds", loop_now() - task->started_at);
+        writer_close(writer, '}');
+    }
+    writer_close(writer, ']');
+}
+
+/* A path tells what a user works on, so the others' are for the daemon's owner alone. */
+static void write_deposits(struct writer *writer, const struct deposits *deposits,
+                           const struct caller *caller)
+{
+    static const char *const states[] = {"loading", "ready", "refused"};
+    bool sees_all = !list_empty(&deposits->list) && is_owner(caller);
+    writer_open(writer, "brought", '[');
+    LIST_EACH (deposit, struct deposit, link, &deposits->list) {
+        if (!deposit->toolkit || (deposit->uid != caller->uid && !sees_all))
+            continue;
+        const struct report *report = &deposit->toolkit->server->report;
+        writer_open(writer, NULL, '{');
+        writer_number(writer, "uid", deposit->uid);
+        writer_text(writer, "path", deposit->path);
+        writer_text(writer, "toolkit", deposit->toolkit->name);
+        writer_text(writer, "state", states[user_toolkit_state(deposit->toolkit)]);
+        writer_text(writer, "version", report->release);
+        if (user_toolkit_state(deposit->toolkit) == USER_TOOLKIT_REFUSED)
+            writer_text(writer, "problem", report->problem);
+        describe_features(writer, report);
+        writer_number(writer, "bytes", deposit->toolkit->upload.size);
+        writer_number(writer, "idle_seconds", (loop_now() - deposit->used_at) / 1000);
         writer_close(writer, '}');
     }
     writer_close(writer, ']');
@@ -104,8 +134,8 @@ static void write_prometheus(struct writer *writer, const struct figure *figures
 }
 
 void stats_write(struct writer *writer, const struct service *service,
-                 const struct counters *counters, const struct users *users, uid_t uid,
-                 bool prometheus)
+                 const struct counters *counters, const struct users *users,
+                 const struct caller *caller, bool prometheus)
 {
     const struct tasks *tasks = &service->tasks;
     const size_t *tickets = tasks->queues[VENUE_SANDBOX].all.tickets;
@@ -122,7 +152,7 @@ void stats_write(struct writer *writer, const struct service *service,
         service->fleet ? fleet_status(service->fleet) : (struct fleet_status){.problem = "off"};
 
     static const char workers[] = "workers", memory[] = "memory", disk[] = "disk", pch[] = "pch",
-                      remote[] = "remote";
+                      remote[] = "remote", brought[] = "user_toolkits";
     /* clang-format off */
     const struct figure figures[] = {
         {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - counters->started_at) / 1000,
@@ -175,6 +205,18 @@ void stats_write(struct writer *writer, const struct service *service,
          "Precompiled headers made.", NULL},
         {pch, "uses", "pch_uses_total", service->pch.uses,
          "Compiles that used one.", NULL},
+        {brought, "state", "user_toolkits_on", service->config->user_toolkits,
+         "Whether clients may bring their own NVRTC.", service->config->user_toolkits ? "ok" : "off"},
+        {brought, "entries", "user_toolkits", deposits_count(&service->deposits),
+         "Libraries that they have brought.", NULL},
+        {brought, "bytes", "user_toolkits_bytes", deposits_bytes(&service->deposits),
+         "Their size.", NULL},
+        {brought, "limit", "user_toolkits_limit_bytes", service->config->user_toolkit_size,
+         "Its bound.", NULL},
+        {brought, "uploads", "user_toolkits_uploads_total", service->deposits.uploads,
+         "Times that one was sent.", NULL},
+        {brought, "refusals", "user_toolkits_refusals_total", service->deposits.refusals,
+         "Times that one failed its start-up test.", NULL},
         {remote, "state", "remote_ok", !fleet.problem,
          "Whether the fleet cache is in use.", fleet.problem ? fleet.problem : "ok"},
         {remote, "uploads", "remote_uploads_total", fleet.uploads,
@@ -193,5 +235,6 @@ void stats_write(struct writer *writer, const struct service *service,
     }
     write_json(writer, figures, COUNT(figures));
     write_counters(writer, service, counters);
-    write_own(writer, service, uid);
+    write_own(writer, service, caller->uid);
+    write_deposits(writer, &service->deposits, caller);
 }

@@ -7,5 +7,5 @@
 
 /* Names nothing that is not `uid`'s own. */
 void stats_write(struct writer *writer, const struct service *service,
-                 const struct counters *counters, const struct users *users, uid_t uid,
-                 bool prometheus);
+                 const struct counters *counters, const struct users *users,
+                 const struct caller *caller, bool prometheus);

@@ -6,11 +6,13 @@
 #include "daemon/cache/stamps.h"
 #include "daemon/fleet/fleet.h"
 #include "daemon/nvrtc/pch_maker.h"
+#include "daemon/toolkit/deposits.h"
 #include "daemon/toolkit/gpus.h"
 
 struct service {
     const struct config *config;
     struct toolkits toolkits;
+    struct deposits deposits;
     struct pool pool;
     struct tasks tasks;
     struct gpus gpus;

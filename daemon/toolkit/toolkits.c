@@ -1,5 +1,6 @@
 #include "daemon/toolkit/toolkits.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +21,11 @@ static void log_state(const struct toolkit *toolkit)
     const struct fork_server *server = toolkit->server;
     const char *name = toolkit->root ? toolkit->root : "the driver";
     if (server->stale)
-        log_line("%s: %s; it will be loaded again", name,
-                 server->state == FORK_SERVER_BROKEN ? server->report.problem : "changed on disk");
+        log_at(server->state == FORK_SERVER_BROKEN ? LOG_WARNING : LOG_INFO,
+               "%s: %s; it will be loaded again", name,
+               server->state == FORK_SERVER_BROKEN ? server->report.problem : "changed on disk");
     else if (server->state == FORK_SERVER_BROKEN)
-        log_line("%s: %s", name, server->report.problem);
+        log_at(toolkit->root ? LOG_WARNING : LOG_INFO, "%s: %s", name, server->report.problem);
     else if (toolkit->root)
         log_line("%s: NVRTC %s is ready", name, server->report.release);
     for (size_t i = 0; i < FEATURE_COUNT && server->state == FORK_SERVER_READY && !server->stale;
@@ -47,7 +49,7 @@ static void warn_of_old_driver(const struct toolkit *changed)
     LIST_EACH (other, struct toolkit, link, &toolkits->list)
         if ((other == changed || !changed->root) && other->server->state == FORK_SERVER_READY &&
             driver_is_too_old(toolkits->driver.server, &other->server->report, false, warning))
-            log_line("%s: %s", other->root, warning);
+            log_warning("%s: %s", other->root, warning);
 }
 
 static void on_changed(void *context)
@@ -108,19 +110,21 @@ bool toolkits_open(struct toolkits *toolkits, const struct config *config, struc
 
     struct arena *arena = arena_new();
     struct layout layout;
-    for (size_t i = 0; i < config->toolkits.count && error->code == CODE_OK; i++) {
-        const char *root = config->toolkits.items[i];
-        if (layout_find(&layout, root, arena))
-            add(toolkits, root);
-        else
-            error_set(error, CODE_BAD_REQUEST,
-                      "--toolkit %s: it has no libnvrtc.so of CUDA 12 or later", root);
-    }
+    /* One that is missing or closed is only broken, unless no other was named. */
+    size_t missing = 0;
+    for (size_t i = 0; i < config->toolkits.count; i++)
+        missing += !layout_find(&layout, config->toolkits.items[i], arena) && errno == ENOENT;
+    if (missing && missing == config->toolkits.count)
+        error_set(error, CODE_BAD_REQUEST,
+                  "--toolkit %s: it has no libnvrtc.so of CUDA 12 or later",
+                  config->toolkits.items[0]);
+    for (size_t i = 0; i < config->toolkits.count && error->code == CODE_OK; i++)
+        add(toolkits, config->toolkits.items[i]);
     const char *usual = config->toolkits.count ? NULL : layout_usual_root(arena);
     if (usual)
         add(toolkits, usual);
     else if (!config->toolkits.count)
-        log_line("no CUDA Toolkit found; name one with --toolkit");
+        log_warning("no CUDA Toolkit found; name one with --toolkit");
     arena_release(arena);
     return error->code == CODE_OK;
 }

@@ -22,7 +22,7 @@ struct toolkits {
     struct link changed; /* the event of any toolkit, or the list of GPUs, changing its state */
 };
 
-/* False if a toolkit that was named has no NVRTC. */
+/* False if toolkits were named, and none of them has an NVRTC. */
 bool toolkits_open(struct toolkits *toolkits, const struct config *config, struct error *error);
 void toolkits_close(struct toolkits *toolkits);
 /* Adds the NVRTC at `library`, unless it is there. */

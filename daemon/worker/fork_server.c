@@ -1,10 +1,7 @@
 #include "daemon/worker/fork_server.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -15,6 +12,7 @@
 #include "daemon/base/list.h"
 #include "daemon/job/frames.h"
 #include "daemon/worker/changes.h"
+#include "daemon/worker/forks.h"
 #include "daemon/worker/serve.h"
 
 enum {
@@ -43,11 +41,8 @@ static void tell(struct control control)
 
 static void fork_worker(struct fork_server *server, uint32_t worker, int socket)
 {
-    pid_t parent = getpid(), pid = socket < 0 ? -1 : fork();
+    pid_t pid = socket < 0 ? -1 : forks_start();
     if (pid == 0) {
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
-            _Exit(1);
-        close(FORK_SERVER_SOCKET);
         close(server->exits);
         serve_jobs(socket, server->sandboxed);
     }
@@ -90,25 +85,12 @@ static void reap(struct fork_server *server, int wait_flags)
     }
 }
 
-static size_t resident_bytes(pid_t pid)
-{
-    char text[128];
-    snprintf(text, sizeof text, "/proc/%d/statm", pid);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    ssize_t got = read(fd, text, sizeof text - 1);
-    descriptor_close(&fd);
-    text[got > 0 ? got : 0] = '\0';
-    char *second;
-    strtoull(text, &second, 10);
-    return strtoull(second, NULL, 10) * (size_t)getpagesize();
-}
-
 /* An rlimit would fail an allocation instead, which NVRTC reports as an error in the user's code.
  */
 static void weigh(struct fork_server *server)
 {
     LIST_EACH (child, struct child, link, &server->children) {
-        if (resident_bytes(child->pid) > server->memory_limit) {
+        if (forks_resident_bytes(child->pid) > server->memory_limit) {
             child->out_of_memory = true;
             kill(child->pid, SIGKILL);
         }

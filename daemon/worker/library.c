@@ -35,7 +35,7 @@ void *library_load(const char *path, const struct symbol *symbols, size_t count,
             return NULL;
         memcpy(symbols[i].function, &function, sizeof function);
     }
-    if (library)
+    if (library && identity)
         identify(library, identity);
     return library;
 }

@@ -12,6 +12,7 @@ struct symbol {
     bool optional;
 };
 
-/* Adds the library's identity to `identity`. NULL on failure, when dlerror() says why. */
+/* Adds the library's identity to `identity`, if that is not NULL. Returns NULL on failure, when
+ * dlerror() says why. */
 void *library_load(const char *path, const struct symbol *symbols, size_t count,
                    struct hasher *identity);

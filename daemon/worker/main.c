@@ -22,14 +22,17 @@ int main(int argc, char **argv)
 
     fork_server_prepare();
     int changes = -1;
+    bool driver = strcmp(argv[2], "driver") == 0;
     if (toolkit)
         tools_load(argv[4], &report, &changes);
-    else
+    else if (driver)
         driver_load(&report);
+    else
+        tools_take_users(&report);
     if (!descriptor_send(FORK_SERVER_SOCKET, &report, sizeof report, changes) || report.problem[0])
         _Exit(1);
     descriptor_close(&changes);
 
-    fork_server_run(strtoull(argv[3], NULL, 10), toolkit);
+    fork_server_run(strtoull(argv[3], NULL, 10), !driver);
     _Exit(0); /* the vendor's exit handlers have nothing to save */
 }

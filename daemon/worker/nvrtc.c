@@ -152,11 +152,9 @@ static const char *make_pch_heap(void)
     return made ? "" : "NVRTC could not reserve 1 GiB of address space for them";
 }
 
-bool nvrtc_load(const struct layout *layout, struct report *report)
+bool nvrtc_load(const struct layout *layout, struct hasher *identity, struct report *report)
 {
-    struct hasher identity;
-    hasher_init(&identity);
-    void *library = library_load(layout->nvrtc, symbols, COUNT(symbols), &identity);
+    void *library = library_load(layout->nvrtc, symbols, COUNT(symbols), identity);
     if (!library) {
         snprintf(report->problem, sizeof report->problem, "cannot load NVRTC: %s", dlerror());
         return false;
@@ -171,13 +169,12 @@ bool nvrtc_load(const struct layout *layout, struct report *report)
     snprintf(builtins, sizeof builtins, "libnvrtc-builtins.so.%d.%d", major, minor);
     if (layout->builtins)
         dlopen(layout->builtins, RTLD_NOW);
-    if (!library_load(builtins, NULL, 0, &identity)) {
+    if (!library_load(builtins, NULL, 0, identity)) {
         snprintf(report->problem, sizeof report->problem,
                  "%s is missing, and NVRTC compiles nothing without it: put it beside %s", builtins,
                  layout->nvrtc);
         return false;
     }
-    report->compiler = hasher_result(&identity);
 
     if (nvrtc.arch_count(&count) == NVRTC_SUCCESS && count <= MOST_ARCHS &&
         nvrtc.archs((int *)report->archs) == NVRTC_SUCCESS)
@@ -186,7 +183,8 @@ bool nvrtc_load(const struct layout *layout, struct report *report)
     nvrtc.has_seed = takes_option("--frandom-seed=1");
     report->takes_pch_options = takes_option("--pch");
     snprintf(report->off[FEATURE_PCH], sizeof report->off[FEATURE_PCH], "%s", make_pch_heap());
-    find_new_outputs(library);
+    if (!report->off[FEATURE_NEW_OUTPUTS][0])
+        find_new_outputs(library);
     return true;
 }
 

@@ -5,8 +5,9 @@
 #include "daemon/worker/work.h"
 #include "proto/nvrtc.h"
 
-/* False, with the report's problem set, on failure. */
-bool nvrtc_load(const struct layout *layout, struct report *report);
+/* Adds NVRTC and its builtins to `identity`, if that is not NULL. False, with the report's problem
+ * set, on failure. */
+bool nvrtc_load(const struct layout *layout, struct hasher *identity, struct report *report);
 
 /* Compiles the work's job with `extra` options after its own. Sets the log, the NVRTC status, the
  * lowered names and the outputs anew. False if NVRTC failed, or made no precompiled header where

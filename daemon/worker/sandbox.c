@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -42,6 +43,8 @@ static const char *const allowed[] = {"read",
                                       "set_robust_list",
                                       "sched_yield",
                                       "sched_getaffinity",
+                                      "sched_get_priority_min",
+                                      "sched_get_priority_max",
                                       "getpid",
                                       "gettid",
                                       "getuid",
@@ -85,26 +88,32 @@ static int add_rules(scmp_filter_ctx filter)
     const struct {
         uint32_t action;
         int call;
-        struct scmp_arg_cmp only_if;
+        struct scmp_arg_cmp only_if[2];
     } rules[] = {
         /* Threads, for split compilation, but no processes. */
-        {SCMP_ACT_ALLOW, SCMP_SYS(clone), {0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(clone), {{0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}}},
         /* A filter cannot see clone3's flags. On ENOSYS libc falls back to clone. */
-        {SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), {0}},
+        {SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), {{0}}},
         /* abort() */
-        {SCMP_ACT_ALLOW, SCMP_SYS(tgkill), {0, SCMP_CMP_EQ, (scmp_datum_t)getpid(), 0}},
-        /* NVRTC raises its own stack limit. */
-        {SCMP_ACT_ALLOW, SCMP_SYS(prlimit64), {0, SCMP_CMP_EQ, 0, 0}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(tgkill), {{0, SCMP_CMP_EQ, (scmp_datum_t)getpid(), 0}}},
+        /* Its own limits may be read. NVRTC raises those of its stack and its time. */
+        {SCMP_ACT_ALLOW, SCMP_SYS(prlimit64), {{0, SCMP_CMP_EQ, 0, 0}, {2, SCMP_CMP_EQ, 0, 0}}},
+        {SCMP_ACT_ALLOW,
+         SCMP_SYS(prlimit64),
+         {{0, SCMP_CMP_EQ, 0, 0}, {1, SCMP_CMP_EQ, RLIMIT_STACK, 0}}},
+        {SCMP_ACT_ALLOW,
+         SCMP_SYS(prlimit64),
+         {{0, SCMP_CMP_EQ, 0, 0}, {1, SCMP_CMP_EQ, RLIMIT_CPU, 0}}},
         /* fdopen(). F_SETOWN could signal others. */
-        {SCMP_ACT_ALLOW, SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_GETFL, 0}},
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_LE, MADV_FREE, 0}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(fcntl), {{1, SCMP_CMP_EQ, F_GETFL, 0}}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_LE, MADV_FREE, 0}}},
         /* What allocators, a sanitizer's among them, say about their own pages. */
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_EQ, MADV_HUGEPAGE, 0}},
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_EQ, MADV_NOHUGEPAGE, 0}},
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {2, SCMP_CMP_EQ, MADV_DONTDUMP, 0}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_EQ, MADV_HUGEPAGE, 0}}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_EQ, MADV_NOHUGEPAGE, 0}}},
+        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_EQ, MADV_DONTDUMP, 0}}},
         /* Succeeds and does nothing, so that a signal or a crash is a death, which is not cached,
          * and never a failed compile, which is. */
-        {SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction), {0}},
+        {SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction), {{0}}},
     };
     int result = 0;
     for (size_t i = 0; i < COUNT(allowed) && result == 0; i++) {
@@ -112,19 +121,31 @@ static int add_rules(scmp_filter_ctx filter)
         if (call >= 0)
             result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 0);
     }
-    for (size_t i = 0; i < COUNT(rules) && result == 0; i++)
+    for (size_t i = 0; i < COUNT(rules) && result == 0; i++) {
+        const struct scmp_arg_cmp *only_if = rules[i].only_if;
         result = seccomp_rule_add_array(filter, rules[i].action, rules[i].call,
-                                        rules[i].only_if.op ? 1 : 0, &rules[i].only_if);
+                                        only_if[1].op   ? 2
+                                        : only_if[0].op ? 1
+                                                        : 0,
+                                        only_if);
+    }
     return result;
 }
 
 #if defined(__x86_64__)
-#define SECOND_ARGUMENT(context) (context)->uc_mcontext.gregs[REG_RSI]
+#define ARGUMENT(context, n) (context)->uc_mcontext.gregs[(int[]){REG_RDI, REG_RSI, REG_RDX}[n]]
 #define RESULT(context) (context)->uc_mcontext.gregs[REG_RAX]
 #elif defined(__aarch64__)
-#define SECOND_ARGUMENT(context) (context)->uc_mcontext.regs[1]
+#define ARGUMENT(context, n) (context)->uc_mcontext.regs[n]
 #define RESULT(context) (context)->uc_mcontext.regs[0]
 #endif
+
+static const struct loan *loans;
+
+void sandbox_lend(const struct loan *files)
+{
+    loans = files;
+}
 
 static struct {
     volatile sig_atomic_t happened;
@@ -132,27 +153,47 @@ static struct {
     char path[200];
 } denial;
 
-/* libc asks these for a buffer's size and the count of cores, and does as well without. */
+/* libc asks these for the count of cores and the like, and does as well without. */
 static bool is_harmless(const char *path)
 {
-    return !*path || text_starts_with(path, "/sys/devices/system/cpu") ||
+    return text_starts_with(path, "/sys/devices/system/cpu") ||
            text_starts_with(path, "/proc/sys/vm/") || strcmp(path, "/proc/stat") == 0;
 }
 
 /* Fails the call, as the filter could have, and keeps the first that matters. */
-static void on_denied(int signal, siginfo_t *info, void *registers)
+static long deny(int call, const char *path)
 {
-    (void)signal;
-    ucontext_t *context = registers;
-    bool has_path = info->si_syscall == SYS_openat || info->si_syscall == SYS_newfstatat;
-    const char *path = has_path ? (const char *)SECOND_ARGUMENT(context) : NULL;
     if (!denial.happened && !(path && is_harmless(path))) {
         denial.happened = true;
-        denial.call = info->si_syscall;
+        denial.call = call;
         if (path)
             memcpy(denial.path, path, strnlen(path, sizeof denial.path - 1));
     }
-    RESULT(context) = -EPERM;
+    errno = EPERM;
+    return -1;
+}
+
+/* Does with allowed calls what needs no more than the descriptors at hand. */
+static long stand_in_for(int call, const ucontext_t *context)
+{
+    bool has_path = call == SYS_openat || call == SYS_newfstatat;
+    const char *path = has_path ? (const char *)ARGUMENT(context, 1) : NULL;
+    if (path && call == SYS_newfstatat && !*path)
+        return syscall(SYS_fstat, ARGUMENT(context, 0), ARGUMENT(context, 2));
+    for (const struct loan *loan = loans; path && call == SYS_openat && loan && loan->path; loan++)
+        if (strcmp(path, loan->path) == 0)
+            return lseek(loan->fd, 0, SEEK_SET) == 0 ? dup(loan->fd) : -1;
+    return deny(call, path);
+}
+
+static void on_trap(int signal, siginfo_t *info, void *registers)
+{
+    (void)signal;
+    ucontext_t *context = registers;
+    int kept = errno;
+    long result = stand_in_for(info->si_syscall, context);
+    RESULT(context) = result < 0 ? -errno : result;
+    errno = kept;
 }
 
 const char *sandbox_denial(void)
@@ -166,16 +207,27 @@ const char *sandbox_denial(void)
     return text;
 }
 
-const char *sandbox_enter(void)
+/* Returns an errno. */
+static int enter(void)
 {
-    struct sigaction action = {.sa_sigaction = on_denied, .sa_flags = SA_SIGINFO};
+    struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO};
     if (sigaction(SIGSYS, &action, NULL) != 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
-        return strerror(errno);
+        return errno;
     deny_all_paths();
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
     int result = filter ? add_rules(filter) : -ENOMEM;
     if (result == 0)
         result = seccomp_load(filter);
     seccomp_release(filter);
-    return result == 0 ? NULL : strerror(-result);
+    return -result;
+}
+
+const char *sandbox_enter(void)
+{
+    static char text[128];
+    int failure = enter();
+    if (!failure)
+        return NULL;
+    snprintf(text, sizeof text, "the workers' sandbox cannot be set up: %s", strerror(failure));
+    return text;
 }

@@ -1,14 +1,12 @@
 #include "daemon/worker/selftest.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "daemon/base/descriptor.h"
 #include "daemon/image/image.h"
+#include "daemon/worker/apart.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/serve.h"
@@ -16,16 +14,17 @@
 #include "proto/stamp.h"
 
 #define KERNEL "__global__ void test(float *x) { *x = 1 / *x; }\n"
+#define CRASHED "NVRTC crashed, hung or took too much memory"
 #define TEXTS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 enum {
-    TRIAL_SECONDS = 20,
     BULK_BYTES = 64 * KIB /* enough to be worth precompiling */
 };
 
 /* What the forks that run the trials tell their parent, in memory that all share. */
 struct verdict {
-    bool passed;
+    const struct trial *trial; /* for the fork */
+    unsigned passed;
     char detail[160];
     unsigned ltoir_version;
 };
@@ -194,35 +193,32 @@ static const struct trial trials[] = {
      NULL},
 };
 
-/* Runs the trial as a job would run. Returns its pid; 0 if its feature is off already. */
+static void run_trial(void *context, const char *obstacle)
+{
+    struct verdict *verdict = context;
+    verdict->passed =
+        obstacle ? fail(verdict, obstacle) : verdict->trial->run(verdict->trial, verdict);
+}
+
+/* Returns its pid; 0 if its feature is off already. */
 static pid_t start(const struct trial *trial, struct verdict *verdict, const struct report *report)
 {
-    if (report->off[trial->feature][0])
-        return 0;
-    pid_t pid = fork();
-    if (pid == 0) {
-        alarm(TRIAL_SECONDS);
-        serve_isolate(true);
-        verdict->passed = trial->run(trial, verdict);
-        _Exit(0);
-    }
+    *verdict = (struct verdict){.trial = trial};
+    pid_t pid = report->off[trial->feature][0] ? 0 : apart_start(run_trial, verdict);
+    if (pid < 0)
+        fail(verdict, "it could not be started");
     return pid;
 }
 
-static void finish(const struct trial *trial, pid_t pid, const struct verdict *verdict,
-                   struct report *report)
+static void judge(const struct trial *trial, struct verdict verdict, struct report *report)
 {
     char *reason = report->off[trial->feature];
-    if (pid > 0)
-        waitpid(pid, NULL, 0);
-    if (!verdict->passed && !reason[0])
-        snprintf(reason, sizeof report->off[0], "the start-up test of %s failed: %s",
-                 trial->assumption,
-                 pid < 0              ? "it could not be started"
-                 : verdict->detail[0] ? verdict->detail
-                                      : "NVRTC crashed or hung");
-    if (verdict->ltoir_version)
-        report->ltoir_version = verdict->ltoir_version;
+    if (!verdict.passed && !reason[0])
+        snprintf(reason, sizeof report->off[0], "the start-up test of %s failed: %.*s",
+                 trial->assumption, (int)sizeof verdict.detail,
+                 verdict.detail[0] ? verdict.detail : CRASHED);
+    if (verdict.ltoir_version)
+        report->ltoir_version = verdict.ltoir_version;
 }
 
 static void run_trials(struct verdict *verdicts, struct report *report)
@@ -230,52 +226,91 @@ static void run_trials(struct verdict *verdicts, struct report *report)
     enum {
         LAST = COUNT(trials) - 1
     };
-    pid_t pids[COUNT(trials)];
+    pid_t pids[COUNT(trials)] = {0};
     pch = memfd_create("cupj-pch", MFD_CLOEXEC);
     for (size_t i = 0; i < LAST; i++)
         pids[i] = start(&trials[i], &verdicts[i], report);
     for (size_t i = 0; i <= LAST; i++) {
-        finish(&trials[i], pids[i], &verdicts[i], report);
+        apart_await(pids, COUNT(pids), i);
+        judge(&trials[i], verdicts[i], report);
         if (i == 0)
             pids[LAST] = start(&trials[LAST], &verdicts[LAST], report);
     }
     descriptor_close(&pch);
 }
 
-/* What NVRTC loads at its first compile, no worker has to. */
-static bool warm_up(struct report *report)
+void selftest_run(struct report *report)
 {
-    struct verdict verdict;
-    struct work work = test_work(KERNEL, TEXTS("-arch=sm_90"));
-    bool compiled = succeeds(&work, &verdict);
-    buffer_free(&work.log);
-    if (!compiled) {
-        snprintf(report->problem, sizeof report->problem, "a test compile failed: %s",
-                 verdict.detail);
-        return false;
-    }
-    struct bytes ptx = work.outcome.outputs[OUTPUT_PTX];
+    size_t size = COUNT(trials) * sizeof(struct verdict);
+    struct verdict *verdicts = apart_share(size);
+    arena = arena_new();
+    run_trials(verdicts, report);
+    arena_release(arena);
+    apart_unshare(verdicts, size);
+
+    if (report->off[FEATURE_NEW_OUTPUTS][0])
+        nvrtc_forget_new_outputs();
+    compile_restrict(report);
+}
+
+static void read_versions(struct bytes ptx, struct report *report)
+{
     report->ptx_version = version_of(ptx, INPUT_PTX);
     const char *release = ptx.size ? strstr(ptx.data, ", V") : NULL;
     if (release)
         snprintf(report->release, sizeof report->release, "%.*s", (int)strcspn(release + 3, "\n"),
                  release + 3);
-    return true;
 }
 
-void selftest_run(struct report *report)
+bool selftest_compile(struct report *report)
 {
-    size_t size = COUNT(trials) * sizeof(struct verdict);
-    void *verdicts = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (verdicts == MAP_FAILED)
-        memory_exhausted();
     arena = arena_new();
-    if (warm_up(report))
-        run_trials(verdicts, report);
+    struct verdict verdict;
+    struct work work = test_work(KERNEL, TEXTS("-arch=sm_90"));
+    if (succeeds(&work, &verdict))
+        read_versions(work.outcome.outputs[OUTPUT_PTX], report);
+    else
+        snprintf(report->problem, sizeof report->problem, "a test compile failed: %s",
+                 verdict.detail);
+    buffer_free(&work.log);
     arena_release(arena);
-    munmap(verdicts, size); /* workers must share nothing */
+    return !report->problem[0];
+}
 
-    if (report->off[FEATURE_NEW_OUTPUTS][0])
-        nvrtc_forget_new_outputs();
-    compile_restrict(report);
+struct first_compile {
+    struct report *own;  /* the fork's copy, which loading has filled in */
+    struct report *told; /* shared */
+};
+
+static void run_first_compile(void *context, const char *obstacle)
+{
+    struct first_compile *first = context;
+    if (!obstacle)
+        selftest_compile(first->own);
+    *first->told = *first->own;
+    if (obstacle)
+        snprintf(first->told->problem, sizeof first->told->problem, "%s", obstacle);
+}
+
+/* The text may lack its NUL. */
+#define TAKE_TEXT(to, from, member)                                                                \
+    snprintf((to)->member, sizeof(to)->member, "%.*s", (int)sizeof(to)->member, (from)->member)
+
+/* Takes only what exact compiles go by, none of which reaches beyond this library's own results. */
+bool selftest_compile_apart(struct report *report)
+{
+    struct report *told = apart_share(sizeof *told);
+    snprintf(told->problem, sizeof told->problem, "a test compile failed: " CRASHED);
+    pid_t pid = apart_start(run_first_compile, &(struct first_compile){report, told});
+    if (pid < 0)
+        snprintf(told->problem, sizeof told->problem, "a test compile could not be started: %m");
+    apart_await(&pid, 1, 0);
+
+    TAKE_TEXT(report, told, problem);
+    TAKE_TEXT(report, told, release);
+    TAKE_TEXT(report, told, build_id);
+    TAKE_TEXT(report, told, off[FEATURE_PCH]);
+    report->takes_pch_options = *(unsigned char *)&told->takes_pch_options != 0;
+    apart_unshare(told, sizeof *told);
+    return !report->problem[0];
 }

@@ -4,6 +4,10 @@
 
 #include "daemon/job/frames.h"
 
-/* Fills in the report's versions and what is off; or its problem, if nothing compiles. Of all its
- * compiles, only one with no special option runs in this process, which the workers inherit. */
+/* First, one compile with no special option. It fills in the report's versions, or else its
+ * problem. What NVRTC loads at its first compile, no worker then has to. */
+bool selftest_compile(struct report *report);
+/* The same in a fork, for a user's NVRTC. */
+bool selftest_compile_apart(struct report *report);
+/* Then the rest, each in a fork. Fills in what is off. */
 void selftest_run(struct report *report);

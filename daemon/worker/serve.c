@@ -17,6 +17,7 @@
 #include "daemon/worker/nvjitlink.h"
 #include "daemon/worker/pages.h"
 #include "daemon/worker/sandbox.h"
+#include "daemon/worker/user_nvrtc.h"
 #include "proto/stamp.h"
 
 /* The allocator keeps what a large job took, so a GPU's worker that has grown this far is
@@ -111,7 +112,7 @@ static bool serve_one(int socket, const char *obstacle)
     uint64_t start = work_clock_us();
     work_forget_printed();
     if (obstacle)
-        work_fail(&work, CODE_UNAVAILABLE, "the workers' sandbox cannot be set up: %s", obstacle);
+        work_fail(&work, CODE_UNAVAILABLE, "%s", obstacle);
     else
         runners[job->kind](&work);
     blame_check(&work);
@@ -142,6 +143,8 @@ const char *serve_isolate(bool sandboxed)
         _Exit(1);
     volunteer_for_the_oom_killer();
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    if (user_nvrtc_is_held())
+        return user_nvrtc_enter();
     return sandboxed ? sandbox_enter() : NULL;
 }
 

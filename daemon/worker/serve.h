@@ -6,6 +6,6 @@
 /* What runs each kind of job. */
 extern void (*const runners[JOB_KIND_COUNT])(struct work *);
 
-/* Readies a fresh fork for NVIDIA's code. Returns why it cannot be sandboxed, or NULL. */
+/* Readies a fresh fork for NVIDIA's code. Returns why it can run no job, or NULL. */
 const char *serve_isolate(bool sandboxed);
 _Noreturn void serve_jobs(int socket, bool sandboxed);

@@ -1,5 +1,6 @@
 #include "daemon/worker/tools.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/pages.h"
 #include "daemon/worker/selftest.h"
+#include "daemon/worker/user_nvrtc.h"
 
 static void load_linkers(const struct layout *layout, struct arena *arena, struct report *report)
 {
@@ -36,7 +38,8 @@ void tools_load(const char *root, struct report *report, int *changes)
     arena = arena_new();
     struct layout layout;
     if (!layout_find(&layout, root, arena)) {
-        snprintf(report->problem, sizeof report->problem, "%s has no NVRTC of CUDA 12 or later",
+        snprintf(report->problem, sizeof report->problem,
+                 errno == ENOENT ? "%s has no NVRTC of CUDA 12 or later" : "cannot read %s: %m",
                  root);
         return;
     }
@@ -49,10 +52,23 @@ void tools_load(const char *root, struct report *report, int *changes)
     changes_watch_link(root);
 
     setenv("TMPDIR", FILES_TMPDIR, true);
-    if (nvrtc_load(&layout, report) && headers_load(&layout.includes, report)) {
+    struct hasher identity;
+    hasher_init(&identity);
+    if (nvrtc_load(&layout, &identity, report) && headers_load(&layout.includes, report)) {
+        report->compiler = hasher_result(&identity);
         load_linkers(&layout, arena, report);
         pages_keep_heap();
-        selftest_run(report);
+        if (selftest_compile(report))
+            selftest_run(report);
     }
     *changes = changes_descriptor();
+}
+
+void tools_take_users(struct report *report)
+{
+    setenv("TMPDIR", FILES_TMPDIR, true);
+    pages_keep_heap();
+    if (user_nvrtc_receive(report) && headers_load(&(struct strings){0}, report) &&
+        selftest_compile_apart(report))
+        selftest_run(report);
 }

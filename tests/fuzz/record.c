@@ -16,7 +16,7 @@ static void replay(const char *path)
         struct error error;
         touch_text(cupj_get(request, "nvrtc"));
         cupj_retarget(request, "9.0a");
-        if (encode_request(request, &(struct envelope){1, "/", true}, &message, &error))
+        if (encode_request(request, &(struct envelope){1, "/", true, NULL}, &message, &error))
             REQUIRE(message.data[0] == '{');
         buffer_free(&message);
     }
