@@ -42,8 +42,10 @@ target_link_libraries(future-nvrtc PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(future-nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 14
     C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/future-nvrtc)
 
-# The tests build this themselves, in several ways. Here it gets the warnings and the linters.
+# The tests build these themselves, in several ways. Here they get the warnings and the linters.
 add_library(nvrtc-user OBJECT programs/nvrtc_user.c)
+add_library(odd-nvrtc OBJECT programs/odd_nvrtc.c)
+target_compile_options(odd-nvrtc PRIVATE -Wno-missing-prototypes)
 
 set(toolkits ${CUPJ_TOOLKIT} $ENV{CUDA_HOME} /usr/local/cuda)
 find_path(CUDA_INCLUDE cuda.h HINTS ${toolkits} PATH_SUFFIXES include)

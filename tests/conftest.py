@@ -1,15 +1,17 @@
 """The fixtures that all suites share."""
 
+import shutil
 from contextlib import ExitStack
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import toolkits  # noqa: E402
+from harness import processes, toolkits, users  # noqa: E402
 from harness.cli import Cli  # noqa: E402
-from harness.daemon import Daemon  # noqa: E402
+from harness.daemon import Daemon, short_folder  # noqa: E402
 from harness.nvrtc import Nvrtc  # noqa: E402
+from harness.paths import BUILD, TOOLKIT  # noqa: E402
 
 # What these test is the same whichever release the toolkit is, or they choose their own releases.
 SAME_ON_EVERY_RELEASE = {
@@ -27,6 +29,8 @@ SAME_ON_EVERY_RELEASE = {
             "own_files",
             "flags",
             "client_deadlines",
+            "user_toolkits",
+            "user_toolkit_bounds",
         ),
     )
 }
@@ -79,3 +83,16 @@ def cli(daemon, tmp_path):
 @pytest.fixture(scope="session")
 def nvrtc():
     return Nvrtc()
+
+
+@pytest.fixture(scope="session")
+def public():
+    """A folder that every user can reach, with a copy of the programs."""
+    if processes.run(*users.as_user(users.SERVICE), "ls", TOOLKIT).returncode != 0:
+        pytest.skip("other users cannot read the toolkit")
+    folder = short_folder()
+    for part in "bin", "lib":
+        shutil.copytree(BUILD / part, folder / part, symlinks=True)
+    processes.output_of("chmod", "-R", "a+rX", folder)
+    yield folder
+    shutil.rmtree(folder)

@@ -12,7 +12,12 @@ import pytest
 from differential import cases
 from harness import dropin, toolkits
 
-RELEASES = os.environ.get("CUPJ_RELEASES", f"12.1 12.8 13.0 {toolkits.NEWEST}").split()
+# Each is a release, and whether the client brings it to the daemon.
+RUNS = [
+    (release, brought)
+    for release in os.environ.get("CUPJ_RELEASES", "").split()
+    for brought in (False, True)
+] or [("12.1", True), ("12.8", False), ("13.0", False), (toolkits.NEWEST, True)]
 COUNT = int(os.environ.get("CUPJ_CASES", 120))
 SEED = os.environ.get("CUPJ_SEED", "1")
 
@@ -22,8 +27,16 @@ def in_file(path, programs):
     return f"@{path}"
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_each_compile_gives_what_nvrtc_gives(release, start_daemon, tmp_path):
+def daemon_for(nvrtc, brought, start_daemon):
+    """One that has `nvrtc` as its own, or else one that lacks it."""
+    if not brought:
+        return start_daemon("--workers", 2, toolkits=[nvrtc])
+    other = toolkits.release("12.0" if "/12.1/" in str(nvrtc) else "12.1")
+    return start_daemon("--workers", 2, toolkits=[toolkits.nvrtc_of(other)])
+
+
+@pytest.mark.parametrize("release, brought", RUNS)
+def test_each_compile_gives_what_nvrtc_gives(release, brought, start_daemon, tmp_path):
     nvrtc = toolkits.nvrtc_of(toolkits.release(release))
     chosen = cases.Generator(SEED + release, cases.lay_out(tmp_path)).cases(COUNT)
     # Each in a fork of a process that has compiled nothing.
@@ -32,7 +45,7 @@ def test_each_compile_gives_what_nvrtc_gives(release, start_daemon, tmp_path):
 
     # All in one process, and again in another order, which finds them stored.
     order = [*range(COUNT), *random.Random(SEED).sample(range(COUNT), COUNT)]
-    daemon = start_daemon("--workers", 2, toolkits=[nvrtc])
+    daemon = daemon_for(nvrtc, brought, start_daemon)
     together = in_file(tmp_path / "together", [chosen[i].calls() for i in order])
     got, routes = dropin.run_answers(daemon, together, nvrtc, ["--require"], timeout=None)
     for i, answer in zip(order, got, strict=True):
@@ -44,6 +57,7 @@ def test_each_compile_gives_what_nvrtc_gives(release, start_daemon, tmp_path):
     compiled = sum(each[1 + len(chosen[i].names)] != 5 for i, each in enumerate(expected))
     assert [route.partition(" (")[0] for route in routes] == ["by the daemon"] * 2 * compiled
     assert compiled > COUNT / 2 and routes.count("by the daemon (memory)") > compiled / 2
-    has_pch = daemon.call("ping")["toolkits"][0]["pch"]
+    [toolkit] = daemon.stats()["brought"] if brought else daemon.call("ping")["toolkits"]
+    has_pch = "pch" not in toolkit["off"]
     assert has_pch == (tuple(map(int, release.split("."))) >= (12, 8))
     assert (daemon.stats()["pch"]["uses"] > 0) == has_pch

@@ -121,7 +121,7 @@ cupj.cupj_provide_nvrtc(client, b"00", b"/libnvrtc.so", ctypes.byref(result))
 print(cupj.cupj_result_message(result))"""
     environment = processes.clean_environment(**for_a_job(mocked).variables)
     with mock_daemon(
-        mocked.variables["CUPJ_SOCKET"], lambda ask: None if "wait" in ask else {"revision": 1}
+        mocked.variables["CUPJ_SOCKET"], lambda ask: None if "library" in ask else {"revision": 1}
     ):
         library = BUILD / "lib/libcupj.so.1"
         said = processes.output_of(sys.executable, "-c", script, library, env=environment)

@@ -197,7 +197,8 @@ def test_it_compiles_in_the_process_when_it_must_and_says_why(daemon, trouble, w
 
 def test_a_daemon_with_another_nvrtc_is_not_used(start_daemon):
     other = start_daemon(
-        toolkits=[toolkits.release("12.1" if release_of(TOOLKIT) > (12, 1) else "12.9")]
+        "--user-toolkits=off",
+        toolkits=[toolkits.release("12.1" if release_of(TOOLKIT) > (12, 1) else "12.9")],
     )
     got, [route] = answers(caller([compiling(K)]), preloading(other.socket))
     assert got == real_answers([compiling(K)])

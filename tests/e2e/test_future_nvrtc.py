@@ -1,14 +1,12 @@
 """A release that cupj has never seen is served where that is safe, and never gets a wrong answer.
 See tests/programs/future_nvrtc.c."""
 
-import shutil
 
 import pytest
 
-from harness import dropin, processes
+from harness import dropin, processes, toolkits
 from harness.cli import Cli
-from harness.dropin import NVRTC, build_user, compiling, linked_against, real_answers, run_answers
-from harness.paths import TEST_PROGRAMS
+from harness.dropin import build_user, compiling, linked_against, real_answers, run_answers
 
 K = 'extern "C" __global__ void k(int *p) { *p = FLAVOUR + 0; }\n'
 CREATE, COMPILE = ["create", K, "a.cu", {}], ["compile", ["-DFLAVOUR=1", "--widget"]]
@@ -17,13 +15,7 @@ PTX, WIDGET = ["whole", "PTX"], ["whole", "Widget"]
 
 @pytest.fixture
 def future(tmp_path):
-    folder = tmp_path / "future"
-    folder.mkdir()
-    (folder / "real.so").symlink_to(NVRTC)
-    for file in NVRTC.parent.glob("libnvrtc-builtins.so.*"):
-        (folder / file.name).symlink_to(file)
-    shutil.copy(TEST_PROGRAMS / "future-nvrtc/libnvrtc.so.14", folder)
-    return folder / "libnvrtc.so.14"
+    return toolkits.future_nvrtc(tmp_path / "future")
 
 
 @pytest.fixture

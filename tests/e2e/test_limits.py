@@ -2,11 +2,13 @@
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from harness import jobs, processes
+from harness import jobs, processes, users
 from harness.daemon import Daemon
+from harness.paths import CUPJD
 from harness.sources import EMPTY_PTX, SIMPLE, new_kernel, source
 from harness.wire import encode
 
@@ -204,3 +206,16 @@ def test_a_user_may_have_4096_jobs_waiting_and_no_more(start_daemon):
 def test_an_image_past_result_bytes_is_refused(daemon):
     table = f".visible .global .b8 table[{LIMITS['result_bytes']}] = {{1}};"
     assert_refused(daemon.attempt(EMPTY_PTX + table), "result_bytes")
+
+
+@pytest.mark.parametrize("memory_max, job_memory", [(2 << 30, 1 << 30), (None, 8 << 30)])
+def test_a_jobs_default_memory_follows_the_daemons_own_limit(
+    start_daemon, tmp_path, memory_max, job_memory
+):
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 2 * job_memory:
+        pytest.skip("this machine has less memory than that")
+    if "0::/" not in Path("/proc/self/cgroup").read_text():
+        pytest.skip("no cgroup v2")
+    (tmp_path / "memory.max").write_text(f"{memory_max or 'max'}\n")
+    daemon = start_daemon(program=(*users.with_mount("--bind", tmp_path, "/sys/fs/cgroup"), CUPJD))
+    assert daemon.call("ping")["limits"]["job_memory"] == job_memory

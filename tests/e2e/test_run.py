@@ -48,16 +48,23 @@ def other_nvrtc():
     return toolkits.nvrtc_of(toolkits.release("12.1" if release_of(TOOLKIT) > (12, 1) else "12.9"))
 
 
-def test_an_nvrtc_that_the_daemon_lacks_is_served_by_a_private_one(
-    make_cli, daemon, other_nvrtc, tmp_path
+@pytest.mark.parametrize("user_toolkits", ["on", "off"])
+def test_an_nvrtc_that_the_daemon_lacks_is_brought_to_it_or_served_by_a_private_one(
+    make_cli, start_daemon, other_nvrtc, tmp_path, user_toolkits
 ):
+    private = user_toolkits == "off"
+    daemon = start_daemon("--user-toolkits", user_toolkits)
     with make_cli(daemon) as cli:
         got, routes, said = run_job(cli, JOB, "--record", "job", library=other_nvrtc)
         assert got == real_answers(JOB, other_nvrtc, cwd=tmp_path)
-        assert routes == ["by the daemon (miss)"] * 3 and "private" in said
+        assert routes == ["by the daemon (miss)"] * 3
+        assert ("--user-toolkits off; a private daemon is used" in said) == private
+        assert bool(cli.private_sockets()) == private
+    daemon.restart()
     with make_cli(daemon) as cli:
         assert "3 built, 0 already there" in cli.run("warm", "job").stderr
         assert run_job(cli, JOB, library=other_nvrtc)[1] == ["by the daemon (memory)"] * 3
+    assert daemon.stats()["compiles"] == (0 if private else 3)
 
 
 @pytest.mark.parametrize("slow_to_start", [False, True])

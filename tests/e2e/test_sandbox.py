@@ -26,16 +26,11 @@ def test_the_sandbox_refuses_files_sockets_programs_and_other_processes(mode, tm
     assert verdicts(mode, tmp_path) == dict.fromkeys(ATTEMPTS, "refused")
 
 
-def seccomp_filters(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("Seccomp_filters:")[2].split()[0])
-
-
 def test_a_worker_is_under_seccomp_and_has_none_of_the_daemons_files_or_secrets(start_daemon):
     daemon = start_daemon(environment={"PASSWORD": "swordfish"})
     daemon.build(SIMPLE)
     worker = jobs.spare_pid(daemon)
-    assert seccomp_filters(worker) == seccomp_filters(daemon.pid) + 1
+    assert jobs.seccomp_filters(worker) == jobs.seccomp_filters(daemon.pid) + 1
     assert b"swordfish" not in Path(f"/proc/{worker}/environ").read_bytes()
     files = processes.open_files(worker)
     assert [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import processes, toolkits
+from harness import processes, toolkits, users
 from harness.paths import TOOLKIT
 
 KERNEL = "#include <cuda_fp16.h>\n__global__ void k(__half *p) { *p += *p; }"
@@ -66,3 +66,27 @@ def test_a_broken_toolkit_fails_builds_until_it_is_mended(start_daemon, slow_to_
     (slow_to_fail / "lib").rename(slow_to_fail / "old")
     (slow_to_fail / "lib").symlink_to(toolkits.nvrtc_of(TOOLKIT).parent)
     processes.wait_until(lambda: daemon.attempt("__global__ void k() {}")["ok"], "it serves")
+
+
+@pytest.mark.same_on_every_release
+def test_a_toolkit_that_is_closed_or_missing_is_only_a_broken_one(public, tmp_path):
+    closed = toolkits.without("nothing", tmp_path / "closed")  # pytest's folders are root's alone
+    flags = "--toolkit", closed, "--toolkit", "/no/such/toolkit"
+    with users.daemon_of_the_service_user(public, *flags) as daemon:
+        assert daemon.build(KERNEL).kernels
+        problems = [each.get("problem") for each in daemon.call("ping")["toolkits"]]
+    assert problems == [
+        f"cannot read {closed}: Permission denied",
+        "/no/such/toolkit has no NVRTC of CUDA 12 or later",
+        None,
+    ]
+
+
+def test_a_toolkit_that_is_named_through_a_link_keeps_its_results(start_daemon, tmp_path):
+    (tmp_path / "link").symlink_to(TOOLKIT)
+    tiers = []
+    for name in TOOLKIT, tmp_path / "link":
+        daemon = start_daemon("--cache-dir", tmp_path / "cache", toolkits=[name])
+        tiers.append(daemon.build(KERNEL)["cache"])
+        daemon.stop()
+    assert tiers == ["miss", "disk"]

@@ -8,32 +8,11 @@ import pytest
 
 from harness import jobs, processes, users
 from harness.cli import Cli
-from harness.daemon import Daemon, short_folder
-from harness.paths import BUILD, TOOLKIT
+from harness.daemon import short_folder
 from harness.sources import SIMPLE, new_kernel, source, stored_number, storing
-from harness.users import ALICE, BOB, SERVICE, as_user
+from harness.users import ALICE, BOB, SERVICE, as_user, daemon_of_the_service_user
 
 USES_VALUE = storing("VALUE", before='#include "value.h"')
-
-
-@pytest.fixture(scope="module")
-def public():
-    """A folder that every user can reach, with a copy of the programs."""
-    if processes.run(*as_user(SERVICE), "ls", TOOLKIT).returncode != 0:
-        pytest.skip("other users cannot read the toolkit")
-    folder = short_folder()
-    for part in "bin", "lib":
-        shutil.copytree(BUILD / part, folder / part, symlinks=True)
-    processes.output_of("chmod", "-R", "a+rX", folder)
-    yield folder
-    shutil.rmtree(folder)
-
-
-def daemon_of_the_service_user(public, *flags):
-    daemon = Daemon(*flags, program=(*as_user(SERVICE), public / "bin/cupjd"))
-    os.chown(daemon.folder, SERVICE, SERVICE)
-    daemon.folder.chmod(0o755)
-    return daemon
 
 
 @pytest.fixture(scope="module")

@@ -29,11 +29,20 @@ def worker_pids(daemon):
     return _compiler_processes(daemon)[1:]
 
 
+def seccomp_filters(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("Seccomp_filters:")[2].split()[0])
+
+
 def spare_pid(daemon):
     """The worker that will get the next job, of a daemon that has run one and is idle."""
     wait_for_workers(daemon, busy=0, idle=1)
     processes.wait_until(lambda: len(worker_pids(daemon)) == 1, "only the spare is left")
-    return worker_pids(daemon)[0]
+    [spare] = worker_pids(daemon)
+    processes.wait_until(
+        lambda: seccomp_filters(spare) > seccomp_filters(daemon.pid), "it is in its sandbox"
+    )
+    return spare
 
 
 def wait_for_queue(daemon, length):

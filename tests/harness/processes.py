@@ -88,6 +88,12 @@ def descendants(pid):
     return family[1:]
 
 
+def command_of(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+    return []
+
+
 def open_files(pid):
     files = []
     for descriptor in Path(f"/proc/{pid}/fd").glob("*"):

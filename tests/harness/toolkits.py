@@ -12,6 +12,7 @@ import pytest
 from harness.paths import (
     DEPS,
     INSTALLED_TOOLKIT,
+    TEST_PROGRAMS,
     TOOLKIT,
     release_of,
     toolkit_includes,
@@ -162,3 +163,14 @@ def slow_to_fail(folder):
     library = folder / "lib/libnvrtc.so.13"
     output_of("cc", "-shared", "-fPIC", "-o", library, "-x", "c", "-", input=text)
     return folder
+
+
+def future_nvrtc(folder):
+    """Puts tests/programs/future_nvrtc.c into `folder`, on top of our NVRTC. Returns its path."""
+    real = nvrtc_of(TOOLKIT).resolve()
+    folder.mkdir()
+    (folder / "real.so").symlink_to(real)
+    for file in real.parent.glob("libnvrtc-builtins.so.*"):
+        (folder / file.name).symlink_to(file)
+    (folder / "libnvrtc-builtins.so.14.0").symlink_to(file)
+    return Path(shutil.copy(TEST_PROGRAMS / "future-nvrtc/libnvrtc.so.14", folder))

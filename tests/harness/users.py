@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harness import processes
+from harness.daemon import Daemon
 
 ALICE, BOB, SERVICE = 61001, 61002, 61003
 
@@ -42,3 +43,11 @@ def connect_as(uid, daemon):
         return daemon.connect()
     finally:
         os.seteuid(0)
+
+
+def daemon_of_the_service_user(public, *flags):
+    """`public` is the fixture of that name."""
+    daemon = Daemon(*flags, program=(*as_user(SERVICE), public / "bin/cupjd"))
+    os.chown(daemon.folder, SERVICE, SERVICE)
+    daemon.folder.chmod(0o755)
+    return daemon

@@ -1,0 +1,170 @@
+"""One daemon serves each user's own NVRTC, which it cannot read."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from harness import dropin, processes, toolkits
+from harness.cli import Cli
+from harness.daemon import short_folder
+from harness.dropin import caller, compiling
+from harness.paths import TOOLKIT, release_of
+from harness.sources import SIMPLE
+from harness.store import Store, wait_for
+from harness.users import ALICE, BOB, SERVICE, as_user, daemon_of_the_service_user
+
+# The two smallest that are not the daemon's own.
+WHEELS = [each for each in ("12.0", "12.1", "12.9") if each != "{}.{}".format(*release_of(TOOLKIT))]
+
+
+def install(release, folder):
+    """Copies a wheel's NVRTC and its builtins, and returns the former."""
+    nvrtc = toolkits.nvrtc_of(toolkits.release(release))
+    for file in nvrtc, *nvrtc.parent.glob("libnvrtc-builtins.so.*"):
+        shutil.copy(file, folder)
+    return folder / nvrtc.name
+
+
+def figures(daemon):
+    stats = daemon.stats()
+    return stats["user_toolkits"]["uploads"], stats["compiles"]
+
+
+class User:
+    """Has a home of mode 0700, with a wheel and a program that uses it."""
+
+    def __init__(self, stack, public, uid, release):
+        self.home = short_folder()
+        stack.callback(shutil.rmtree, self.home)
+        self.nvrtc = install(release, self.home)
+        self.job = dropin.build_user(self.home / "job"), "open", self.nvrtc
+        os.chown(self.home, uid, uid)
+        self.cli = stack.enter_context(
+            Cli(self.home, program=public / "bin/cupj-client", wrapper=as_user(uid))
+        )
+        self.cli.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1)
+        self.plain = processes.output_of(*self.job, cwd=self.home)
+
+    def run(self, daemon, *arguments):
+        self.cli.variables["CUPJ_SOCKET"] = daemon.socket
+        return self.cli.run(*arguments)
+
+    def compile(self, daemon):
+        """Returns the tier."""
+        done = self.run(daemon, "run", "--require", "--", *self.job)
+        [route] = dropin.routes(done.stderr)
+        assert done.stdout == self.plain and "private" not in done.stderr
+        return route.removeprefix("by the daemon ").strip("()")
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as entered:
+        yield entered
+
+
+def test_a_daemon_of_another_uid_serves_two_users_wheels_that_it_cannot_read(public, stack):
+    daemon = stack.enter_context(daemon_of_the_service_user(public))
+    alice, bob = User(stack, public, ALICE, WHEELS[0]), User(stack, public, BOB, WHEELS[1])
+    assert alice.plain != bob.plain
+    for user in alice, bob:
+        assert "denied" in processes.run(*as_user(SERVICE), "cat", user.nvrtc).stderr
+    assert [user.compile(daemon) for user in (alice, bob) * 2] == ["miss"] * 2 + ["memory"] * 2
+    assert figures(daemon) == (2, 2)
+
+    def brought(stats):
+        return [(each["uid"], each["version"][:4], each["path"]) for each in stats["brought"]]
+
+    both = [(ALICE, WHEELS[0], str(alice.nvrtc)), (BOB, WHEELS[1], str(bob.nvrtc))]
+    assert brought(daemon.stats()) == both
+    assert brought(json.loads(bob.run(daemon, "stats", "--json").stdout)) == both[1:]
+    for command in "stats", "doctor":
+        shown = bob.run(daemon, command).stdout
+        assert str(bob.nvrtc) in shown and str(alice.nvrtc) not in shown
+
+
+def test_eight_ranks_make_one_upload_and_one_compile_and_another_node_none(public, stack):
+    folder = short_folder()
+    stack.callback(shutil.rmtree, folder)
+    store = stack.enter_context(Store(folder))
+    store.key.chmod(0o600)
+    for path in folder, store.key:
+        os.chown(path, SERVICE, SERVICE)
+    first, second = (
+        stack.enter_context(daemon_of_the_service_user(public, *store.flags())) for _ in range(2)
+    )
+    for node in first, second:
+        wait_for(node, state="ok")
+    alice = User(stack, public, ALICE, WHEELS[0])
+    with ThreadPoolExecutor(8) as ranks:
+        tiers = list(ranks.map(alice.compile, [first] * 8))
+    assert tiers.count("miss") == 1 and figures(first) == (1, 1)
+    wait_for(first, uploads=1)
+    assert alice.compile(second) == "remote" and figures(second) == (1, 0)
+
+
+def test_a_changed_file_is_noticed_and_the_same_bytes_keep_their_results(start_daemon, tmp_path):
+    daemon = start_daemon()
+    nvrtc = install(WHEELS[0], tmp_path)
+    job = [compiling(SIMPLE)]
+
+    def served():
+        got, [route] = dropin.run_answers(daemon, job, nvrtc, ["--require"])
+        assert got == dropin.real_answers(job, nvrtc)
+        return route.removeprefix("by the daemon "), figures(daemon)[0], got
+
+    first = served()
+    assert first[:2] == ("(miss)", 1) and served()[:2] == ("(memory)", 1)
+    nvrtc.touch()
+    assert served()[:2] == ("(memory)", 2)
+
+    # This changes each PTX, and leaves the build id, the inode, the size and the time of writing.
+    before = nvrtc.stat()
+    nvrtc.write_bytes(nvrtc.read_bytes().replace(b"Cuda compilation", b"Coda compilation"))
+    os.utime(nvrtc, ns=(before.st_atime_ns, before.st_mtime_ns))
+    changed = served()
+    assert changed[:2] == ("(miss)", 3) and changed[2] != first[2]
+
+
+def test_a_process_brings_its_nvrtc_again_once_that_has_left(start_daemon, tmp_path):
+    daemon = start_daemon("--cache-dir", tmp_path / "cache")
+    nvrtc = toolkits.nvrtc_of(toolkits.release(WHEELS[0]))
+    job = [compiling(SIMPLE), ["wait"], compiling(SIMPLE), ["wait"], compiling(SIMPLE, "-DNEW")]
+    environment = dropin.preloading(daemon.socket, nvrtc, CUPJ_REQUIRE=1)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(
+        caller(job, dropin.soname(nvrtc)), env=environment, text=True, **pipes
+    ) as process:
+
+        def go_on_after(event):
+            said = ""
+            while (line := process.stderr.readline()) != "waiting\n":
+                assert line, said
+                said += line
+            event()
+            print(file=process.stdin, flush=True)
+            return said
+
+        def kill_its_fork_server():
+            for pid in processes.children(daemon.pid):
+                os.kill(pid, signal.SIGKILL)
+
+        said = go_on_after(daemon.restart) + go_on_after(kill_its_fork_server)
+        said += process.communicate(timeout=processes.PATIENCE_SECONDS)[1]
+    assert dropin.routes(said) == [f"by the daemon ({tier})" for tier in ("miss", "disk", "miss")]
+    assert figures(daemon) == (1, 1)
+
+
+def test_one_that_the_sandbox_cannot_run_is_served_by_a_private_daemon(daemon, tmp_path):
+    future = toolkits.future_nvrtc(tmp_path / "future")  # it opens the real one by a path
+    with Cli(tmp_path, socket=daemon.socket) as cli:
+        cli.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1)
+        said = cli.run("run", "--require", "--", *caller([compiling(SIMPLE)], future)).stderr
+    assert "it failed its start-up test" in said and "a private daemon is used" in said
+    assert dropin.routes(said) == ["by the daemon (miss)"]
