@@ -19,6 +19,26 @@ static const char upload_script[] =
     "if #fields > 8 then redis.call('HDEL', KEYS[1], fields[fields[1] == ARGV[2] and 2 or 1]) end "
     "return redis.call('EXPIRE', KEYS[1], 604800)";
 
+#define CHECKED_RESULTS FLEET_FORMAT ":{check}"
+
+/* Runs each command that this file and lease.c use, and leaves nothing behind. Redis does not say
+ * which command of a script it refused. */
+static const char check_script[] =
+    "local results, lease = KEYS[1], KEYS[2] "
+    "for _, words in ipairs{{'SET', lease, 1, 'PX', 1000}, {'GET', lease}, {'EXISTS', lease}, "
+    "{'PEXPIRE', lease, 1000}, {'DEL', lease}, {'HSET', results, 1, 1}, {'EXPIRE', results, 1}, "
+    "{'HLEN', results}, {'HKEYS', results}, {'HVALS', results}, {'HDEL', results, 1}} do "
+    "local reply = redis.pcall(unpack(words)) "
+    "if type(reply) == 'table' and reply.err then "
+    "return redis.error_reply(reply.err .. ' (' .. words[1] .. ')') end "
+    "end return 1";
+
+static const struct redis_checks checks = {
+    .reading = (const char *const[]){"HVALS", CHECKED_RESULTS, NULL},
+    .writing = (const char *const[]){"EVAL", check_script, "2", (CHECKED_RESULTS),
+                                     (CHECKED_RESULTS ":lease"), NULL},
+};
+
 /* One download or upload. Signing and checking go off the loop. */
 struct transfer {
     struct fleet *fleet;
@@ -73,7 +93,7 @@ struct fleet *fleet_open(const struct config *config, struct error *error)
     if (getentropy(token, sizeof token) != 0)
         error_set(error, CODE_UNAVAILABLE, "the kernel gives no random numbers");
     else if (fleet_settings_read(&fleet->settings, config, error))
-        fleet->redis = redis_open(&fleet->settings, error);
+        fleet->redis = redis_open(&fleet->settings, &checks, error);
     if (!fleet->redis) {
         free(fleet);
         return NULL;
@@ -98,8 +118,6 @@ struct fleet_status fleet_status(const struct fleet *fleet)
     struct fleet_status status = fleet->status;
     status.errors = redis_errors(fleet->redis);
     status.problem = redis_problem(fleet->redis);
-    if (!status.problem && fleet->refused)
-        status.problem = redis_refusal(fleet->redis);
     return status;
 }
 
@@ -186,9 +204,7 @@ static void make_value(void *context)
 static void on_uploaded(void *context, const redisReply *reply)
 {
     struct transfer *transfer = context;
-    struct fleet *fleet = transfer->fleet;
-    fleet->refused = !reply && !redis_problem(fleet->redis);
-    fleet->status.uploads += reply != NULL;
+    transfer->fleet->status.uploads += reply != NULL;
     transfer_free(transfer);
 }
 
@@ -206,7 +222,7 @@ static void on_value_made(void *context)
 
 bool fleet_put(struct fleet *fleet, struct entry *entry)
 {
-    if (redis_problem(fleet->redis) || entry->body.size > LARGEST_ENTRY)
+    if (!redis_is_connected(fleet->redis) || entry->body.size > LARGEST_ENTRY)
         return false;
     struct transfer *transfer = transfer_new(fleet);
     transfer->entry = entry_hold(entry);

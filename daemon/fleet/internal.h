@@ -13,7 +13,6 @@ struct fleet {
     struct redis *redis;
     char token[33]; /* marks this daemon's leases */
     char signer[9]; /* of the secret, so that nodes with another do not overwrite our entries */
-    bool refused;   /* the store did not take the last upload */
     struct fleet_status status;
 };
 

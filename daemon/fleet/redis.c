@@ -15,6 +15,7 @@ enum {
     SILENCE_MS = 250,  /* with a command waiting */
     LONGEST_MS = 2000, /* for a command whose bytes are flowing */
     RETRY_MS = 1000,
+    LONGEST_STAY_MS = 8000, /* with a replica, before the store's name is looked up again */
     MOST_WORDS = 12
 };
 
@@ -31,9 +32,15 @@ struct command {
 struct redis {
     struct fleet_settings settings;
     struct tls *tls; /* or NULL */
+    const struct redis_checks *checks;
     bool ready, resolving, closing, ending;
-    char problem[256], logged[256], refusal[200];
+    bool moving;        /* from a replica, in the hope of a primary */
+    char problem[256];  /* what ends this connection */
+    char refusal[256];  /* the store's words for the last command that it refused */
+    char reported[256]; /* to the log and in stats; "" if all is well */
     uint64_t errors;
+    struct timer *recheck;
+    uint64_t stay_ms; /* 0 unless the store is a replica */
 
     uv_getaddrinfo_t resolver;
     struct deferred end;
@@ -62,17 +69,35 @@ static void free_if_done(struct redis *redis)
     if (!redis->closing || redis->context || redis->resolving || redis->ending)
         return;
     timer_free(redis->timer);
+    timer_free(redis->recheck);
     tls_free(redis->tls);
     free(redis);
 }
 
+/* A thousand nodes that lost the store together must not come back together. */
+static uint64_t about(uint64_t milliseconds)
+{
+    return milliseconds / 2 + uv_hrtime() % milliseconds;
+}
+
+/* `trouble` is "" if there is none. Only a change is logged. */
+static void report(struct redis *redis, const char *trouble)
+{
+    if (strcmp(trouble, redis->reported) == 0 || redis->closing)
+        return;
+    snprintf(redis->reported, sizeof redis->reported, "%s", trouble);
+    if (!trouble[0])
+        log_line("the fleet cache at %s is in use", redis->settings.host);
+    else if (redis->ready)
+        log_warning("the fleet cache refuses a command (%s); results are not shared", trouble);
+    else
+        log_warning("the fleet cache is out of use (%s); building locally", trouble);
+}
+
 static void retry_later(struct redis *redis)
 {
-    if (strcmp(redis->problem, redis->logged) != 0 && !redis->closing)
-        log_warning("the fleet cache is out of use (%s); building locally", redis->problem);
-    memcpy(redis->logged, redis->problem, sizeof redis->logged);
-    /* A thousand nodes that lost the store together must not come back together. */
-    timer_start(redis->timer, RETRY_MS / 2 + uv_hrtime() % RETRY_MS);
+    report(redis, redis->problem);
+    timer_start(redis->timer, about(RETRY_MS));
 }
 
 /* hiredis calls this as it frees the context, however that came about. */
@@ -84,7 +109,12 @@ static void on_cleanup(void *context)
     watch_free(redis->watch);
     redis->watch = NULL;
     redis->context = NULL;
-    retry_later(redis);
+    timer_stop(redis->recheck);
+    if (redis->moving)
+        timer_start(redis->timer, 0);
+    else
+        retry_later(redis);
+    redis->moving = false;
 }
 
 static void want(struct redis *redis, int event, bool wanted)
@@ -103,7 +133,7 @@ static void drop_write(void *redis) { want(redis, UV_WRITABLE, false); }
 /* After a turn of hiredis's, when it is safe to free its context. */
 static void tidy(struct redis *redis)
 {
-    bool finished = redis->closing && list_empty(&redis->commands);
+    bool finished = (redis->closing || redis->moving) && list_empty(&redis->commands);
     if (redis->context && (redis->problem[0] || finished))
         redisAsyncFree(redis->context);
     free_if_done(redis);
@@ -135,6 +165,15 @@ static void on_timer(void *context)
     }
 }
 
+static void note_refusal(struct redis *redis, const char *refusal)
+{
+    snprintf(redis->refusal, sizeof redis->refusal, "%s", refusal);
+    if (!redis->ready || redis->reported[0])
+        return;
+    report(redis, refusal);
+    timer_start(redis->recheck, 0);
+}
+
 static void on_reply(redisAsyncContext *context, void *reply_or_null, void *private)
 {
     struct redis *redis = context->data;
@@ -145,7 +184,7 @@ static void on_reply(redisAsyncContext *context, void *reply_or_null, void *priv
     if (!reply)
         set_problem(redis, context->c.err ? context->c.errstr : "the connection was closed");
     else if (reply->type == REDIS_REPLY_ERROR)
-        snprintf(redis->refusal, sizeof redis->refusal, "%s", reply->str);
+        note_refusal(redis, reply->str);
     reply = reply && reply->type != REDIS_REPLY_ERROR ? reply : NULL;
     redis->errors += !reply;
     if (command->callback)
@@ -185,23 +224,60 @@ bool redis_send(struct redis *redis, const struct bytes *words, size_t count,
            send_words(redis, words, count, callback, context);
 }
 
-static void on_login(void *context, const redisReply *reply)
+static void send_check(struct redis *redis, const char *const *check, redis_callback *callback)
+{
+    struct bytes words[MOST_WORDS];
+    size_t count = 0;
+    for (; check[count]; count++)
+        words[count] = bytes_of(check[count]);
+    send_words(redis, words, count, callback, redis);
+}
+
+/* A replica may have been the primary until a failover, and the name may lead elsewhere by now. Or
+ * it was named on purpose, so the tries grow apart. */
+static void on_writing_checked(void *context, const redisReply *reply)
+{
+    struct redis *redis = context;
+    if (redis->problem[0])
+        return;
+    redis->ready = true;
+    report(redis, reply ? "" : redis->refusal);
+    if (reply || !strstr(redis->refusal, "READONLY"))
+        redis->stay_ms = 0;
+    else if (redis->stay_ms < LONGEST_STAY_MS)
+        redis->stay_ms = redis->stay_ms ? 2 * redis->stay_ms : RETRY_MS / 4;
+    if (!reply)
+        timer_start(redis->recheck, about(redis->stay_ms ? redis->stay_ms : RETRY_MS));
+}
+
+static void on_recheck(void *context)
+{
+    struct redis *redis = context;
+    if (!redis->ready || redis->closing)
+        return;
+    if (redis->stay_ms) {
+        redis->moving = true;
+        redis->ready = false;
+        redis->attempts++;
+        tidy(redis);
+    } else {
+        send_check(redis, redis->checks->writing, on_writing_checked);
+    }
+}
+
+static void on_needed(void *context, const redisReply *reply)
 {
     struct redis *redis = context;
     if (!reply)
         set_problem(redis, redis->refusal);
 }
 
-static void on_greeting(void *context, const redisReply *reply)
+static void on_greeted(void *context, const redisReply *reply)
 {
     struct redis *redis = context;
-    on_login(redis, reply);
-    if (redis->problem[0])
-        return;
-    redis->ready = true;
-    redis->logged[0] = '\0';
-    redis->attempts--; /* this address is the one to try first again */
-    log_line("the fleet cache at %s is in use", redis->settings.host);
+    if (!redis->problem[0])
+        redis->attempts--; /* this address is the one to try first again */
+    on_writing_checked(redis, reply);
 }
 
 static void greet(struct redis *redis)
@@ -211,8 +287,11 @@ static void greet(struct redis *redis)
     if (!settings->user[0])
         login[1] = login[2];
     if (settings->password.size)
-        send_words(redis, login, settings->user[0] ? 3 : 2, on_login, redis);
-    send_words(redis, (struct bytes[]){bytes_of("PING")}, 1, on_greeting, redis);
+        send_words(redis, login, settings->user[0] ? 3 : 2, on_needed, redis);
+    if (settings->database)
+        send_check(redis, (const char *[]){"SELECT", settings->database, NULL}, on_needed);
+    send_check(redis, redis->checks->reading, on_needed);
+    send_check(redis, redis->checks->writing, on_greeted);
 }
 
 static void connect_to(struct redis *redis, const char *address)
@@ -277,13 +356,19 @@ static void resolve(struct redis *redis)
         set_problem(redis, uv_strerror(status));
 }
 
-struct redis *redis_open(const struct fleet_settings *settings, struct error *error)
+struct redis *redis_open(const struct fleet_settings *settings, const struct redis_checks *checks,
+                         struct error *error)
 {
     struct tls *tls = settings->tls ? tls_new(settings, error) : NULL;
     if (settings->tls && !tls)
         return NULL;
     struct redis *redis = NEW(struct redis);
-    *redis = (struct redis){.settings = *settings, .tls = tls, .timer = timer_new(on_timer, redis)};
+    *redis = (struct redis){.settings = *settings,
+                            .tls = tls,
+                            .checks = checks,
+                            .reported = "connecting",
+                            .recheck = timer_new(on_recheck, redis),
+                            .timer = timer_new(on_timer, redis)};
     list_init(&redis->commands);
     resolve(redis);
     return redis;
@@ -308,17 +393,17 @@ void redis_close(struct redis *redis)
     defer(&redis->end, on_closed);
 }
 
+bool redis_is_connected(const struct redis *redis)
+{
+    return redis->ready;
+}
+
 const char *redis_problem(const struct redis *redis)
 {
-    return redis->ready ? NULL : redis->logged[0] ? redis->logged : "connecting";
+    return redis->reported[0] ? redis->reported : NULL;
 }
 
 uint64_t redis_errors(const struct redis *redis)
 {
     return redis->errors;
-}
-
-const char *redis_refusal(const struct redis *redis)
-{
-    return redis->refusal;
 }

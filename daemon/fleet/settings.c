@@ -14,11 +14,22 @@ enum {
     STRONG_SECRET_BYTES = 16
 };
 
+/* Database 0 is never selected, since a proxy or an ACL may not allow the command. */
+static bool read_database(struct fleet_settings *settings, const char *path)
+{
+    if (*path && *path++ != '/')
+        return false;
+    path += strspn(path, "0");
+    settings->database = *path ? path : NULL;
+    return !path[strspn(path, "0123456789")];
+}
+
 /* The address is not repeated in a message, as it may hold a password. */
 static bool read_address(struct fleet_settings *settings, const char *url, struct arena *arena,
                          struct error *error)
 {
-    static const char form[] = "--remote takes redis://[USER@]HOST[:PORT], or rediss:// for TLS";
+    static const char form[] =
+        "--remote takes redis://[USER@]HOST[:PORT][/DATABASE], or rediss:// for TLS";
     settings->tls = text_starts_with(url, "rediss://");
     if (!settings->tls && !text_starts_with(url, "redis://"))
         return error_set(error, CODE_BAD_REQUEST, form);
@@ -36,7 +47,7 @@ static bool read_address(struct fleet_settings *settings, const char *url, struc
     char *end = (char *)rest + size + (bracketed && rest[size]);
     long port = *end == ':' ? strtol(end + 1, &end, 10) : DEFAULT_PORT;
     settings->port = (int)port;
-    return (size && port > 0 && port <= UINT16_MAX && (!*end || strcmp(end, "/") == 0)) ||
+    return (size && port > 0 && port <= UINT16_MAX && read_database(settings, end)) ||
            error_set(error, CODE_BAD_REQUEST, form);
 }
 

@@ -8,6 +8,7 @@ struct fleet_settings {
     const char *user; /* or "" */
     const char *host;
     int port;
+    const char *database; /* its number, or NULL for database 0 */
     bool tls;
     const char *ca; /* or NULL */
     struct bytes secret, password;

@@ -1,6 +1,7 @@
 """Daemons that share a store compile a kernel once, and need the store for nothing."""
 
 import os
+import re
 import signal
 from contextlib import ExitStack
 
@@ -8,10 +9,11 @@ import pytest
 
 from harness import processes
 from harness.cli import Cli
+from harness.daemon import Daemon
 from harness.jobs import HungJob
 from harness.paths import CUPJD
 from harness.sources import CALLEE, CALLER, SIMPLE, new_kernel, stored_number, storing
-from harness.store import Store, free_port, remote, wait_for
+from harness.store import Relay, Store, free_port, manual_acl, remote, wait_for
 from harness.users import ALICE, connect_as
 
 HAS_TLS = b"libhiredis_ssl" in CUPJD.read_bytes()
@@ -145,7 +147,9 @@ def test_once_the_store_has_been_late_nothing_more_waits_for_it(start_node, stor
     assert "in time" in remote(node)["state"] and node.log.count("out of use") == 1
     store.process.send_signal(signal.SIGCONT)
     wait_for(node, state="ok")
-    assert b"cmdstat_hvals:calls=1," in store.call("INFO", "commandstats")
+    # Each check of the store calls HVALS twice and EXISTS once. Only the first build asked besides.
+    calls = dict(re.findall(rb"cmdstat_(\w+):calls=(\d+)", store.call("INFO", "commandstats")))
+    assert int(calls[b"hvals"]) - 2 * int(calls[b"exists"]) == 1
 
 
 def test_a_full_store_is_reported_and_costs_nothing_else(start_node, store, tmp_path):
@@ -207,12 +211,87 @@ def test_the_password_comes_from_a_file(start_daemon, tmp_path, password, state)
         assert node.build(SIMPLE).kernels and password.strip() not in node.log
 
 
+def wait_for_state(node, text):
+    processes.wait_until(lambda: text in remote(node)["state"], f"its state has {text}")
+
+
+def test_after_a_failover_a_node_goes_to_the_new_primary(store, start_daemon, tmp_path):
+    (tmp_path / "second").mkdir()
+    with Store(tmp_path / "second") as successor, Relay(store.port) as name:
+        node = start_daemon(*store.flags(), "--remote", f"redis://127.0.0.1:{name.port}")
+        wait_for(node, state="ok")
+        store.call("REPLICAOF", "127.0.0.1", successor.port)
+        node.build(new_kernel())
+        wait_for_state(node, "READONLY")
+        name.target = successor.port
+        wait_for(node, state="ok")
+        uploads = remote(node)["uploads"]
+        node.build(new_kernel())
+        wait_for(node, uploads=uploads + 1)
+        assert successor.call("KEYS", "*")
+
+
+def flags_of_user(store, path=""):
+    (store.folder / "password").write_text("secret")
+    address = f"redis://cupj@127.0.0.1:{store.port}{path}"
+    password = "--remote-password", store.folder / "password"
+    return *store.flags(), "--remote", address, *password
+
+
+def test_the_manuals_acl_is_enough_and_each_missing_command_is_named(store, start_daemon, tmp_path):
+    store.call("ACL", "SETUSER", "cupj", ">secret", *manual_acl())
+    first, second = (start_daemon(*flags_of_user(store, "/0")) for _ in range(2))
+    for node in first, second:
+        wait_for(node, state="ok")
+    build_on_all([first, second], SIMPLE)
+    assert compiles([first, second]) == 1 and store.call("ACL", "LOG") == []
+
+    store.call("ACL", "SETUSER", "cupj", "-hset")
+    first.build(new_kernel())
+    wait_for_state(first, "(HSET)")
+    with Cli(tmp_path, socket=first.socket) as cli:
+        assert "(HSET)" in cli.run("doctor", status=3).stdout
+    store.call("ACL", "SETUSER", "cupj", "+hset")
+    wait_for(first, state="ok")
+
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libnvrtc.so.13").touch()  # a broken toolkit takes no time to load
+    for command in (rule[1:] for rule in manual_acl() if rule.startswith("+")):
+        store.call("ACL", "SETUSER", "cupj", *manual_acl(), f"-{command}")
+        with Daemon(*flags_of_user(store), toolkits=[tmp_path]) as node:
+            state = processes.wait_until(
+                lambda n=node: (s := remote(n)["state"]) != "connecting" and s, "it has tried"
+            )
+        assert re.search(rf"['(]{command}[')]", state, re.IGNORECASE)
+
+
+def test_a_store_that_takes_nothing_is_still_read(start_node, start_daemon, store):
+    writer = start_node()
+    writer.build(SIMPLE)
+    wait_for(writer, uploads=1)
+    store.call("ACL", "SETUSER", "cupj", "on", ">secret", "~*", "+hvals")
+    reader = start_daemon(*flags_of_user(store))
+    wait_for_state(reader, "NOPERM")
+    assert reader.build(SIMPLE)["cache"] == "remote"
+
+
+def test_the_address_may_name_a_database(store, start_daemon):
+    store.call("ACL", "SETUSER", "cupj", ">secret", *manual_acl(), "+select")
+    node = start_daemon(*flags_of_user(store, "/3"))
+    wait_for(node, state="ok")
+    node.build(SIMPLE)
+    wait_for(node, uploads=1)
+    assert re.findall(rb"db\d+", store.call("INFO", "keyspace")) == [b"db3"]
+    wait_for_state(start_daemon(*flags_of_user(store, "/99")), "out of range")
+
+
 @pytest.mark.parametrize(
     "address, key, cause",
     [
         ("redis://:hunter2@127.0.0.1", True, "--remote-password"),
         ("127.0.0.1:6379", True, "redis://"),
         ("redis://127.0.0.1:99999", True, "PORT"),
+        ("redis://127.0.0.1:1/cache", True, "DATABASE"),
         ("redis://127.0.0.1:1", False, "--remote-key"),
         *([] if HAS_TLS else [("rediss://127.0.0.1:1", True, "TLS")]),
     ],

@@ -1,13 +1,16 @@
 """A real Redis or Valkey on loopback, and daemons that share it."""
 
 import os
+import re
+import select
 import shutil
 import socket
 import subprocess
+import threading
 from contextlib import suppress
 
 from harness import processes
-from harness.paths import tool
+from harness.paths import REPOSITORY, tool
 
 
 def free_port():
@@ -58,6 +61,42 @@ class Store:
         """The numbers in INFO."""
         pairs = (line.split(":", 1) for line in self.call("INFO").decode().split() if ":" in line)
         return {name: int(value) for name, value in pairs if value.isdigit()}
+
+
+class Relay:
+    """Stands for a name that a failover moves: each new connection goes to the port in `target`."""
+
+    def __init__(self, target):
+        self.target = target
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while client := self._listener.accept()[0]:
+                threading.Thread(target=self._relay, args=[client], daemon=True).start()
+
+    def _relay(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self.target)) as to:
+            while True:
+                [ready, *_], _, _ = select.select([client, to], [], [])
+                if not (data := ready.recv(1 << 16)):
+                    return
+                (to if ready is client else client).sendall(data)
+
+
+def manual_acl():
+    """The rules that docs/fleet.md gives the user, but for the password."""
+    [rules] = re.findall(r"^user cupj (.*)", (REPOSITORY / "docs/fleet.md").read_text(), re.M)
+    return [rule for rule in rules.split() if not rule.startswith(">")]
 
 
 def _encode(words):
