@@ -44,6 +44,16 @@ static inline cupj_status cupj_cuda_return_(cupj_status status, cupj_result *mad
     return status;
 }
 
+/* Before CUDA 13, the plain call names the whole GPU and not the MIG slice that is in use. */
+static inline CUresult cupj_cuda_uuid_(CUuuid *uuid, CUdevice device)
+{
+#if CUDA_VERSION >= 11040 && CUDA_VERSION < 13000
+    return cuDeviceGetUuid_v2(uuid, device);
+#else
+    return cuDeviceGetUuid(uuid, device);
+#endif
+}
+
 /* Names the current context's GPU by its UUID, since the daemon numbers the devices differently. */
 static inline CUresult cupj_cuda_aim_(cupj_request *request)
 {
@@ -59,7 +69,7 @@ static inline CUresult cupj_cuda_aim_(cupj_request *request)
         returned =
             cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
     if (returned == CUDA_SUCCESS)
-        returned = cuDeviceGetUuid(&uuid, device);
+        returned = cupj_cuda_uuid_(&uuid, device);
     if (returned != CUDA_SUCCESS)
         return returned;
 

@@ -1,26 +1,35 @@
 """What the daemon decides about GPUs, with none, and with those of programs/fake_driver.c."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from harness import jobs
+from harness import jobs, processes, toolkits
+from harness.cli import Cli
 from harness.daemon import Daemon
-from harness.paths import TEST_PROGRAMS
+from harness.paths import BUILD, REPOSITORY, SANITIZED, TEST_PROGRAMS, TOOLKIT, toolkit_includes
 from harness.processes import wait_until
 from harness.sources import CALLEE, CALLER, SIMPLE, new_kernel
+from harness.wire import Reply
+
+
+def install_driver(folder, archs="90", driver=99000, exclusive=False, mig_slice=0):
+    """Returns the folder, for $LD_LIBRARY_PATH."""
+    folder.mkdir(exist_ok=True)
+    files = {"archs": archs, "version": driver, "exclusive": int(exclusive), "slice": mig_slice}
+    for name, content in {**files, "contexts": ""}.items():
+        (folder / name).write_text(str(content))
+    (folder / "libcuda.so.1").symlink_to(TEST_PROGRAMS / "fake-driver/libcuda.so.1")
+    return folder
 
 
 class Node(Daemon):
     """A daemon on a node with made-up GPUs."""
 
-    def __init__(self, *flags, archs="90", driver=99000, exclusive=False):
+    def __init__(self, *flags, **gpus):
         super().__init__(*flags, gpus=True)
-        files = {"archs": archs, "version": driver, "exclusive": int(exclusive), "contexts": ""}
-        for name, content in files.items():
-            (self.folder / name).write_text(str(content))
-        (self.folder / "libcuda.so.1").symlink_to(TEST_PROGRAMS / "fake-driver/libcuda.so.1")
-        self.environment["LD_LIBRARY_PATH"] = str(self.folder)
+        self.environment["LD_LIBRARY_PATH"] = str(install_driver(self.folder, **gpus))
 
     def devices(self):
         return self.call("devices")["devices"]
@@ -126,3 +135,63 @@ def test_a_driver_older_than_the_toolkit_gives_a_warning():
     with Node(driver=11080) as node:
         assert "11.8" in node.build(SIMPLE)["warning"]
         assert "11.8" in node.call("ping")["toolkits"][0]["warning"]
+
+
+@pytest.mark.parametrize("named, joined", [(None, "/dev/null"), ("/my/mps", "/my/mps")])
+def test_the_daemon_stays_out_of_mps_unless_it_is_told_to_join(named, joined):
+    node = Node()
+    node.environment.pop("CUDA_MPS_PIPE_DIRECTORY", None)
+    node.environment.update({"CUDA_MPS_PIPE_DIRECTORY": named} if named else {})
+    with node:
+        node.build(SIMPLE, verify=True)
+        assert set((node.folder / "mps").read_text().split()) == {joined}
+
+
+@pytest.fixture(scope="module")
+def sliced_node():
+    with Node(archs="80 90", mig_slice=1) as node:
+        yield node
+
+
+FIRST_GPU = "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0"
+ITS_SLICES = {number: f"MIG-{0xA + number:x}{FIRST_GPU[5:]}" for number in (1, 2)}
+
+
+@pytest.mark.parametrize(
+    "visible, mig_slice", [("0", 1), (FIRST_GPU, 1), (ITS_SLICES[1], 1), (ITS_SLICES[2], 2)]
+)
+def test_the_cli_finds_its_mig_slice(sliced_node, tmp_path, visible, mig_slice):
+    driver = install_driver(tmp_path / "driver", "80", mig_slice=mig_slice)
+    with Cli(tmp_path, socket=sliced_node.socket) as cli:
+        cli.variables.update(CUDA_VISIBLE_DEVICES=visible, LD_LIBRARY_PATH=driver)
+        assert archs_of(cli.json("build", cli.write("k.cu", SIMPLE))) == ["sm_80"]
+        verified = cli.json("build", "k.cu", "--verify", status=None)
+    # The daemon sees only the first slice, and puts no work for another on it.
+    assert verified["ok"] == (mig_slice == 1)
+    assert verified["ok"] or ITS_SLICES[2][4:] in verified.explanation
+
+
+@pytest.mark.parametrize("toolkit", [toolkits.cuda12, lambda: TOOLKIT], ids=["12", "own"])
+def test_the_cuda_helper_names_its_mig_slice(sliced_node, tmp_path, toolkit):
+    text = """
+        #include "cupj_cuda.h"
+        int main(void)
+        {
+            CUmodule module;
+            cupj_result *result;
+            cupj_request *request = cupj_request_new();
+            cupj_add_source(request, NULL, "__global__ void k() {}");
+            cupj_set(request, "verify", "true");
+            cupj_cuda_module(cupj_client_new(NULL), request, &module, &result);
+            return puts(cupj_result_json(result)) < 0;
+        }"""
+    driver = install_driver(tmp_path / "driver", "80", mig_slice=1)
+    flags = [f"-I{toolkit_includes(toolkit())[0]}", f"-I{REPOSITORY}/client/lib"]
+    flags += [driver / "libcuda.so.1", f"-L{BUILD}/lib", "-lcupj", f"-Wl,-rpath,{BUILD}/lib"]
+    flags += ["-fsanitize=address,undefined"] * SANITIZED
+    processes.output_of("cc", "-o", tmp_path / "a", "-xc", "-", "-xnone", *flags, input=text)
+    environment = processes.clean_environment(
+        CUPJ_SOCKET=sliced_node.socket, LD_LIBRARY_PATH=driver, ASAN_OPTIONS="detect_leaks=0"
+    )
+    reply = Reply(json.loads(processes.output_of(tmp_path / "a", env=environment)))
+    assert archs_of(reply.expect("ok")) == ["sm_80"]

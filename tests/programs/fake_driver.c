@@ -5,6 +5,8 @@
  *     archs      one number for each GPU: "80 90"
  *     version    the driver's, such as 13000
  *     exclusive  1 puts every GPU in exclusive-process mode
+ *     slice      if not 0, every GPU is in MIG mode, and the process sees its slice of this number
+ *     mps        gets $CUDA_MPS_PIPE_DIRECTORY whenever the driver starts
  *     contexts   gets the GPU's number whenever a context is made */
 #include <limits.h>
 #include <stdio.h>
@@ -55,6 +57,10 @@ static int setting(const char *name, int index)
 
 int cuInit(unsigned flags)
 {
+    const char *pipes = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    FILE *journal = open_file("mps", "ae");
+    fprintf(journal, "%s\n", pipes ? pipes : "/tmp/nvidia-mps");
+    fclose(journal);
     return SUCCESS;
 }
 
@@ -67,6 +73,12 @@ int cuDriverGetVersion(int *version)
 int cuGetErrorName(int error, const char **name)
 {
     *name = "CUDA_ERROR_NOT_SUPPORTED";
+    return SUCCESS;
+}
+
+int cuGetErrorString(int error, const char **text)
+{
+    *text = "operation not supported";
     return SUCCESS;
 }
 
@@ -89,9 +101,16 @@ int cuDeviceGetName(char *name, int size, int device)
     return SUCCESS;
 }
 
+int cuDeviceGetUuid(unsigned char uuid[16], int device)
+{
+    memset(uuid, 0xA0 + device, 16);
+    return SUCCESS;
+}
+
 int cuDeviceGetUuid_v2(unsigned char uuid[16], int device)
 {
     memset(uuid, 0xA0 + device, 16);
+    uuid[0] += 0x10 * setting("slice", 0);
     return SUCCESS;
 }
 
@@ -123,6 +142,12 @@ int cuDevicePrimaryCtxRetain(void **context, int device)
     return SUCCESS;
 }
 
+int cuCtxGetDevice(int *device)
+{
+    *device = 0;
+    return SUCCESS;
+}
+
 int cuCtxSetCurrent(void *context)
 {
     return SUCCESS;
@@ -132,6 +157,11 @@ int cuModuleLoadDataEx(void **module, const void *image, unsigned count, int *ke
 {
     *module = &handle;
     return SUCCESS;
+}
+
+int cuModuleLoadData(void **module, const void *image)
+{
+    return cuModuleLoadDataEx(module, image, 0, NULL, NULL);
 }
 
 int cuModuleUnload(void *module)
