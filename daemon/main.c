@@ -1,6 +1,7 @@
 /* cupjd: the CUDA JIT service. docs/architecture.md is the map. */
 #include <malloc.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,7 +12,9 @@
 /* After the last client has gone. */
 enum {
     STORE_PATIENCE_MS = 10 * 1000,
-    CHILD_PATIENCE_MS = 2000
+    CHILD_PATIENCE_MS = 2000,
+    EXIT_MS = STORE_PATIENCE_MS + CHILD_PATIENCE_MS + 1000,
+    LAST_WAIT_TICK_MS = 100
 };
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGCHLD};
@@ -23,21 +26,29 @@ struct daemon {
     struct manager manager;
     uv_signal_t signals[COUNT(handled_signals)];
     struct timer *last_wait;
+    uint64_t stopped_at;
 };
 
 /* exit() would wait for the thread that is stuck. */
-static void on_last_wait_over(void *context)
+static _Noreturn void exit_at_once(void)
 {
-    (void)context;
     log_warning("exiting without waiting any longer for the disk and the workers");
     _exit(0);
+}
+
+static void on_last_wait(void *context)
+{
+    struct daemon *daemon = context;
+    if (loop_now() - daemon->stopped_at >= STORE_PATIENCE_MS || server_is_overdue(&daemon->server))
+        exit_at_once();
+    timer_start(daemon->last_wait, LAST_WAIT_TICK_MS);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct daemon *daemon = handle->data;
     if (number != SIGCHLD && daemon->last_wait)
-        on_last_wait_over(NULL);
+        exit_at_once();
     else if (number != SIGCHLD)
         server_drain(&daemon->server);
     while (waitpid(-1, NULL, WNOHANG) > 0)
@@ -54,15 +65,23 @@ static void await_children(void)
         usleep(reaped ? 0 : 1000);
 }
 
+/* A build that has just begun may need a compile and then a link. */
+static void on_draining(void *context)
+{
+    struct daemon *daemon = context;
+    manager_ask_for_time(&daemon->manager, 2 * daemon->config.job_timeout_ms + EXIT_MS);
+}
+
 static void on_stopped(void *context)
 {
     struct daemon *daemon = context;
     for (size_t i = 0; i < COUNT(daemon->signals); i++)
         uv_unref((uv_handle_t *)&daemon->signals[i]);
-    manager_close(&daemon->manager);
+    manager_close(&daemon->manager, EXIT_MS);
     service_close(&daemon->service);
-    daemon->last_wait = timer_new(on_last_wait_over, NULL);
-    timer_start(daemon->last_wait, STORE_PATIENCE_MS);
+    daemon->last_wait = timer_new(on_last_wait, daemon);
+    daemon->stopped_at = loop_now();
+    timer_start(daemon->last_wait, LAST_WAIT_TICK_MS);
 }
 
 /* From here on a signal changes nothing. */
@@ -85,11 +104,19 @@ static void serve(struct daemon *daemon, struct listener listener)
         daemon->signals[i].data = daemon;
         uv_signal_start(&daemon->signals[i], on_signal, handled_signals[i]);
     }
-    server_start(&daemon->server, &daemon->service, listener, on_stopped, daemon);
+    static const struct server_events events = {on_draining, on_stopped};
+    server_start(&daemon->server, &daemon->service, listener, &events, daemon);
     log_line("version " CUPJ_VERSION " listening on %s, with %u workers",
              listener.path ? listener.path : "the service manager's socket",
              daemon->config.workers);
     manager_open(&daemon->manager);
+}
+
+static void report_exit(int status, void *context)
+{
+    (void)context;
+    if (status != 0)
+        manager_report_failure(log_worst());
 }
 
 int main(int argc, char **argv)
@@ -105,6 +132,7 @@ int main(int argc, char **argv)
      * again. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     mallopt(M_TRIM_THRESHOLD, 4 << 20);
+    on_exit(report_exit, NULL);
     config_parse(&daemon.config, argv + 1, arena);
 
     if (listener_open(&listener, &daemon.config, &error)) {

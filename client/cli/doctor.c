@@ -4,6 +4,7 @@
 
 #include "client/base/clock.h"
 #include "client/cli/command.h"
+#include "client/cli/unit.h"
 
 #define TEST_TIMEOUT_MS 120000
 #define PATIENCE_MS 10000
@@ -48,12 +49,58 @@ static void report_failure(struct doctor *doctor, const char *subject, const str
     prescribe(hint[0] ? hint : "see the daemon's log, and restart it");
 }
 
+static void check_system_service(struct doctor *doctor)
+{
+    struct unit unit = unit_ask(UNIT_SYSTEM);
+    bool deserted = access(SYSTEM_SOCKET, W_OK) == 0 && unit.state != UNIT_LISTENING;
+    if (unit.state == UNIT_FAILED) {
+        report(doctor, VERDICT_FAULT, "service", "%s", unit.cause);
+        prescribe("as root, read `journalctl -u cupjd` and correct /etc/default/cupjd");
+        prescribe("then: systemctl reset-failed 'cupjd.*' && systemctl restart cupjd.socket");
+    } else if (unit.state == UNIT_STOPPED) {
+        report(doctor, VERDICT_NOTE, "service", "cupjd.socket is installed, but is not started");
+        prescribe("as root, run `systemctl enable --now cupjd.socket`");
+    } else if (deserted) {
+        report(doctor, VERDICT_FAULT, "service", SYSTEM_SOCKET " is there, but no daemon answers");
+        prescribe("start the daemon again (from a container, on its host), or remove that file");
+    }
+}
+
+static void check_user_service(struct doctor *doctor)
+{
+    struct unit unit = unit_ask(UNIT_USER);
+    if (unit.state != UNIT_FAILED)
+        return;
+    report(doctor, VERDICT_FAULT, "service", "this user's %s", unit.cause);
+    prescribe("read `journalctl --user -u cupjd` and correct ~/.config/cupj/cupjd.env");
+    prescribe(
+        "then: systemctl --user reset-failed 'cupjd.*' && systemctl --user restart cupjd.socket");
+}
+
+/* A client passes a dead service by without a word, and a private daemon then hides the loss. This
+ * comes after the ping, which may be what starts the service. */
+static void check_services(struct doctor *doctor, bool answered)
+{
+    char *socket = session_socket(doctor->session);
+    bool on_system = strcmp(socket, SYSTEM_SOCKET) == 0, sought = !doctor->session->named;
+    free(socket);
+    if (on_system && answered)
+        return;
+    if (on_system || sought)
+        check_system_service(doctor);
+    if (sought)
+        check_user_service(doctor);
+}
+
 /* Returns the daemon's answer to a ping, once it has loaded its toolkits and the driver. */
 static struct reply check_socket(struct doctor *doctor)
 {
     struct session *session = doctor->session;
     session->may_launch = false;
     struct reply ping = session_call(session, "ping", "wait", (struct bytes){0});
+    check_services(doctor, reply_status(&ping) == CUPJ_OK);
+    if (reply_status(&ping) != CUPJ_OK && doctor->faults)
+        return ping;
     if (reply_status(&ping) == CUPJ_NO_DAEMON && !session->named) {
         report(doctor, VERDICT_NOTE, "socket", "no daemon is running; starting a private one");
         session_launch(session);
@@ -202,8 +249,8 @@ static void check_caches(struct doctor *doctor)
         const char *key, *fix;
     } caches[] = {
         {"disk", "give cupjd a --cache-dir of its own, writable and with room"},
-        {"remote",
-         "check cupjd's --remote and --remote-password, and that the server is up and has room"},
+        {"remote", "check cupjd's --remote and --remote-password, and that the server is up, is a "
+                   "primary, has room, and allows this user the commands that the manual lists"},
     };
     struct reply reply = session_ask(doctor->session, "stats");
     if (reply_status(&reply) != CUPJ_OK)

@@ -23,7 +23,11 @@ static struct {
     pthread_cond_t changed;
     bool started, to_journal;
     struct buffer line;
-} writer = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    struct buffer worst;
+    int worst_priority;
+} writer = {.worst_priority = LOG_DEBUG,
+            .mutex = PTHREAD_MUTEX_INITIALIZER,
+            .changed = PTHREAD_COND_INITIALIZER};
 
 static void *write_lines(void *unused)
 {
@@ -79,6 +83,11 @@ void log_at(int priority, const char *format, ...)
     va_end(arguments);
 
     pthread_mutex_lock(&writer.mutex);
+    if (priority <= writer.worst_priority) {
+        writer.worst_priority = priority;
+        writer.worst.size = 0;
+        text_add_plain(&writer.worst, bytes_of(text), "");
+    }
     if (!writer.started)
         writer.to_journal = is_journal();
     if (!writer.line.size) {
@@ -91,4 +100,9 @@ void log_at(int priority, const char *format, ...)
         await_writer();
     }
     pthread_mutex_unlock(&writer.mutex);
+}
+
+const char *log_worst(void)
+{
+    return buffer_text(&writer.worst);
 }

@@ -15,3 +15,6 @@ void log_at(int priority, const char *format, ...) PRINTF_LIKE(2, 3);
 #define log_warning(...) log_at(LOG_WARNING, __VA_ARGS__)
 /* The daemon cannot go on. */
 #define log_error(...) log_at(LOG_ERR, __VA_ARGS__)
+
+/* The last of the lines that had the most urgent priority, without its prefix. */
+const char *log_worst(void);

@@ -263,6 +263,22 @@ void connection_drain(struct connection *connection, uint64_t patience_ms)
         connection_close(connection);
 }
 
+void connection_hand_back(struct connection *connection)
+{
+    struct error error;
+    error_set(&error, CODE_UNAVAILABLE,
+              "the daemon is stopping, and others wait for its successor");
+    error_hint(&error, "send the request again on a new connection");
+    LIST_EACH (incoming, struct incoming, link, &connection->messages) {
+        if (!incoming->cancel || incoming == connection->arriving)
+            continue;
+        struct writer writer = reply_begin(incoming->id, &error);
+        writer_bool(&writer, "stopping", true);
+        channel_send(&connection->channel, writer_finish(&writer));
+        incoming->cancel(incoming->context);
+    }
+}
+
 static void on_channel(void *context)
 {
     struct connection *connection = context;

@@ -53,6 +53,8 @@ struct connection *connection_open(int fd, struct user *user, pid_t pid, uint64_
 void connection_close(struct connection *connection);
 /* Closes it if it has no request in hand, or has let the daemon wait for `patience_ms`. */
 void connection_drain(struct connection *connection, uint64_t patience_ms);
+/* Cancels its requests, and tells the client to send each again on a new connection. */
+void connection_hand_back(struct connection *connection);
 
 /* For each message that has arrived: first, once it has been decoded or refused. */
 void connection_decoded(struct connection *connection);

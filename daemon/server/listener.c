@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -103,11 +104,23 @@ static bool take_place(struct listener *listener, struct error *error)
                                           : listen_anew(listener, error);
 }
 
+/* A launcher such as systemd-socket-activate listens and then becomes the daemon. No successor will
+ * get that socket, so it must close as the daemon stops. */
+static bool outlives_us(int fd)
+{
+    struct ucred maker;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &maker, &(socklen_t){sizeof maker}) == 0 &&
+           maker.pid != getpid();
+}
+
 bool listener_open(struct listener *listener, const struct config *config, struct error *error)
 {
-    *listener = (struct listener){.fd = manager_socket(), .lock = -1};
-    if (listener->fd >= 0)
+    *listener = (struct listener){.fd = manager_socket(), .backlog = -1, .lock = -1};
+    if (listener->fd >= 0) {
+        if (outlives_us(listener->fd))
+            listener->backlog = fcntl(listener->fd, F_DUPFD_CLOEXEC, 0);
         return true;
+    }
     const char *path = config->socket;
     size_t most = sizeof(struct sockaddr_un){0}.sun_path - 1;
     if (strlen(path) > most)
@@ -189,4 +202,10 @@ void listener_release(struct listener *listener)
         unlink(listener->lock_path);
     }
     descriptor_close(&listener->lock);
+}
+
+bool listener_has_waiter(const struct listener *listener)
+{
+    struct pollfd backlog = {.fd = listener->backlog, .events = POLLIN};
+    return poll(&backlog, 1, 0) == 1 && backlog.revents & POLLIN;
 }

@@ -7,6 +7,7 @@
 
 struct listener {
     int fd;
+    int backlog;      /* a copy of `fd` if the service manager keeps the socket open, or -1 */
     const char *path; /* NULL for the service manager's socket, which has none of the rest */
     struct file_id socket;
     const char *folder;
@@ -30,3 +31,6 @@ bool listener_open(struct listener *listener, const struct config *config, struc
 enum listener_news listener_keep_up(struct listener *listener);
 /* Removes the files that are still ours, so that a successor can start. `fd` stays the caller's. */
 void listener_release(struct listener *listener);
+/* Whether a client waits in the service manager's socket for a successor, which the manager starts
+ * only once this daemon has exited. It may be asked until then. */
+bool listener_has_waiter(const struct listener *listener);

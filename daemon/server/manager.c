@@ -1,5 +1,6 @@
 #include "daemon/server/manager.h"
 
+#include <inttypes.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
@@ -43,10 +44,32 @@ void manager_open(struct manager *manager)
     }
 }
 
-void manager_close(struct manager *manager)
+static void ask_for_time(void *context)
+{
+    const struct manager *manager = context;
+    sd_notifyf(false, "EXTEND_TIMEOUT_USEC=%" PRIu64, manager->wanted_ms * 1000);
+}
+
+static void on_asked(void *context)
+{
+    (void)context;
+}
+
+void manager_ask_for_time(struct manager *manager, uint64_t milliseconds)
+{
+    manager->wanted_ms = milliseconds;
+    loop_offload(SIZE_MAX, ask_for_time, on_asked, manager);
+}
+
+void manager_close(struct manager *manager, uint64_t milliseconds)
 {
     if (!manager->notifying)
-        sd_notify(false, "STOPPING=1");
+        sd_notifyf(false, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, milliseconds * 1000);
     timer_free(manager->watchdog);
     manager->watchdog = NULL;
+}
+
+void manager_report_failure(const char *cause)
+{
+    sd_notifyf(false, "STATUS=%s", cause);
 }

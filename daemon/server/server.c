@@ -13,7 +13,11 @@ enum {
     ACCEPTS_A_TURN = 64,
     UPKEEP_EVERY_MS = 200,
     DRAIN_TICK_MS = 100,
-    DRAIN_PATIENCE_MS = 3000 /* for a client that neither reads its replies nor serves its files */
+    DRAIN_PATIENCE_MS = 3000, /* for a client that neither reads its replies nor serves its files */
+    /* These count from when a client begins to wait for the successor. */
+    HAND_BACK_MS = 2000,
+    HANG_UP_MS = 2500,
+    OVERDUE_MS = 3500
 };
 
 static void wait_while_idle(struct server *server)
@@ -102,6 +106,36 @@ static void on_upkeep(void *context)
         server_drain(server);
 }
 
+/* How long a client has waited for the successor, or 0. */
+static uint64_t awaited_ms(struct server *server)
+{
+    if (!server->awaited_at && listener_has_waiter(&server->listener))
+        server->awaited_at = loop_now();
+    return server->awaited_at ? loop_now() - server->awaited_at : 0;
+}
+
+bool server_is_overdue(struct server *server)
+{
+    return awaited_ms(server) >= OVERDUE_MS;
+}
+
+static void drain_connections(struct server *server)
+{
+    uint64_t awaited = awaited_ms(server);
+    bool hand_back = awaited >= HAND_BACK_MS && !server->handed_back;
+    if (hand_back)
+        log_line("a client waits for the next daemon; unfinished builds are handed back");
+    server->handed_back |= hand_back;
+    LIST_EACH (connection, struct connection, link, &server->connections) {
+        if (hand_back)
+            connection_hand_back(connection);
+        else if (awaited >= HANG_UP_MS)
+            connection_close(connection);
+        else
+            connection_drain(connection, DRAIN_PATIENCE_MS);
+    }
+}
+
 static void on_timer(void *context)
 {
     struct server *server = context;
@@ -110,12 +144,11 @@ static void on_timer(void *context)
             server_drain(server);
     } else if (server->users.connections) {
         timer_start(server->timer, DRAIN_TICK_MS);
-        LIST_EACH (connection, struct connection, link, &server->connections)
-            connection_drain(connection, DRAIN_PATIENCE_MS);
+        drain_connections(server);
     } else {
         timer_free(server->timer);
         descriptor_close(&server->spare);
-        server->stopped(server->context);
+        server->events->stopped(server->context);
     }
 }
 
@@ -126,6 +159,7 @@ void server_drain(struct server *server)
             connection_close(connection);
         return;
     }
+    server->events->draining(server->context);
     log_line("stopping");
     server->ops.stopping = true;
     timer_free(server->upkeep);
@@ -141,7 +175,7 @@ static void on_stop_op(struct ops *ops)
 }
 
 void server_start(struct server *server, struct service *service, struct listener listener,
-                  loop_callback *stopped, void *context)
+                  const struct server_events *events, void *context)
 {
     *server = (struct server){.ops = {.service = service,
                                       .users = &server->users,
@@ -151,7 +185,7 @@ void server_start(struct server *server, struct service *service, struct listene
                               .spare = open("/dev/null", O_RDONLY | O_CLOEXEC),
                               .timer = timer_new(on_timer, server),
                               .upkeep = timer_new(on_upkeep, server),
-                              .stopped = stopped,
+                              .events = events,
                               .context = context};
     incoming_set_up();
     users_init(&server->users);

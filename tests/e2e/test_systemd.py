@@ -4,15 +4,18 @@ import os
 import re
 import shutil
 import socket
+import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from harness import processes
+from harness import dropin, jobs, processes, users
 from harness.cli import Cli
 from harness.daemon import Daemon, short_folder
-from harness.paths import BUILD, TOOLKIT
+from harness.paths import BUILD, CUPJ_CLIENT, CUPJD, DEPS, TOOLKIT
+from harness.sources import new_kernel
 from harness.wire import Connection
 
 pytestmark = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd's tools")
@@ -62,23 +65,107 @@ def test_an_activated_daemon_builds_says_it_is_ready_and_pings_the_watchdog(pref
     assert path.is_socket()  # it is the manager's, and stays
 
 
-def test_restarts_behind_a_kept_socket_lose_no_build(tmp_path):
+@contextmanager
+def behind_a_kept_socket(*flags):
     """The test plays the service manager, and keeps the socket while daemons come and go."""
-    daemon = Daemon()
+    daemon = Daemon(*flags)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(daemon.socket))
         listener.listen(64)
         passing = 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null'
         daemon.command = ["bash", "-c", passing, "-", *daemon.command]
         daemon.stdin = listener
-        with daemon, Cli(tmp_path, socket=daemon.socket) as cli, ThreadPoolExecutor(4) as pool:
-            names = [cli.write(f"{n}.cu", f"__global__ void k{n:02}() {{}}") for n in range(24)]
-            builds = [pool.submit(cli.json, "build", "--arch", "90", name) for name in names]
-            for finished in 2, 8, 14:
-                builds[finished].result()
-                daemon.restart()
-            for n, build in enumerate(builds):
-                assert build.result().kernels.keys() == {f"_Z3k{n:02}v"}
+        with daemon:
+            yield daemon
+
+
+def test_restarts_behind_a_kept_socket_lose_no_build(tmp_path):
+    with (
+        behind_a_kept_socket() as daemon,
+        Cli(tmp_path, socket=daemon.socket) as cli,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        names = [cli.write(f"{n}.cu", f"__global__ void k{n:02}() {{}}") for n in range(24)]
+        builds = [pool.submit(cli.json, "build", "--arch", "90", name) for name in names]
+        for finished in 2, 8, 14:
+            builds[finished].result()
+            daemon.restart()
+        for n, build in enumerate(builds):
+            assert build.result().kernels.keys() == {f"_Z3k{n:02}v"}
+
+
+def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tmp_path):
+    released = DEPS.glob("released/*/build/bin/cupj-client")
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+        daemon = stack.enter_context(behind_a_kept_socket("--workers", 1))
+        bare = stack.enter_context(jobs.HungJob(daemon))
+        builds = []
+        for n, program in enumerate([CUPJ_CLIENT, *released]):
+            cli = stack.enter_context(Cli(tmp_path, daemon.socket, program))
+            name = cli.write(f"{n}.cu", new_kernel())
+            builds.append(pool.submit(cli.build, name, output=f"{n}.cubin"))
+        unchanged = pool.submit(dropin.run_answers, daemon, [dropin.compiling(new_kernel())])
+        jobs.wait_for_queue(daemon, len(builds) + 1)
+
+        daemon.process.terminate()
+        processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
+        waiter = stack.enter_context(daemon.connect())
+        handed_back = bare.reply().expect("unavailable")
+        assert (handed_back["id"], handed_back["stopping"]) == (1, True)
+        assert bare.connection.receive() is None
+        assert daemon.process.wait(processes.PATIENCE_SECONDS) == 0
+
+        daemon.start()
+        assert waiter.build(KERNEL).code == "ok"
+        assert {build.result().code for build in builds} == {"ok"}
+        assert unchanged.result()[1] == ["by the daemon (miss)"]
+
+
+def test_a_socket_that_no_successor_will_get_is_closed_and_the_builds_are_finished():
+    daemon = Daemon()
+    daemon.command = ["systemd-socket-activate", "--listen", daemon.socket, *daemon.command]
+
+    def is_refused():
+        with suppress(ConnectionRefusedError), daemon.connect():
+            return False
+        return True
+
+    with daemon, jobs.HungJob(daemon) as job:
+        daemon.process.terminate()
+        processes.wait_until(is_refused, "the socket is closed")
+        assert job.finish().kernels
+        assert daemon.process.wait(processes.PATIENCE_SECONDS) == 0
+
+
+@pytest.mark.parametrize("is_journal", [True, False])
+def test_only_the_journal_gets_priorities_in_place_of_a_prefix(start_daemon, is_journal):
+    naming = f'JOURNAL_STREAM=$(stat -L -c %d:%i /proc/$$/fd/{2 if is_journal else 0}) exec "$@"'
+    daemon = start_daemon(program=["bash", "-c", naming, "-", CUPJD])
+    daemon.build(KERNEL)
+    daemon.fail("compile_failed", "nonsense")
+    starts = [line.partition(" uid=")[0] for line in daemon.log.splitlines() if " uid=" in line]
+    prefixes = ("<6>", "<4>") if is_journal else ("cupjd: ", "cupjd: ")
+    assert starts == [prefixes[0] + "miss", prefixes[1] + "compile_failed"]
+
+
+def test_the_manager_is_told_why_the_daemon_did_not_start():
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
+        notify.bind("")
+        notify.settimeout(processes.PATIENCE_SECONDS)
+        address = "@" + notify.getsockname()[1:].decode()
+        environment = processes.clean_environment(NOTIFY_SOCKET=address)
+        assert processes.run(CUPJD, "--cache-sise\nREADY", env=environment).returncode == 2
+        [line] = notify.recv(4096).splitlines()
+    assert line.startswith(b"STATUS=unknown flag --cache-sise")
+
+
+def test_doctor_does_not_pass_over_a_system_socket_that_nobody_answers(tmp_path):
+    """As in a container that has the socket's folder, and no systemd to ask."""
+    (tmp_path / "run/cupj").mkdir(parents=True)
+    os.mknod(tmp_path / "run/cupj/cupj.sock", stat.S_IFSOCK | 0o666)
+    with Cli(tmp_path, wrapper=users.with_mount("--bind", tmp_path / "run", "/run")) as cli:
+        assert re.match(r"FAULT service +/run/cupj/cupj.sock", cli.run("doctor", status=3).stdout)
+        assert not cli.private_sockets()
 
 
 @pytest.mark.parametrize("scope", ["system", "user"])
