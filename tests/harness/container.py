@@ -16,7 +16,7 @@ from harness import processes
 from harness.paths import DEPS
 
 ROOT = DEPS / "service-root"
-BASE_PACKAGES = {"systemd-sysv", "dbus", "libpam-systemd", "python3", "redis-tools"}
+BASE_PACKAGES = {"systemd-sysv", "dbus", "libpam-systemd", "python3", "openssl", "redis-tools"}
 
 # $1 is the cgroup, $2 the unified hierarchy, $3 the root and $4 an empty folder. systemd-nspawn
 # gets a /run of its own, and sees no other cgroups than the unified ones, whatever the host has.

@@ -1,13 +1,19 @@
 """A container as its administrator and its user alice work with it."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness import processes
 from harness.container import Container
+from harness.sources import new_kernel
 from harness.wire import Connection, Reply
 
 SOCKET = "/run/cupj/cupj.sock"
+
+# It expands to nothing, in 2 ** 60 steps.
+ENDLESS = "#define M0\n" + "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(60)) + "M60\n"
 
 
 class Node(Container):
@@ -51,7 +57,7 @@ class Node(Container):
     def journal(self, flags="", unit="cupjd"):
         """What has been logged since the test began."""
         flags += f" --unit={unit}" * bool(unit)
-        return self.output(f"journalctl --sync; journalctl --after-cursor='{self.cursor}' {flags}")
+        return self.output(f"journalctl --sync; journalctl --cursor='{self.cursor}' {flags}")
 
     def wait_for_journal(self, text, flags=""):
         processes.wait_until(lambda: text in self.journal(flags), f"the journal has {text}")
@@ -60,6 +66,20 @@ class Node(Container):
         """The reply to alice's `cupj-client build`."""
         command = f"{before} cupj-client build - --arch sm_90 --json"
         return Reply(json.loads(self.run(command, "alice", status=None, stdin=source).stdout))
+
+    @contextmanager
+    def long_compile(self, start=None):
+        """The future of start(source), or of build(). It compiles until it is sent again."""
+        header = self.path("/home/alice/slow.h")
+        self.run("cat >slow.h; touch -a -d @0 slow.h", "alice", stdin=ENDLESS)
+        with ThreadPoolExecutor() as pool:
+            future = pool.submit(
+                start or self.build, new_kernel() + '#include "/home/alice/slow.h"\n'
+            )
+            processes.wait_until(lambda: header.stat().st_atime or future.done(), "it is read")
+            self.run(": >quick.h; mv quick.h slow.h", "alice")
+            assert not future.done(), future.result()
+            yield future
 
     def private_sockets(self):
         return self.output("find /tmp /run/user -type s -name 'cupj*'").split()

@@ -1,34 +1,16 @@
 """Upgrades, stops and crashes while builds run."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from harness import jobs, processes
-from harness.sources import SIMPLE, new_kernel
-
-# It expands to nothing, in 2 ** 60 steps.
-ENDLESS = "#define M0\n" + "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(60)) + "M60\n"
-
-
-@contextmanager
-def long_build(node):
-    """A build of alice's that is compiling, and ends only if it is sent again."""
-    header = node.path("/home/alice/slow.h")
-    node.run("cat >slow.h; touch -a -d @0 slow.h", "alice", stdin=ENDLESS)
-    with ThreadPoolExecutor() as pool:
-        build = pool.submit(node.build, new_kernel() + '#include "/home/alice/slow.h"\n')
-        processes.wait_until(lambda: header.stat().st_atime or build.done(), "it is read")
-        node.run(": >quick.h; mv quick.h slow.h", "alice")
-        assert not build.done(), build.result()
-        yield build
+from harness import jobs
+from harness.sources import SIMPLE
 
 
 def test_an_upgrade_during_a_long_compile_holds_nobody_up_and_loses_no_build(node):
     node.build(SIMPLE).expect("ok")
-    with long_build(node) as build:
+    with node.long_compile() as build:
         node.install()
         node.wait_for_journal("stopping")
         assert node.build(SIMPLE)["cache"] == "disk"
@@ -41,7 +23,7 @@ def test_so_does_an_upgrade_from_the_released_package(bare_node, packages):
     if "released.deb" not in packages:
         pytest.skip("./dev test builds it from the git history")
     bare_node.install("released.deb")
-    with long_build(bare_node) as build:
+    with bare_node.long_compile() as build:
         bare_node.install()
         assert build.result().code == "ok"
     assert bare_node.states("socket") == ("enabled", "active") and not bare_node.private_sockets()
@@ -61,20 +43,16 @@ def test_a_stop_that_nobody_waits_behind_finishes_the_builds(node):
 def test_a_daemon_that_has_hung_does_not_hold_up_a_restart(node):
     node.build(SIMPLE).expect("ok")
     node.run("systemctl restart cupjd.service")  # so that the result is on disk
-    # systemd wakes a process that is merely stopped, but not one that is traced.
-    node.run("""python3 -c 'if 1:
-        import ctypes, subprocess, sys
-        pid = int(sys.argv[1])
-        assert ctypes.CDLL(None).ptrace(16, pid, 0, 0) == 0  # PTRACE_ATTACH
-        subprocess.run(["systemctl", "restart", "--no-block", "cupjd"], check=True)
-        while "State:\\tZ" not in open(f"/proc/{pid}/status").read():
-            subprocess.run(["sleep", "0.1"])
-        ' $(systemctl show -P MainPID cupjd)""")
+    # A signal would not do, as systemd follows its SIGTERM with a SIGCONT.
+    node.run("echo 1 >/sys/fs/cgroup/system.slice/cupjd.service/cgroup.freeze")
+    node.run("systemctl restart --no-block cupjd.service")
+    node.wait_for_journal("timed out")
+    node.run("echo 0 >/sys/fs/cgroup/system.slice/cupjd.service/cgroup.freeze", status=None)
     assert node.build(SIMPLE)["cache"] == "disk"
 
 
 def test_after_a_crash_the_service_comes_back_and_no_build_is_lost(node):
-    with long_build(node) as build:
+    with node.long_compile() as build:
         node.run("systemctl kill --kill-who=main --signal=SEGV cupjd.service")
         assert build.result().code == "ok"
     assert node.show("service", "NRestarts") == "1" and not node.private_sockets()

@@ -62,6 +62,16 @@ def test_the_service_serves_a_wheel_that_it_cannot_read(node):
     assert not node.private_sockets()
 
 
+def test_a_wheels_long_compile_is_sent_again_after_an_upgrade(node):
+    install_wheel(node)
+    with node.long_compile(lambda source: compile_with_wheel(node, source)) as routes:
+        node.install()
+        node.wait_for_journal("stopping")
+        assert node.build(SIMPLE).code == "ok"
+        assert routes.result() == ["by the daemon (miss)"]
+    assert not node.private_sockets()
+
+
 def test_a_service_that_refuses_wheels_leaves_them_to_a_private_daemon(node):
     node.set_flags("--user-toolkits off")
     install_wheel(node)
