@@ -1,32 +1,37 @@
-# The man pages are these same pages, with the heading that man expects.
+# The man pages are made from these same pages.
 find_program(MD2MAN go-md2man)
 
+set(man_pages
+    "cupj-client cupj-client 1 build CUDA code through cupjd"
+    "library libcupj 3 the C API of cupj"
+    "protocol cupj-protocol 7 the messages on the socket of cupjd"
+    "drop-in cupj-drop-in 7 send the NVRTC compiles of unchanged programs to cupjd"
+    "cupjd cupjd 8 the CUDA JIT service")
+set(row_pattern "^([^ ]+) ([^ ]+) ([0-9]) (.+)$")
+list(TRANSFORM man_pages REPLACE ${row_pattern} "\\1=\\2(\\3)" OUTPUT_VARIABLE references)
+list(JOIN references " " references)
+
 function(man_page page name section summary)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
-    file(READ ${page} text)
-    string(FIND "${text}" "\n" end_of_title)
-    string(SUBSTRING "${text}" ${end_of_title} -1 text)
-    string(REPLACE "\n## " "\n# " text "${text}")
-    string(REPLACE "\n### " "\n## " text "${text}")
-    string(REGEX REPLACE "\\[([^]]+)\\]\\(([a-z-]+\\.md)[^)]*\\)" "\\1 (\\2)" text "${text}")
-    set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}.${section})
-    file(WRITE ${output}.md
-        "% \"${name}\" \"${section}\" \"\" \"cupj ${PROJECT_VERSION}\"\n\n# NAME\n${name} - ${summary}\n\n"
-        "# DESCRIPTION\n${text}\n# SEE ALSO\nThe other pages of the manual are in share/doc/cupj.\n")
-    execute_process(COMMAND ${MD2MAN} -in ${output}.md
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page}.md man.awk)
+    execute_process(
+        COMMAND awk -v name=${name} -v section=${section} -v summary=${summary}
+            -v version=${PROJECT_VERSION} -v pages=${references} -f man.awk ${page}.md
+        COMMAND ${MD2MAN}
+        WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
         OUTPUT_VARIABLE roff COMMAND_ERROR_IS_FATAL ANY)
-    # go-md2man 2.0.2 starts a new row after each long cell of a table.
-    string(REPLACE "\nT}\n\t" "\nT}\t" roff "${roff}")
-    file(WRITE ${output} "${roff}")
-    install(FILES ${output} DESTINATION share/man/man${section})
+    # What Markdown cannot say to go-md2man: line breaks, a list's indent, and whole, evenly spaced words.
+    string(REPLACE "\nLINE-BREAK\n" "\n.br\n" roff "${roff}")
+    string(REPLACE "\n.TP\n" "\n.TP 4\n" roff "${roff}")
+    string(REPLACE "\n.SH NAME\n" "\n.nr HY 0\n.nh\n.ad l\n.SH NAME\n" roff "${roff}")
+    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/${name}.${section} "${roff}")
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.${section} DESTINATION share/man/man${section})
 endfunction()
 
 if(MD2MAN)
-    man_page(cupj-client.md cupj-client 1 "build CUDA code through cupjd")
-    man_page(library.md libcupj 3 "the C API of cupj")
-    man_page(protocol.md cupj-protocol 7 "the messages on the socket of cupjd")
-    man_page(drop-in.md cupj-drop-in 7 "send the NVRTC compiles of unchanged programs to cupjd")
-    man_page(cupjd.md cupjd 8 "the CUDA JIT service")
+    foreach(row IN LISTS man_pages)
+        string(REGEX MATCH ${row_pattern} row ${row})
+        man_page(${CMAKE_MATCH_1} ${CMAKE_MATCH_2} ${CMAKE_MATCH_3} ${CMAKE_MATCH_4})
+    endforeach()
 else()
     message(STATUS "No go-md2man: the man pages are left out")
 endif()
