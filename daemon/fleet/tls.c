@@ -5,12 +5,30 @@
 #include <hiredis/hiredis_ssl.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 struct tls {
     SSL_CTX *context;
     const char *host;
     bool by_address;
 };
+
+/* Debian's, Red Hat's and SUSE's. */
+static const char *const system_certificates[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                                  "/etc/pki/tls/certs/ca-bundle.crt",
+                                                  "/etc/ssl/ca-bundle.pem"};
+
+/* The system's OpenSSL knows where the certificates are. A bundled one names a folder that is not
+ * there. */
+static bool trust_system(SSL_CTX *context)
+{
+    bool known = getenv("SSL_CERT_FILE") || getenv("SSL_CERT_DIR") ||
+                 access(X509_get_default_cert_dir(), F_OK) == 0;
+    for (size_t i = 0; i < COUNT(system_certificates) && !known; i++)
+        if (access(system_certificates[i], R_OK) == 0)
+            return SSL_CTX_load_verify_locations(context, system_certificates[i], NULL);
+    return SSL_CTX_set_default_verify_paths(context);
+}
 
 /* hiredis's own redisCreateSSLContext() takes any trusted certificate, whatever host it is for. */
 struct tls *tls_new(const struct fleet_settings *settings, struct error *error)
@@ -19,7 +37,7 @@ struct tls *tls_new(const struct fleet_settings *settings, struct error *error)
     if (!context)
         memory_exhausted();
     if (!(settings->ca ? SSL_CTX_load_verify_locations(context, settings->ca, NULL)
-                       : SSL_CTX_set_default_verify_paths(context))) {
+                       : trust_system(context))) {
         error_set(error, CODE_BAD_REQUEST, "--remote-ca %s: no certificates can be read from it",
                   settings->ca ? settings->ca : "");
         SSL_CTX_free(context);
