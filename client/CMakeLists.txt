@@ -39,10 +39,18 @@ target_link_libraries(cupj-client PRIVATE cupj-static client-base flags proto)
 
 add_subdirectory(dropin)
 add_subdirectory(examples)
+# All that runs a job, without the tests and the examples.
+add_custom_target(programs)
+add_dependencies(programs cupjd cupj-client dropin dropin-12 dropin-13)
 
 set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
 install(TARGETS cupj EXPORT cupj LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS cupj-static cupj-client ARCHIVE DESTINATION lib RUNTIME DESTINATION bin)
+# CMake strips no archive, and the debug information names the builder's folders.
+install(CODE "if(CMAKE_INSTALL_DO_STRIP)
+    execute_process(COMMAND \"${CMAKE_STRIP}\" --strip-debug
+        \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/lib/libcupj.a\" COMMAND_ERROR_IS_FATAL ANY)
+    endif()")
 install(FILES lib/cupj.h lib/cupj_cuda.h DESTINATION include)
 install(EXPORT cupj NAMESPACE cupj:: FILE cupj-config.cmake DESTINATION lib/cmake/cupj)
 include(CMakePackageConfigHelpers)

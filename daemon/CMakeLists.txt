@@ -4,9 +4,8 @@ add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/string_set.c
     image/container.c image/cubin.c image/elf.c image/image.c image/ptx.c
     job/job.c job/kind.c job/layout.c job/outcome.c)
-target_compile_definitions(daemon-common PRIVATE BUILD_TOOLKIT="${CUPJ_TOOLKIT}")
 target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4
-    PkgConfig::sodium)
+    PkgConfig::sodium Threads::Threads)
 
 add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
@@ -59,3 +58,10 @@ add_dependencies(cupjd cupj-worker)
 set_target_properties(cupj-worker PROPERTIES INSTALL_RPATH $ORIGIN/bundled)
 install(TARGETS cupjd RUNTIME DESTINATION bin)
 install(TARGETS cupj-worker RUNTIME DESTINATION lib/cupj)
+
+# The toolkit to fall back on is a path of the builder's, and so is no part of a package.
+file(WRITE ${PROJECT_BINARY_DIR}/lib/cupj/toolkit.path "${CUPJ_TOOLKIT}")
+install(CODE "if(NOT ${INSTALLING_INTO_A_PACKAGE})
+    file(INSTALL \"${PROJECT_BINARY_DIR}/lib/cupj/toolkit.path\"
+        DESTINATION \"\${CMAKE_INSTALL_PREFIX}/lib/cupj\")
+    endif()")

@@ -1,9 +1,9 @@
-# A unit names the daemon by its path, which is known only at install time. In a package it has the bare
-# name, which systemd looks up in /usr/local/bin and /usr/bin.
+# A unit names the daemon by its path, which is known only at install time. Where a package does not fix that
+# path it has the bare name, which systemd looks up in /usr/local/bin and /usr/bin.
 foreach(scope system user)
     install(CODE "
         get_filename_component(cupjd \"\${CMAKE_INSTALL_PREFIX}/bin/cupjd\" ABSOLUTE)
-        if(cupjd MATCHES \"/_CPack_Packages/\")
+        if(${INSTALLING_INTO_A_PACKAGE} AND NOT cupjd STREQUAL /usr/bin/cupjd)
             set(cupjd cupjd)
         elseif(cupjd MATCHES \" \")
             set(cupjd \"\\\"\${cupjd}\\\"\")

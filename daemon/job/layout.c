@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <glob.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -117,6 +118,21 @@ bool layout_find(struct layout *layout, const char *root, struct arena *arena)
     return true;
 }
 
+/* The build's CUPJ_TOOLKIT, or NULL. It is kept in a file, which the packages leave out. */
+static const char *configured_root(struct arena *arena)
+{
+    char path[PATH_MAX];
+    if (!realpath("/proc/self/exe", path))
+        return NULL;
+    *strrchr(path, '/') = '\0';
+    FILE *file = fopen(arena_printf(arena, "%s/../lib/cupj/toolkit.path", path), "re");
+    if (!file)
+        return NULL;
+    const char *root = fgets(path, sizeof path, file) ? arena_printf(arena, "%s", path) : NULL;
+    fclose(file);
+    return root;
+}
+
 const char *layout_usual_root(struct arena *arena)
 {
     const char *const roots[] = {getenv("CUDA_HOME"),
@@ -126,7 +142,7 @@ const char *layout_usual_root(struct arena *arena)
                                  getenv("CONDA_PREFIX"),
                                  getenv("VIRTUAL_ENV"),
                                  match("/usr/local", "cuda-1[2-9].*", arena),
-                                 BUILD_TOOLKIT,
+                                 configured_root(arena),
                                  match("/usr/lib", "*-linux-gnu", arena)};
     struct layout layout;
     for (size_t i = 0; i < COUNT(roots); i++)

@@ -1,0 +1,2 @@
+# shellcheck shell=sh
+[ ! -d /run/systemd/system ] || systemctl daemon-reload || true
