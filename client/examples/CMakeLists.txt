@@ -10,4 +10,5 @@ if(NVRTC_INCLUDE AND NVRTC_LIBRARY)
     set_target_properties(example-fallback PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 endif()
-install(FILES fallback.c socket_client.py SocketClient.java DESTINATION share/doc/cupj/examples)
+install(FILES fallback.c nvrtc_program.py socket_client.py SocketClient.java
+    DESTINATION share/doc/cupj/examples)

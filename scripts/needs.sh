@@ -1,0 +1,157 @@
+# shellcheck shell=bash disable=SC2034
+# Part of ./dev: what its commands need, and how each thing is installed if it is missing.
+
+LIBRARY_PACKAGES=(libuv1-dev libcjson-dev libssl-dev liblz4-dev libsodium-dev libsqlite3-dev
+    libseccomp-dev libsystemd-dev libhiredis-dev)
+BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config go-md2man python3-venv
+    "${LIBRARY_PACKAGES[@]}")
+DEB_PACKAGES=(dpkg-dev file)
+RPM_PACKAGES=(rpm)
+CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+TEST_PACKAGES=(libcmocka-dev socat openssl git systemd default-jdk-headless man-db
+    "${DEB_PACKAGES[@]}")
+PACKAGE_TEST_PACKAGES=(bubblewrap cpio git openssl)
+SERVICE_TEST_PACKAGES=(debootstrap systemd-container)
+LINT_PACKAGES=(git clang-format clang-tidy shellcheck)
+FUZZ_PACKAGES=(clang libclang-rt-dev)
+
+TEST_TOOLS=(pytest==9.2.0 pytest-xdist==3.9.0 pytest-timeout==2.4.0 cuda-bindings==13.0.3)
+LINT_TOOLS=(ruff==0.17.8 mypy==2.5.0)
+BUNDLING_TOOLS=(patchelf==0.19.3.0)
+WHEEL_TOOLS=(scikit-build-core==1.2.1 auditwheel==6.8.2 "${BUNDLING_TOOLS[@]}")
+
+RUNTIME_WHEELS=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cuda-crt==13.0.88)
+CUDA13_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-nvjitlink==13.0.88 nvidia-curand==10.4.0.35
+    nvidia-nvfatbin==13.0.85 "${RUNTIME_WHEELS[@]}")
+NVCC_WHEELS=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 "${RUNTIME_WHEELS[@]}")
+
+# Each minor release of CUDA, with the versions of its wheels. There was no 12.7.
+RELEASE_PARTS_12=(cuda-nvrtc-cu12 nvjitlink-cu12 cuda-runtime-cu12 cuda-cccl-cu12 cuda-nvcc-cu12
+    nvfatbin-cu12)
+RELEASE_PARTS_13=(cuda-nvrtc nvjitlink cuda-runtime cuda-cccl cuda-crt nvfatbin)
+RELEASES=(
+    "12.0 12.0.140 12.0.140 12.0.146 12.0.140 12.0.140"
+    "12.1 12.1.105 12.1.105 12.1.105 12.1.109 12.1.105"
+    "12.2 12.2.140 12.2.140 12.2.140 12.2.140 12.2.140"
+    "12.3 12.3.107 12.3.101 12.3.101 12.3.101.post1 12.3.107"
+    "12.4 12.4.127 12.4.127 12.4.127 12.4.127.post1 12.4.131 12.4.127"
+    "12.5 12.5.82 12.5.82 12.5.82 12.5.39.post1 12.5.82 12.5.82"
+    "12.6 12.6.85 12.6.85 12.6.77 12.6.77 12.6.85 12.6.77"
+    "12.8 12.8.93 12.8.93 12.8.90 12.8.90 12.8.93 12.8.90"
+    "12.9 12.9.86 12.9.86 12.9.79 12.9.27 12.9.86 12.9.82"
+    "13.0 13.0.88 13.0.88 13.0.96 13.0.85 13.0.88 13.0.85"
+    "13.1 13.1.115 13.1.115 13.1.80 13.1.115 13.1.115 13.1.115"
+    "13.2 13.2.86 13.2.86 13.2.86 13.2.86 13.2.86 13.2.86"
+    "13.3 13.3.33 13.3.33 13.3.29 13.3.3.4.1 13.3.73 13.3.29"
+    "13.4 13.4.92 13.4.92 13.4.92 13.3.4.3.1 13.4.92 13.4.92"
+    "13.5 13.5.79 13.5.79 13.5.76 13.3.5.0.6 13.5.79 13.5.76"
+)
+# Those that tests ask for by name.
+TEST_RELEASES=(12.0 12.1 12.8 12.9 13.0 13.5)
+# The tests open this commit's caches and record files, and run its client.
+RELEASED_COMMIT=aa3574d
+
+deps=$PWD/.deps
+venv=$deps/venv
+
+say() {
+    printf '\n==> %s\n' "$*" >&2
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "There is no apt here. Install your system's equivalents of: $*"
+        return
+    fi
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# need_program NAME PACKAGE: unpacks one program into .deps/bin, as installing would start its server.
+need_program() {
+    if command -v "$1" "$deps/bin/$1" >/dev/null || ! command -v apt-get >/dev/null; then return; fi
+    say "Fetching $1"
+    local scratch
+    scratch=$(mktemp -d)
+    as_root apt-get update -qq
+    (cd "$scratch" && apt-get download -qq "$2" && dpkg-deb --extract ./*.deb .)
+    install -D "$scratch/usr/bin/$1" "$deps/bin/$1"
+    rm -rf "$scratch"
+}
+
+# Debian's redis-server is redis-check-rdb under another name, and its package would start a server.
+need_store() {
+    command -v redis-server valkey-server >/dev/null && return
+    need_packages redis-tools
+    mkdir -p "$deps/bin"
+    ln -sf /usr/bin/redis-check-rdb "$deps/bin/redis-server"
+}
+
+pip_run() {
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    "$venv/bin/pip" --quiet --disable-pip-version-check "$@"
+}
+
+pip_install() {
+    pip_run install "$@"
+}
+
+# need_wheels FOLDER WHEEL...: unpacks the wheels into .deps/FOLDER, unless they are there.
+need_wheels() {
+    local folder=$deps/$1
+    shift
+    [[ $(cat "$folder/wheels.txt" 2>/dev/null) != "$*" ]] || return 0
+    say "Fetching $*"
+    rm -rf "$folder"
+    pip_install --no-deps --target "$folder" "$@"
+    echo "$*" >"$folder/wheels.txt"
+}
+
+# need_release X.Y: unpacks that release's wheels into .deps/releases/X.Y.
+need_release() {
+    local row versions parts=("${RELEASE_PARTS_13[@]}") wheels=() i
+    [[ $1 != 12.* ]] || parts=("${RELEASE_PARTS_12[@]}")
+    for row in "${RELEASES[@]}"; do
+        [[ ${row%% *} == "$1" ]] || continue
+        read -ra versions <<<"${row#* }"
+        for i in "${!versions[@]}"; do wheels+=("nvidia-${parts[i]}==${versions[i]}"); done
+        need_wheels "releases/$1" "${wheels[@]}"
+        return
+    done
+    echo "./dev: '$1' is none of the releases ${RELEASES[*]%% *}" >&2
+    exit 2
+}
+
+# Builds the released commit into .deps/released, unless it is there or the checkout lacks it.
+need_released() {
+    local folder=$deps/released/$RELEASED_COMMIT
+    [[ ! -e $folder/built ]] || return 0
+    git cat-file -e "$RELEASED_COMMIT^{commit}" 2>/dev/null || return 0
+    say "Building the released commit $RELEASED_COMMIT"
+    rm -rf "$folder"
+    mkdir -p "$folder/source"
+    git archive "$RELEASED_COMMIT" | tar -x -C "$folder/source"
+    cmake -S "$folder/source" -B "$folder/build" -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF
+    cmake --build "$folder/build"
+    touch "$folder/built"
+}
+
+# Sets $toolkit: the installed CUDA Toolkit, or else NVIDIA's wheels.
+need_toolkit() {
+    toolkit=${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}
+    compgen -G "$toolkit/lib*/libnvrtc.so.*" >/dev/null && return
+    need_wheels cuda13 "${CUDA13_WHEELS[@]}"
+    toolkit=$deps/cuda13/nvidia/cu13
+}
