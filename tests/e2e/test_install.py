@@ -1,29 +1,27 @@
-"""Installing, in each way, and using the result from outside the checkout."""
+"""Installing, and using the result from outside the checkout. See also tests/packages."""
 
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
-from harness import processes
+from harness import installed, processes, toolkits
 from harness.cli import Cli
-from harness.paths import BUILD, REPOSITORY, SANITIZED
+from harness.paths import BUILD, REPOSITORY, SANITIZED, TOOLKIT
 from harness.processes import output_of
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="nobody installs a sanitized build")
 
-PROGRAM = r"""
-#include <cupj.h>
-#include <stdio.h>
-int main(void) {
-    cupj_result *result;
-    cupj_client *client = cupj_client_new(NULL);
-    cupj_status status = cupj_compile(client, "__global__ void k() {}", "90", &result);
-    printf("%s", cupj_kernel_name(result, 0, 0));
-    return status;
+MAN_PAGES = {
+    "cupj-client.1": "cupj-client.md",
+    "libcupj.3": "library.md",
+    "cupj-protocol.7": "protocol.md",
+    "cupj-drop-in.7": "drop-in.md",
+    "cupjd.8": "cupjd.md",
 }
-"""
 PROJECT = """
 cmake_minimum_required(VERSION 3.16)
 project(user C)
@@ -55,7 +53,6 @@ def from_tarball(folder):
     [package] = folder.glob("cupj-*.tar.gz")
     shutil.unpack_archive(package, folder / "root")
     [prefix] = (folder / "root").iterdir()
-    assert f"{prefix}/bin/../lib/cupj/bundled/libuv" in output_of("ldd", prefix / "bin/cupjd")
     return prefix
 
 
@@ -75,22 +72,76 @@ def test_an_installed_tree_builds_a_kernel_and_can_be_linked(install, daemon, tm
     prefix = install(tmp_path)
     with Cli(tmp_path, program=prefix / "bin/cupj-client") as cli:
         assert cli.build(cli.write("k.cu", "__global__ void k() {}")).kernels.keys() == {"_Z1kv"}
-        cli.write("user/user.c", PROGRAM)
+        cli.write("user/user.c", installed.PROGRAM)
         cli.write("user/CMakeLists.txt", PROJECT)
 
     user = tmp_path / "user"
-    environment = processes.clean_environment(
-        CUPJ_SOCKET=daemon.socket, PKG_CONFIG_PATH=prefix / "lib/pkgconfig"
-    )
     output_of("cmake", "-S", user, "-B", user, f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", user)
-    flags = output_of("pkg-config", "--cflags", "--libs", "cupj", env=environment).split()
-    output_of("cc", user / "user.c", *flags, f"-Wl,-rpath,{prefix}/lib", "-o", user / "by-hand")
-    for program in "user", "by-hand":
-        assert output_of(user / program, env=environment) == "_Z1kv"
+    environment = processes.clean_environment(CUPJ_SOCKET=daemon.socket, LD_LIBRARY_PATH=None)
+    for program in user / "user", installed.link_program(prefix, user):
+        assert output_of(program, env=environment) == installed.PROGRAM_PRINTS
 
-    pages = {page.name for page in prefix.glob("share/man/*/*")}
-    assert pages == {"cupj-client.1", "libcupj.3", "cupj-protocol.7", "cupj-drop-in.7", "cupjd.8"}
+    assert {page.name for page in prefix.glob("share/man/*/*")} == MAN_PAGES.keys()
+
+
+@pytest.mark.parametrize("install", [from_deb, from_tarball])
+def test_a_package_holds_no_path_of_its_builder(install, tmp_path):
+    prefix = install(tmp_path)
+    assert not (prefix / "lib/cupj/toolkit.path").exists()
+    assert installed.files_that_name(prefix, REPOSITORY, BUILD) == []
+
+
+def test_an_install_from_source_falls_back_on_the_configured_toolkit(start_daemon, tmp_path):
+    output_of("cmake", "--install", BUILD, "--prefix", tmp_path)
+    configured = tmp_path / "lib/cupj/toolkit.path"
+    assert configured.read_text() == str(TOOLKIT)
+
+    hiding = 'for each in /usr/local /opt; do mount -t tmpfs none $each; done; exec "$@"'
+    wrapper = "unshare", "--map-root-user", "--mount", "sh", "-ec", hiding, "-"
+    if processes.run(*wrapper, "test", "-d", toolkits.cuda12()).returncode:
+        pytest.skip("cannot hide the machine's own toolkits")
+    configured.write_text(str(toolkits.cuda12()))
+    unset = dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"])
+    daemon = start_daemon(
+        toolkits=[], environment=unset, program=[*wrapper, tmp_path / "bin/cupjd"]
+    )
+    assert "NVRTC 12.9" in daemon.build("__global__ void k() {}")["compiler"]
+
+
+def test_the_tarballs_user_unit_is_enabled_by_the_documented_steps(tmp_path):
+    prefix = from_tarball(tmp_path).rename(tmp_path / "my cupj")
+    # With this, systemctl changes files and turns to no manager.
+    installed.follow("A service for one user", prefix, tmp_path, SYSTEMD_OFFLINE=1)
+    units = tmp_path / ".config/systemd/user"
+    assert (units / "sockets.target.wants/cupjd.socket").exists()
+    environment = processes.clean_environment(XDG_RUNTIME_DIR=tmp_path)
+    check = "systemd-analyze", "--user", "--man=no", "verify", *units.glob("cupjd.*")
+    done = processes.run(*check, env=environment)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+    command = re.search("^ExecStart=(.*)", (units / "cupjd.service").read_text(), re.MULTILINE)[1]
+    assert shlex.split(command)[0] == str(prefix / "bin/cupjd")
+
+
+@pytest.mark.parametrize("name, source", MAN_PAGES.items())
+def test_a_man_page_is_whole_and_readable_at_80_columns(name, source):
+    environment = processes.clean_environment(MANWIDTH=80, LC_ALL="C.UTF-8")
+    done = processes.run("man", "--warnings", "-l", BUILD / "docs" / name, env=environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [line for line in done.stdout.splitlines() if len(line) > 80] == []
+    assert re.findall(r"\\\||\w\.md\b|\]\(|\|---|`|LINE-BREAK", done.stdout) == []
+
+    _title, _, page = (REPOSITORY / "docs" / source).read_text().partition("\n")
+    words = re.findall(r"\w+", re.sub(r"\]\(\S+\)|```\w+", " ", page))
+    assert {word for word in words if word not in done.stdout} == set()
+
+
+def test_the_demos_program_is_served_and_finds_an_nvrtc_by_itself(tmp_path):
+    example = REPOSITORY / "client/examples/nvrtc_program.py"
+    with Cli(tmp_path) as cli:
+        runs = [cli.run("run", "--summary", "--", sys.executable, example) for _ in range(2)]
+    assert "1 served (1 miss)" in runs[0].stderr and "1 served (1 memory)" in runs[1].stderr
+    assert len({re.search(r"cubin of (\d+) bytes", run.stdout)[1] for run in runs}) == 1
 
 
 @pytest.mark.parametrize("library, flag", [("libcupj.so.1", "--dynamic"), ("libcupj.a", "-g")])
