@@ -11,7 +11,7 @@ CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 TEST_PACKAGES=(libcmocka-dev socat openssl git systemd default-jdk-headless man-db
     "${DEB_PACKAGES[@]}")
 PACKAGE_TEST_PACKAGES=(bubblewrap cpio git openssl)
-SERVICE_TEST_PACKAGES=(debootstrap systemd-container)
+SERVICE_TEST_PACKAGES=(debootstrap systemd-container git)
 LINT_PACKAGES=(git clang-format clang-tidy shellcheck)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 
