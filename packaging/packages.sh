@@ -52,7 +52,8 @@ run_cross() {
     need_packages "${BUILD_PACKAGES[@]}" "${CROSS_PACKAGES[@]}"
     need_arm64_libraries "$root"
     PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig \
+        CMAKE_TOOLCHAIN_FILE=$PWD/packaging/aarch64.cmake \
         cmake -S . -B "$build/aarch64" -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF \
-        --toolchain packaging/aarch64.cmake -DCMAKE_SYSROOT="$root" "$@"
+        -DCMAKE_SYSROOT="$root" "$@"
     cmake --build "$build/aarch64"
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import dropin, packages, processes, toolkits
+from harness.daemon import Daemon
 from harness.paths import BUILD, DEPS, REPOSITORY
 from harness.processes import output_of
 from harness.sources import SIMPLE
@@ -26,23 +27,40 @@ def on_glibc_2_28(prefix, folder, *mounts):
     return packages.cli_of(prefix, folder, wrapper=wrapper)
 
 
-def test_the_programs_the_worker_and_the_drop_in_run_on_glibc_2_28(portable, tmp_path):
-    user, source = tmp_path / "user", REPOSITORY / "tests/programs/nvrtc_user.c"
+def assert_serves_a_program(cli):
+    user, source = cli.folder / "user", REPOSITORY / "tests/programs/nvrtc_user.c"
     output_of(packages.OLD_COMPILER, "-D_GNU_SOURCE", source, "-ldl", "-o", user)
+    nvrtc = toolkits.nvrtc_of(toolkits.cuda12()).resolve()
+    done = cli.run("run", "--require", "--", user, "open", nvrtc)
+    assert ".entry kernel" in done.stdout
+    assert dropin.routes(done.stderr) == ["by the daemon (miss)"]
+
+
+def test_the_programs_the_worker_and_the_drop_in_run_on_glibc_2_28(portable, tmp_path):
     with on_glibc_2_28(portable, tmp_path) as cli:
         cli.write("name.h", "#define NAME from_a_header\n")
         cli.write("k.cu", '#include "name.h"\nextern "C" __global__ void NAME() {}')
         assert cli.build("k.cu").expect("ok").kernels.keys() == {"from_a_header"}
-
-        nvrtc = toolkits.nvrtc_of(toolkits.cuda12()).resolve()
-        done = cli.run("run", "--require", "--", user, "open", nvrtc)
-        assert ".entry kernel" in done.stdout
-        assert dropin.routes(done.stderr) == ["by the daemon (miss)"]
+        assert_serves_a_program(cli)
 
         [socket] = cli.private_sockets()
         with Connection(socket) as connection:
             daemon = connection.call("ping")["pid"]
         assert "/libc-2.28.so" in Path(f"/proc/{daemon}/maps").read_text()
+
+
+def test_a_daemon_on_glibc_2_28_serves_an_nvrtc_that_a_client_brings(tarball, tmp_path):
+    with (
+        on_glibc_2_28(tarball, tmp_path) as cli,
+        Daemon(toolkits=[], program=[*cli.wrapper, tarball / "bin/cupjd"]) as daemon,
+    ):
+        cli.variables["CUPJ_SOCKET"] = daemon.socket
+        try:
+            assert_serves_a_program(cli)
+            assert daemon.stats()["compiles"] == 1
+        finally:
+            cli.run("stop")  # bwrap passes on no signal
+            daemon.process.wait(processes.PATIENCE_SECONDS)
 
 
 @pytest.mark.parametrize(
