@@ -7,7 +7,6 @@
 
 CONDA_COMPILER=(gcc_impl_linux-64=14 sysroot_linux-64=2.28)
 CONDA_LIBRARIES=(libuv=1 openssl=3 lz4-c=1 libsodium=1 libsqlite=3 libseccomp=2 libsystemd0)
-OLDEST_LIBUV=libuv=1.42
 # Neither conda-forge nor Debian 12 has hiredis's SSL library. Its makers' Python package has the source.
 HIREDIS_PACKAGE=hiredis==3.5.0
 

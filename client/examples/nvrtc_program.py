@@ -26,7 +26,7 @@ def find_nvrtc() -> Path:
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     fetched = Path(__file__).resolve().parent / "../../.deps/cuda13"
     places = [(Path(toolkit), "lib*")]
-    places += [(Path(folder), "nvidia/*/lib") for folder in [*sys.path, fetched]]
+    places += [(Path(folder), "nvidia/*/lib") for folder in [*sys.path, str(fetched)]]
     for folder, below in places:
         for library in folder.glob(f"{below}/libnvrtc.so.1?"):
             return library
