@@ -1,3 +1,4 @@
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -29,7 +30,7 @@ static PRINTF_LIKE(4, 5) void report(struct doctor *doctor, enum verdict verdict
     va_start(arguments, format);
     buffer_vprintf(&finding, format, arguments);
     va_end(arguments);
-    print(stdout, "%-6s%-11s%s\n", words[verdict], subject, buffer_text(&finding));
+    print_line(stdout, "%-6s%-11s%s", words[verdict], subject, buffer_text(&finding));
     fflush(stdout);
     buffer_free(&finding);
     doctor->faults += verdict == VERDICT_FAULT;
@@ -160,12 +161,12 @@ static void check_toolkit_parts(struct doctor *doctor, const cJSON *toolkit)
     }
 }
 
-static void check_features(struct doctor *doctor, const cJSON *toolkit)
+static void check_features(struct doctor *doctor, const char *subject, const cJSON *toolkit)
 {
     const cJSON *feature;
     cJSON_ArrayForEach (feature, json_member(toolkit, "off"))
         if (feature->string && cJSON_IsString(feature))
-            report(doctor, VERDICT_NOTE, "toolkit", "%s is turned off: %s", feature->string,
+            report(doctor, VERDICT_NOTE, subject, "%s is turned off: %s", feature->string,
                    feature->valuestring);
 }
 
@@ -210,7 +211,7 @@ static void check_toolkit(struct doctor *doctor, const cJSON *toolkit)
         prescribe("upgrade the driver, or give cupjd an older toolkit with --toolkit DIR");
     }
     check_toolkit_parts(doctor, toolkit);
-    check_features(doctor, toolkit);
+    check_features(doctor, "toolkit", toolkit);
     check_compile(doctor, toolkit);
 }
 
@@ -223,6 +224,53 @@ static void check_toolkits(struct doctor *doctor, const cJSON *toolkits)
         report(doctor, VERDICT_FAULT, "toolkit", "the daemon found no CUDA Toolkit");
         prescribe("install one, or name it to cupjd with --toolkit DIR (also in $CUPJD_FLAGS)");
     }
+}
+
+static void check_user_toolkit(struct doctor *doctor, const cJSON *toolkit)
+{
+    const char *state = json_text(toolkit, "state"), *path = json_text(toolkit, "path");
+    double uid = json_number(toolkit, "uid");
+    if (strcmp(state, "ready") == 0) {
+        report(doctor, VERDICT_OK, "user NVRTC", "%s of uid %.0f is served here, from %s",
+               json_text(toolkit, "version"), uid, path);
+        check_features(doctor, "user NVRTC", toolkit);
+    } else if (strcmp(state, "refused") == 0) {
+        report(doctor, VERDICT_NOTE, "user NVRTC", "%s of uid %.0f is left to a private daemon: %s",
+               path, uid, json_text(toolkit, "problem"));
+        prescribe("to serve it here, name its folder to cupjd with --toolkit DIR");
+    } else {
+        report(doctor, VERDICT_OK, "user NVRTC", "%s of uid %.0f is being loaded", path, uid);
+    }
+}
+
+static void check_user_toolkits(struct doctor *doctor, const cJSON *stats)
+{
+    const cJSON *toolkit;
+    cJSON_ArrayForEach (toolkit, json_member(stats, "brought"))
+        check_user_toolkit(doctor, toolkit);
+    if (strcmp(json_text(json_member(stats, "user_toolkits"), "state"), "off") == 0)
+        report(doctor, VERDICT_NOTE, "user NVRTC",
+               "--user-toolkits is off, so a job with another NVRTC uses a private daemon");
+}
+
+/* `run` turns to it for an NVRTC that the usual daemon does not serve. None is started for this. */
+static void show_private_daemon(struct doctor *doctor, const cJSON *usual)
+{
+    char socket[PATH_MAX];
+    cupj_private_socket(socket, sizeof socket);
+    cupj_client *client = cupj_client_new(socket);
+    cupj_result *result;
+    cupj_call(client, "ping", NULL, NULL, 0, PATIENCE_MS, &result);
+    cJSON *ping = cJSON_Parse(cupj_result_json(result));
+    const cJSON *toolkit;
+    if (json_number(ping, "pid") != json_number(usual, "pid"))
+        cJSON_ArrayForEach (toolkit, json_member(ping, "toolkits"))
+            if (strcmp(json_text(toolkit, "state"), "ready") == 0)
+                report(doctor, VERDICT_OK, "private", "%s is served on %s, from %s",
+                       json_text(toolkit, "version"), socket, json_text(toolkit, "library"));
+    cJSON_Delete(ping);
+    cupj_result_free(result);
+    cupj_client_free(client);
 }
 
 static void check_gpus(struct doctor *doctor, const cJSON *driver)
@@ -243,7 +291,7 @@ static void check_gpus(struct doctor *doctor, const cJSON *driver)
     reply_free(&reply);
 }
 
-static void check_caches(struct doctor *doctor)
+static void check_caches(struct doctor *doctor, const cJSON *stats)
 {
     static const struct {
         const char *key, *fix;
@@ -252,11 +300,8 @@ static void check_caches(struct doctor *doctor)
         {"remote", "check cupjd's --remote and --remote-password, and that the server is up, is a "
                    "primary, has room, and allows this user the commands that the manual lists"},
     };
-    struct reply reply = session_ask(doctor->session, "stats");
-    if (reply_status(&reply) != CUPJ_OK)
-        report_failure(doctor, "stats", &reply);
     for (size_t i = 0; i < COUNT(caches); i++) {
-        const char *state = json_text(json_member(reply.json, caches[i].key), "state");
+        const char *state = json_text(json_member(stats, caches[i].key), "state");
         if (!state[0])
             continue;
         bool sound = strcmp(state, "ok") == 0 || strcmp(state, "off") == 0;
@@ -264,14 +309,13 @@ static void check_caches(struct doctor *doctor)
         if (!sound)
             prescribe(caches[i].fix);
     }
-    double rejected = json_number(json_member(reply.json, "remote"), "rejected");
+    double rejected = json_number(json_member(stats, "remote"), "rejected");
     if (rejected > 0) {
         report(doctor, VERDICT_FAULT, "remote",
                "%.0f entries had a wrong signature, and were not used", rejected);
         prescribe("give all nodes the same --remote-key; if they have it, someone else writes to "
                   "the store");
     }
-    reply_free(&reply);
 }
 
 static enum exit_status run(struct session *session, const struct arguments *arguments)
@@ -284,8 +328,14 @@ static enum exit_status run(struct session *session, const struct arguments *arg
     if (reply_status(&ping) == CUPJ_OK) {
         check_versions(&doctor, ping.json);
         check_toolkits(&doctor, json_member(ping.json, "toolkits"));
+        struct reply stats = session_ask(session, "stats");
+        if (reply_status(&stats) != CUPJ_OK)
+            report_failure(&doctor, "stats", &stats);
+        check_user_toolkits(&doctor, stats.json);
+        show_private_daemon(&doctor, ping.json);
         check_gpus(&doctor, json_member(ping.json, "driver"));
-        check_caches(&doctor);
+        check_caches(&doctor, stats.json);
+        reply_free(&stats);
     }
     reply_free(&ping);
     return doctor.faults ? EXIT_SERVICE : EXIT_DONE;

@@ -32,17 +32,31 @@ char *formatted(const char *format, ...)
     return text;
 }
 
+/* Frees the text. */
+static void put_plain(FILE *stream, char *text, const char *kept)
+{
+    struct buffer plain = {0};
+    text_add_plain(&plain, bytes_of(text), kept);
+    fputs(buffer_text(&plain), stream);
+    buffer_free(&plain);
+    free(text);
+}
+
 void print(FILE *stream, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    char *text = vformatted(format, arguments);
+    put_plain(stream, vformatted(format, arguments), "\n\t");
     va_end(arguments);
-    struct buffer plain = {0};
-    text_add_plain(&plain, bytes_of(text), "\n\t");
-    fputs(buffer_text(&plain), stream);
-    buffer_free(&plain);
-    free(text);
+}
+
+void print_line(FILE *stream, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    put_plain(stream, vformatted(format, arguments), "");
+    va_end(arguments);
+    fputc('\n', stream);
 }
 
 bool complain(const char *format, ...)

@@ -23,6 +23,8 @@ struct quantity quantity_of_bytes(double bytes);
 struct quantity quantity_of_time(double milliseconds);
 
 void print(FILE *stream, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Escapes line ends too, so that another user's text cannot pass for a line of its own. */
+void print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2, 3);
 /* One line on stderr. Returns false, so that a caller can say `return complain(...)`. */
 bool complain(const char *format, ...) PRINTF_LIKE(1, 2);
 /* `value` may be NULL. */

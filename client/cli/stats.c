@@ -47,12 +47,13 @@ static void show_caches(const cJSON *stats)
     show_store("disk", json_member(stats, "disk"));
     show_store("pch", json_member(stats, "pch"));
     show_store("user NVRTCs", json_member(stats, "user_toolkits"));
-    const cJSON *deposit;
-    cJSON_ArrayForEach (deposit, json_member(stats, "brought"))
-        print(stdout, "  uid %-7.0f %s, %s\n", json_number(deposit, "uid"),
-              json_text(deposit,
-                        strcmp(json_text(deposit, "state"), "ready") == 0 ? "version" : "state"),
-              json_text(deposit, "path"));
+    const cJSON *toolkit;
+    cJSON_ArrayForEach (toolkit, json_member(stats, "brought")) {
+        const char *state = json_text(toolkit, "state");
+        print_line(stdout, "  uid %-7.0f %s, %s", json_number(toolkit, "uid"),
+                   strcmp(state, "ready") == 0 ? json_text(toolkit, "version") : state,
+                   json_text(toolkit, "path"));
+    }
     print(stdout, "remote        %s", json_text(remote, "state"));
     if (strcmp(json_text(remote, "state"), "off") != 0)
         print(stdout, "; %.0f uploads, %.0f waits for other nodes, %.0f rejected, %.0f errors",
@@ -81,8 +82,8 @@ static void show_text(const struct reply *reply)
 
     const cJSON *jobs = json_member(stats, "jobs"), *job;
     cJSON_ArrayForEach (job, jobs)
-        print(stdout, "running       %s, for %s\n", json_text(job, "name"),
-              quantity_of_time(1000 * json_number(job, "seconds")).text);
+        print_line(stdout, "running       %s, for %s", json_text(job, "name"),
+                   quantity_of_time(1000 * json_number(job, "seconds")).text);
 }
 
 static void show_metrics(const struct reply *reply)

@@ -90,7 +90,7 @@ void driver_load(struct report *report)
     setenv("CUDA_CACHE_DISABLE", "1", true); /* a hit in it would lose the log */
     /* MPS serves one user at a time. As its client, the daemon would wait for another user's job to
      * end, and then keep the next one waiting. A driver that cannot reach it does without. */
-    setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null", false);
+    setenv("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent", false);
     int version = 0;
     if (!library_load("libcuda.so.1", symbols, COUNT(symbols), &identity))
         snprintf(report->problem, sizeof report->problem, "no NVIDIA driver (%s)", dlerror());

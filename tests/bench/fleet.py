@@ -61,7 +61,7 @@ def remote_hit(store: Store) -> str:
     return (
         f"A remote hit on the CUB kernel: {statistics.median(hits) * 1000:.2f} ms against "
         f"{statistics.median(compiles):.2f} s to compile, {statistics.median(ratios):.0f}x faster "
-        f"({ratios[0]:.0f} to {ratios[-1]:.0f}); the target is 100x."
+        f"({ratios[0]:.0f} to {ratios[-1]:.0f})."
     )
 
 

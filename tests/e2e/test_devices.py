@@ -137,7 +137,7 @@ def test_a_driver_older_than_the_toolkit_gives_a_warning():
         assert "11.8" in node.call("ping")["toolkits"][0]["warning"]
 
 
-@pytest.mark.parametrize("named, joined", [(None, "/dev/null"), ("/my/mps", "/my/mps")])
+@pytest.mark.parametrize("named, joined", [(None, "/nonexistent"), ("/my/mps", "/my/mps")])
 def test_the_daemon_stays_out_of_mps_unless_it_is_told_to_join(named, joined):
     node = Node()
     node.environment.pop("CUDA_MPS_PIPE_DIRECTORY", None)

@@ -1,7 +1,6 @@
 """A release that cupj has never seen is served where that is safe, and never gets a wrong answer.
 See tests/programs/future_nvrtc.c."""
 
-
 import pytest
 
 from harness import dropin, processes, toolkits

@@ -28,7 +28,8 @@ LIMITS = {
     "buffered_bytes": 1024 * MIB,
     "queue": 4_096,
     "job_timeout": 600,
-    "job_memory": 8192 * MIB,
+    "user_toolkits": 16,
+    "user_toolkit_bytes": 384 * MIB,
 }
 
 

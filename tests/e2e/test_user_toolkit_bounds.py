@@ -96,10 +96,17 @@ def test_a_library_that_claims_anothers_build_id_reaches_only_its_own_results(st
     assert daemon.call("ping")["toolkits"] == [real] and daemon.stats()["compiles"] == 2
 
 
-def test_a_library_cannot_speak_for_its_fork_server_or_change_its_own_file(daemon, connection):
+def test_a_library_cannot_speak_for_its_fork_server(daemon, connection):
     reply = bring(connection, odd_nvrtc("-DDEED=babble"), "babbler").expect("ok")
     for _ in range(2):
         exactly(connection, reply["toolkit"], new_kernel()).expect("worker_died")
+
+
+def test_its_path_cannot_pass_for_a_line_of_stats_or_doctor(cli, connection):
+    bring(connection, odd_nvrtc(), "harmless").expect("ok")
+    for command in "stats", "doctor":
+        shown = cli.run(command).stdout
+        assert "/odd" in shown and "\n.so" not in shown
 
 
 @pytest.mark.parametrize("fields", [{}, {"verify": True}, {"linker": "driver"}])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -166,5 +167,8 @@ def test_one_that_the_sandbox_cannot_run_is_served_by_a_private_daemon(daemon, t
     with Cli(tmp_path, socket=daemon.socket) as cli:
         cli.variables.update(dropin.sanitizer_variables(), CUPJ_DEBUG=1)
         said = cli.run("run", "--require", "--", *caller([compiling(SIMPLE)], future)).stderr
+        shown = cli.run("doctor").stdout
     assert "it failed its start-up test" in said and "a private daemon is used" in said
     assert dropin.routes(said) == ["by the daemon (miss)"]
+    assert f"{future} of uid {os.getuid()} is left to a private daemon: " in shown
+    assert re.search(rf"^ok +private .* from {future}$", shown, re.MULTILINE)

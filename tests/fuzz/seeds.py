@@ -57,6 +57,9 @@ def other_requests(images):
     yield {"id": "a", "op": "ping", "wait": True}
     yield {"id": -1.5e3, "op": "stats", "format": "prometheus"}
     yield {"op": "adopt", "library": {"base64": base64.b64encode(b"/libnvrtc.so").decode()}}
+    offer = {"op": "bring", "stamp": "1:2", "path": "/libnvrtc.so", "size": 3}
+    yield offer
+    yield {**offer, "library": b"ab", "builtins": b"c"}
     for image in images:
         yield {"op": "inspect", "data": image}
         yield build({"data": image})
