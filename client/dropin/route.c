@@ -96,7 +96,8 @@ static bool is_lost(cupj_status status, const cupj_result *result)
            (status == CUPJ_UNAVAILABLE && !*libcupj()->result_cache(result));
 }
 
-/* Sets `outdated` if the route was an earlier call's, and the daemon no longer has the library. */
+/* Sets `outdated` if the daemon had the library, and may have lost it before or during this call.
+ */
 static cupj_result *try_route(struct library *library, const cupj_request *request,
                               cupj_progress *progress, void *context, char why[WHY_SIZE],
                               bool *outdated)
@@ -108,8 +109,7 @@ static cupj_result *try_route(struct library *library, const cupj_request *reque
     lock();
     struct route route = library->route;
     unlock();
-    bool known = route.client != NULL;
-    if (!known && clock_ms() >= route.look_again_at) {
+    if (!route.client && clock_ms() >= route.look_again_at) {
         route = find_route(library);
         set_route(library, &route);
     }
@@ -128,7 +128,7 @@ static cupj_result *try_route(struct library *library, const cupj_request *reque
             clock_ms() - start >= HANG_MS)
             shunned_until = clock_ms() + SHUN_MS;
         else
-            *outdated = known && status == CUPJ_UNAVAILABLE;
+            *outdated = route.client && status == CUPJ_UNAVAILABLE;
     }
     snprintf(why, WHY_SIZE, "%s", cupj->result_message(result));
     return result;

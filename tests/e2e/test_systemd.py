@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from harness import dropin, jobs, processes, users
+from harness import dropin, jobs, processes, toolkits, users
 from harness.cli import Cli
 from harness.daemon import Daemon, short_folder
 from harness.paths import BUILD, CUPJ_CLIENT, CUPJD, DEPS, TOOLKIT
@@ -104,8 +104,11 @@ def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tm
             cli = stack.enter_context(Cli(tmp_path, daemon.socket, program))
             name = cli.write(f"{n}.cu", new_kernel())
             builds.append(pool.submit(cli.build, name, output=f"{n}.cubin"))
-        unchanged = pool.submit(dropin.run_answers, daemon, [dropin.compiling(new_kernel())])
-        jobs.wait_for_queue(daemon, len(builds) + 1)
+        unchanged = [
+            pool.submit(dropin.run_answers, daemon, [dropin.compiling(new_kernel())], nvrtc)
+            for nvrtc in (dropin.NVRTC, toolkits.nvrtc_of(toolkits.release("12.1")))
+        ]
+        jobs.wait_for_queue(daemon, len(builds) + len(unchanged))
 
         daemon.process.terminate()
         processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
@@ -118,7 +121,7 @@ def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tm
         daemon.start()
         assert waiter.build(KERNEL).code == "ok"
         assert {build.result().code for build in builds} == {"ok"}
-        assert unchanged.result()[1] == ["by the daemon (miss)"]
+        assert [job.result()[1] for job in unchanged] == [["by the daemon (miss)"]] * 2
 
 
 def test_a_socket_that_no_successor_will_get_is_closed_and_the_builds_are_finished():

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from harness import jobs
+from harness import jobs, processes
 from harness.sources import SIMPLE
 
 
@@ -43,11 +43,13 @@ def test_a_stop_that_nobody_waits_behind_finishes_the_builds(node):
 def test_a_daemon_that_has_hung_does_not_hold_up_a_restart(node):
     node.build(SIMPLE).expect("ok")
     node.run("systemctl restart cupjd.service")  # so that the result is on disk
-    # A signal would not do, as systemd follows its SIGTERM with a SIGCONT.
-    node.run("echo 1 >/sys/fs/cgroup/system.slice/cupjd.service/cgroup.freeze")
+    # systemd follows its SIGTERM with a SIGCONT, and thaws the unit's own cgroup.
+    group = "/sys/fs/cgroup/system.slice/cupjd.service/frozen"
+    node.run(f"mkdir {group}; systemctl show -P MainPID cupjd >{group}/cgroup.procs")
+    node.run(f"echo 1 >{group}/cgroup.freeze")
+    processes.wait_until(lambda: "frozen 1" in node.output(f"cat {group}/cgroup.events"), "frozen")
     node.run("systemctl restart --no-block cupjd.service")
     node.wait_for_journal("timed out")
-    node.run("echo 0 >/sys/fs/cgroup/system.slice/cupjd.service/cgroup.freeze", status=None)
     assert node.build(SIMPLE)["cache"] == "disk"
 
 
