@@ -102,7 +102,10 @@ need_store() {
 }
 
 pip_run() {
-    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    if [[ ! -x $venv/bin/pip ]]; then
+        need_packages python3-venv
+        python3 -m venv "$venv"
+    fi
     "$venv/bin/pip" --quiet --disable-pip-version-check "$@"
 }
 
@@ -153,7 +156,7 @@ need_released() {
 # Sets $toolkit: the installed CUDA Toolkit, or else NVIDIA's wheels.
 need_toolkit() {
     toolkit=${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}
-    compgen -G "$toolkit/lib*/libnvrtc.so.*" >/dev/null && return
+    compgen -G "$toolkit/lib*/libnvrtc.so.1[2-9]" >/dev/null && return
     need_wheels cuda13 "${CUDA13_WHEELS[@]}"
     toolkit=$deps/cuda13/nvidia/cu13
 }

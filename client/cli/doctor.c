@@ -210,18 +210,22 @@ static void check_toolkit(struct doctor *doctor, const cJSON *toolkit)
         report(doctor, is_default ? VERDICT_FAULT : VERDICT_NOTE, "toolkit", "%s", warning);
         prescribe("upgrade the driver, or give cupjd an older toolkit with --toolkit DIR");
     }
-    check_toolkit_parts(doctor, toolkit);
+    if (strcmp(path, json_text(toolkit, "library")) != 0) /* else it was named alone, for `run` */
+        check_toolkit_parts(doctor, toolkit);
     check_features(doctor, "toolkit", toolkit);
     check_compile(doctor, toolkit);
 }
 
-static void check_toolkits(struct doctor *doctor, const cJSON *toolkits)
+static void check_toolkits(struct doctor *doctor, const cJSON *ping)
 {
-    const cJSON *toolkit;
+    const cJSON *toolkits = json_member(ping, "toolkits"), *toolkit;
     cJSON_ArrayForEach (toolkit, toolkits)
         check_toolkit(doctor, toolkit);
     if (cJSON_GetArraySize(toolkits) == 0) {
-        report(doctor, VERDICT_FAULT, "toolkit", "the daemon found no CUDA Toolkit");
+        bool can_run = cJSON_IsTrue(json_member(ping, "user_toolkits"));
+        report(doctor, can_run ? VERDICT_NOTE : VERDICT_FAULT, "toolkit",
+               "the daemon found no CUDA Toolkit%s",
+               can_run ? ": `build` needs one, `run` does not" : "");
         prescribe("install one, or name it to cupjd with --toolkit DIR (also in $CUPJD_FLAGS)");
     }
 }
@@ -327,7 +331,7 @@ static enum exit_status run(struct session *session, const struct arguments *arg
     struct reply ping = check_socket(&doctor);
     if (reply_status(&ping) == CUPJ_OK) {
         check_versions(&doctor, ping.json);
-        check_toolkits(&doctor, json_member(ping.json, "toolkits"));
+        check_toolkits(&doctor, ping.json);
         struct reply stats = session_ask(session, "stats");
         if (reply_status(&stats) != CUPJ_OK)
             report_failure(&doctor, "stats", &stats);

@@ -156,7 +156,9 @@ bool nvrtc_load(const struct layout *layout, struct hasher *identity, struct rep
 {
     void *library = library_load(layout->nvrtc, symbols, COUNT(symbols), identity);
     if (!library) {
-        snprintf(report->problem, sizeof report->problem, "cannot load NVRTC: %s", dlerror());
+        const char *why = dlerror();
+        snprintf(report->problem, sizeof report->problem, "cannot load NVRTC: %s%s", why,
+                 why && strstr(why, "symbol: nvrtc") ? "; cupj needs NVRTC 12.0 or later" : "");
         return false;
     }
     int major, minor, count;

@@ -11,11 +11,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import dropin, processes, toolkits
+from harness import dropin, processes, toolkits, users
 from harness.cli import Cli
 from harness.daemon import short_folder
 from harness.dropin import caller, compiling
-from harness.paths import TOOLKIT, release_of
+from harness.paths import BUILD, TOOLKIT, release_of
 from harness.sources import SIMPLE
 from harness.store import Store, wait_for
 from harness.users import ALICE, BOB, SERVICE, as_user, daemon_of_the_service_user
@@ -172,3 +172,22 @@ def test_one_that_the_sandbox_cannot_run_is_served_by_a_private_daemon(daemon, t
     assert dropin.routes(said) == ["by the daemon (miss)"]
     assert f"{future} of uid {os.getuid()} is left to a private daemon: " in shown
     assert re.search(rf"^ok +private .* from {future}$", shown, re.MULTILINE)
+
+
+@pytest.mark.parametrize("user_toolkits, status", [("on", 0), ("off", 3)])
+def test_a_node_with_no_toolkit_is_sound_if_users_may_bring_theirs(
+    start_daemon, tmp_path, user_toolkits, status
+):
+    hidden = users.with_mount("-t", "tmpfs", "tmpfs", "/usr/local")
+    shutil.copytree(BUILD / "bin", tmp_path / "bin")
+    shutil.copytree(BUILD / "lib", tmp_path / "lib", ignore=shutil.ignore_patterns("toolkit.path"))
+    daemon = start_daemon(
+        f"--user-toolkits={user_toolkits}",
+        toolkits=[],
+        program=(*hidden, tmp_path / "bin/cupjd"),
+        environment=dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"]),
+    )
+    if daemon.call("ping")["toolkits"]:
+        pytest.skip("this machine has a toolkit outside /usr/local")
+    with Cli(tmp_path, socket=daemon.socket) as cli:
+        assert "no CUDA Toolkit" in cli.run("doctor", status=status).stdout

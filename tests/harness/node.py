@@ -19,7 +19,7 @@ ENDLESS = "#define M0\n" + "".join(f"#define M{n + 1} M{n} M{n}\n" for n in rang
 class Node(Container):
     def install(self, deb="cupj.deb"):
         """Over an installed package, this is an upgrade."""
-        self.run(f"apt-get install --yes --reinstall --allow-downgrades /mnt/{deb}")
+        self.run(f"apt-get install --yes --reinstall /mnt/{deb}")
 
     def reset(self):
         self.run("loginctl disable-linger alice; systemctl stop user@$(id -u alice).service")

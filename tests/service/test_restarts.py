@@ -24,7 +24,7 @@ def test_so_does_an_upgrade_from_the_released_package(bare_node, packages):
         pytest.skip("./dev test builds it from the git history")
     bare_node.install("released.deb")
     with bare_node.long_compile() as build:
-        bare_node.install()
+        bare_node.run("apt-get install --yes /mnt/cupj.deb")  # only a later version would do
         assert build.result().code == "ok"
     assert bare_node.states("socket") == ("enabled", "active") and not bare_node.private_sockets()
 
