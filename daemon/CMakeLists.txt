@@ -35,7 +35,7 @@ add_library(daemon-core STATIC
     step/flight.c step/service.c step/step.c
     task/queue.c task/task.c
     toolkit/choice.c toolkit/driver_age.c toolkit/gpus.c toolkit/toolkits.c
-    toolkit/deposits.c toolkit/upload.c toolkit/user_toolkit.c)
+    toolkit/deposits.c toolkit/senders.c toolkit/upload.c toolkit/user_toolkit.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::uv PkgConfig::sqlite
     PkgConfig::systemd flags)
 

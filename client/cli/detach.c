@@ -1,6 +1,5 @@
 #include "client/cli/detach.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
@@ -15,6 +14,7 @@
 #include <unistd.h>
 
 #include "client/cli/print.h"
+#include "proto/descriptors.h"
 #include "proto/protocol.h"
 
 #define MOST_CORES 8192
@@ -51,20 +51,6 @@ static const struct limit {
     {RLIMIT_NICE, 20, NULL, NULL}, /* allows a nice value of 0 */
     {RLIMIT_CORE, 0, NULL, NULL},
 };
-
-/* A pipe left open in the daemon would keep the caller's shell or mpirun waiting. */
-static void close_other_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    if (!folder)
-        return;
-    for (struct dirent *entry; (entry = readdir(folder));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != dirfd(folder))
-            close(fd);
-    }
-    closedir(folder);
-}
 
 static void reset_limit(const struct limit *limit)
 {
@@ -126,7 +112,8 @@ bool detach_process(int log)
     if (setsid() < 0 || chdir("/") != 0 || dup2(null, STDIN_FILENO) < 0 ||
         dup2(null, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
         return false;
-    close_other_descriptors();
+    /* A pipe left open in the daemon would keep the caller's shell or mpirun waiting. */
+    descriptors_close_above(STDERR_FILENO);
     umask(077);
     signal(SIGXFSZ, SIG_IGN); /* the log may be longer than a limit that stays */
     for (size_t i = 0; i < COUNT(limits); i++)

@@ -257,7 +257,7 @@ static void check_user_toolkits(struct doctor *doctor, const cJSON *stats)
                "--user-toolkits is off, so a job with another NVRTC uses a private daemon");
 }
 
-/* `run` turns to it for an NVRTC that the usual daemon does not serve. None is started for this. */
+/* `run` turns to it for an NVRTC that the usual daemon does not serve. */
 static void show_private_daemon(struct doctor *doctor, const cJSON *usual)
 {
     char socket[PATH_MAX];

@@ -77,7 +77,7 @@ static void locate_for_python(struct search *search)
 }
 
 /* Does for the drop-in's builds what the drop-in will, so that both come to the same daemon. */
-static void provide_for(struct warming *warming, const cupj_request *request)
+static bool provide_for(struct warming *warming, const cupj_request *request)
 {
     const char *build_id = cupj_get(request, "toolkit");
     struct session *session = warming->session;
@@ -93,25 +93,30 @@ static void provide_for(struct warming *warming, const cupj_request *request)
                  cupj_result_message(result));
         cupj_result_free(result);
         if (!session_go_private(session))
-            return;
+            return false;
         cupj_provide_nvrtc(session->client, build_id, library, &result);
     }
-    if (cupj_result_status(result) != CUPJ_OK)
+    bool provided =
+        cupj_result_status(result) == CUPJ_OK ||
         complain("%s: %s; name the job's NVRTC with --nvrtc", library, cupj_result_message(result));
     cupj_result_free(result);
+    return provided;
 }
 
-static void provide_toolkits(struct warming *warming)
+/* False if the daemon lacks one. */
+static bool provide_toolkits(struct warming *warming)
 {
+    bool provided = true;
     struct buffer seen = {0};
     for (size_t i = 0; i < warming->count; i++) {
         const char *build_id = cupj_get(warming->requests[i], "toolkit");
         if (*cupj_get(warming->requests[i], "nvrtc") && !strstr(buffer_text(&seen), build_id)) {
             buffer_printf(&seen, "%s ", build_id);
-            provide_for(warming, warming->requests[i]);
+            provided &= provide_for(warming, warming->requests[i]);
         }
     }
     buffer_free(&seen);
+    return provided;
 }
 
 static int show_progress(void *context, size_t done, size_t count)
@@ -135,9 +140,35 @@ static void note_result(struct warming *warming, const cupj_result *result)
     warming->wrong_arch |= warming->arch && status == CUPJ_BAD_REQUEST;
 }
 
+static bool is_unavailable(const cupj_result *result)
+{
+    return cupj_result_status(result) == CUPJ_UNAVAILABLE && cupj_result_is_reply(result);
+}
+
+/* A daemon that restarts loses the NVRTCs that it was given. What it refused is sent once more. */
+static void resend_unavailable(struct warming *warming, size_t count, cupj_result **results)
+{
+    const cupj_request *requests[BATCH];
+    cupj_result *again[BATCH];
+    size_t refused = 0;
+    for (size_t i = 0; i < count; i++)
+        if (is_unavailable(results[i]))
+            requests[refused++] = warming->requests[warming->done + i];
+    if (!refused || !provide_toolkits(warming))
+        return;
+    cupj_build_many(warming->session->client, requests, refused, -1, NULL, NULL, again);
+    for (size_t i = 0, next = 0; i < count; i++) {
+        if (is_unavailable(results[i])) {
+            cupj_result_free(results[i]);
+            results[i] = again[next++];
+        }
+    }
+}
+
 static void replay(struct warming *warming)
 {
     cupj_result *results[BATCH];
+    bool provided = provide_toolkits(warming);
     warming->progress = progress_begin("warming");
     while (warming->done < warming->count) {
         size_t count =
@@ -146,6 +177,8 @@ static void replay(struct warming *warming)
                         (const cupj_request *const *)warming->requests + warming->done, count, -1,
                         show_progress, warming, results);
         progress_end(&warming->progress);
+        if (provided)
+            resend_unavailable(warming, count, results);
         for (size_t i = 0; i < count; i++) {
             note_result(warming, results[i]);
             cupj_result_free(results[i]);
@@ -173,10 +206,8 @@ static enum exit_status run_warm(struct session *session, const struct arguments
 
     if (warming.count || status == EXIT_DONE) {
         struct reply ping = session_ask(session, "ping");
-        if ((warming.status = reply_finish(&ping, false, NULL)) == EXIT_DONE) {
-            provide_toolkits(&warming);
+        if ((warming.status = reply_finish(&ping, false, NULL)) == EXIT_DONE)
             replay(&warming);
-        }
     }
     while (warming.count)
         cupj_request_free(warming.requests[--warming.count]);

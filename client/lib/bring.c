@@ -22,24 +22,29 @@ struct file {
 };
 
 /* Beside the library. Where several releases lie together, each library's name has its version:
- * then libnvrtc.so.12.4.127 goes with libnvrtc-builtins.so.12.4. */
+ * then libnvrtc.so.12.4.127 goes with libnvrtc-builtins.so.12.4. Of several that fit, the older
+ * ones are what an upgrade has left. */
 static bool find_builtins(const char *library, char path[PATH_MAX], struct error *error)
 {
     const char *name = basename(library), *suffix = strstr(name, ".so.");
     const char *version = suffix ? suffix + strlen(".so.") : "";
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s", (int)(name - library), library);
-    path[0] = '\0';
+    if (strstr(name, ".alt."))
+        return error_set(error, CODE_UNAVAILABLE, "cupj does not serve NVRTC's .alt variant");
+    char newest[NAME_MAX + 1] = "";
     DIR *listing = opendir(folder);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         const char *own = entry->d_name + strlen(BUILTINS);
         if (text_starts_with(entry->d_name, BUILTINS) &&
-            (text_starts_with(version, own) || text_starts_with(own, version)))
-            snprintf(path, PATH_MAX, "%s%s", folder, entry->d_name);
+            (text_starts_with(version, own) || text_starts_with(own, version)) &&
+            strverscmp(entry->d_name, newest) > 0)
+            snprintf(newest, sizeof newest, "%s", entry->d_name);
     }
     if (listing)
         closedir(listing);
-    return path[0] ||
+    snprintf(path, PATH_MAX, "%.*s%s", (int)(name - library), library, newest);
+    return newest[0] ||
            error_set(error, CODE_UNAVAILABLE, "there is no " BUILTINS "* beside %s", library);
 }
 

@@ -134,7 +134,8 @@ cupj_status cupj_call(cupj_client *client, const char *op, const char *field, co
  * name as their "toolkit". If it lacks that build, it gets it from `library`, an absolute path: a
  * private daemon opens that, and any other is sent the file and its builtins, unless it has them.
  * CUPJ_DENIED means that this daemon will not, and a private one may. Each step gives CUPJ_TIMEOUT
- * after 20 times the client's patience. */
+ * after 20 times the client's patience. A daemon loses such a library when it restarts, so call
+ * this again when a build gives CUPJ_UNAVAILABLE. */
 cupj_status cupj_provide_nvrtc(cupj_client *client, const char *build_id, const char *library,
                                cupj_result **result);
 

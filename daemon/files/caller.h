@@ -21,6 +21,7 @@ struct caller {
     uint64_t last_ask;
     struct timer *deadline; /* or NULL */
     bool unreachable;       /* no answer can come any more */
+    struct link gone;       /* the event of its connection's closing */
 };
 
 /* One request of a caller's. */

@@ -209,6 +209,8 @@ void fork_server_release(struct fork_server *server)
     watch_free(server->control);
     watch_free(server->changes);
     timer_free(server->clock);
+    if (server->freed)
+        server->freed(server->context);
     free(server);
 }
 

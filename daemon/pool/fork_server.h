@@ -29,6 +29,7 @@ struct fork_server {
     struct link children;
     uint32_t last_child;
     loop_callback *changed;
+    loop_callback *freed; /* or NULL; its starter may set this */
     void *context;
 };
 

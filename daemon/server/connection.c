@@ -204,6 +204,7 @@ void connection_close(struct connection *connection)
     connection->closed = true;
     list_remove(&connection->link);
     channel_close(&connection->channel);
+    defer_announce(&connection->caller.gone);
     LIST_EACH (incoming, struct incoming, link, &connection->messages)
         if (incoming->cancel)
             incoming->cancel(incoming->context);
@@ -308,6 +309,7 @@ struct connection *connection_open(int fd, struct user *user, pid_t pid, uint64_
                                          .buffered = &user->buffered,
                                          .patience_ms = patience_ms};
     list_init(&connection->caller.asks);
+    list_init(&connection->caller.gone);
     list_init(&connection->messages);
     channel_open(&connection->channel, fd, on_channel, connection);
     return connection;

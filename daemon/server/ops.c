@@ -37,16 +37,23 @@ static void on_built(struct build *build)
     exchange_reply_with(exchange, reply_build_size(build), write_build);
 }
 
+/* If the daemon is stopping, tells the client to send the request to the next one. */
+static bool turn_away_if_stopping(struct exchange *exchange)
+{
+    if (!ops_of(exchange)->stopping)
+        return false;
+    error_set(exchange->error, CODE_UNAVAILABLE, "the daemon is stopping");
+    struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
+    writer_bool(&writer, "stopping", true);
+    exchange_reply(exchange, writer_finish(&writer));
+    return true;
+}
+
 static void op_build(struct exchange *exchange)
 {
     struct incoming *incoming = exchange->incoming;
-    if (ops_of(exchange)->stopping) {
-        error_set(exchange->error, CODE_UNAVAILABLE, "the daemon is stopping");
-        struct writer writer = reply_begin(incoming->id, exchange->error);
-        writer_bool(&writer, "stopping", true);
-        exchange_reply(exchange, writer_finish(&writer));
+    if (turn_away_if_stopping(exchange))
         return;
-    }
     /* Each architecture's jobs wait with a copy of the inputs. */
     size_t archs = exchange->command.build.archs.count;
     if (archs > 1 &&
@@ -179,17 +186,19 @@ static void op_bring(struct exchange *exchange)
         deny(exchange, "it runs with --user-toolkits off");
         return;
     }
+    if (turn_away_if_stopping(exchange))
+        return;
     const struct user_toolkit *toolkit;
-    enum reception reception = deposits_offer(&service->deposits, exchange->connection->caller.uid,
-                                              &exchange->command.offer, &toolkit, exchange->error);
-    if (reception == RECEPTION_WAIT) {
+    enum offer_state state = deposits_offer(&service->deposits, &exchange->connection->caller,
+                                            &exchange->command.offer, &toolkit, exchange->error);
+    if (state == OFFER_WAITING) {
         exchange_wait(exchange, &service->toolkits.changed);
         return;
     }
     struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
-    if (reception == RECEPTION_SEND) {
+    if (state == OFFER_WANTED) {
         writer_bool(&writer, "send", true);
-    } else if (reception == RECEPTION_SERVED) {
+    } else if (state == OFFER_SERVED) {
         writer_text(&writer, "toolkit", toolkit->name);
         writer_text(&writer, "build_id", toolkit->server->report.build_id);
     }

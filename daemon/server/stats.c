@@ -59,7 +59,7 @@ static void write_deposits(struct writer *writer, const struct deposits *deposit
     bool sees_all = !list_empty(&deposits->list) && is_owner(caller);
     writer_open(writer, "brought", '[');
     LIST_EACH (deposit, struct deposit, link, &deposits->list) {
-        if (!deposit->toolkit || (deposit->uid != caller->uid && !sees_all))
+        if (deposit->uid != caller->uid && !sees_all)
             continue;
         const struct report *report = &deposit->toolkit->server->report;
         writer_open(writer, NULL, '{');

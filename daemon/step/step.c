@@ -66,7 +66,10 @@ static void succeed(struct step *step, struct entry *entry)
     if (step->tier == TIER_DISK || step->tier == TIER_REMOTE)
         service_store(step->service, entry, step->tier);
     if (step->tier != TIER_MISS) {
-        step->service->saved_us += entry->outcome.wall_us;
+        /* The time is a worker's word, and the worker may have run a user's library. */
+        uint64_t most_us = step->service->config->job_timeout_ms * 1000;
+        step->service->saved_us +=
+            entry->outcome.wall_us < most_us ? entry->outcome.wall_us : most_us;
         service_touch(step->service, entry);
     }
     step_cancel(step);

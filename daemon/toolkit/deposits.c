@@ -6,7 +6,6 @@
 #include "daemon/base/log.h"
 
 enum {
-    SEND_MS = 15 * 1000,         /* for the client that was told to send; then another is */
     REFUSAL_MS = 10 * 60 * 1000, /* for which a refusal stands, since its cause may pass */
     IN_USE_MS = 60 * 1000,       /* after its last use, in which no other pushes a toolkit out */
     LEAST_BYTES = 32 * MIB       /* that a toolkit counts as, since it has processes too */
@@ -14,7 +13,7 @@ enum {
 
 static bool is_in(const struct deposit *deposit, enum user_toolkit_state state)
 {
-    return deposit->toolkit && user_toolkit_state(deposit->toolkit) == state;
+    return user_toolkit_state(deposit->toolkit) == state;
 }
 
 static void drop(struct deposits *deposits, struct deposit *deposit)
@@ -28,9 +27,7 @@ static void drop(struct deposits *deposits, struct deposit *deposit)
 
 static uint64_t expiry_of(const struct deposits *deposits, const struct deposit *deposit)
 {
-    if (!deposit->toolkit)
-        return deposit->used_at + SEND_MS;
-    if (!deposit->settled) /* its fork server has a deadline */
+    if (deposit->logged == USER_TOOLKIT_LOADING) /* its fork server has a deadline */
         return UINT64_MAX;
     return deposit->used_at + (is_in(deposit, USER_TOOLKIT_REFUSED)
                                    ? REFUSAL_MS
@@ -56,10 +53,10 @@ static void on_expiry(void *context)
     watch_expiry(deposits);
 }
 
-static void settle(struct deposits *deposits, struct deposit *deposit)
+static void log_verdict(struct deposits *deposits, struct deposit *deposit)
 {
     const struct report *report = &deposit->toolkit->server->report;
-    deposit->settled = true;
+    deposit->logged = user_toolkit_state(deposit->toolkit);
     deposit->used_at = loop_now();
     if (is_in(deposit, USER_TOOLKIT_READY)) {
         log_line("uid=%u brought NVRTC %s from %s", deposit->uid, report->release, deposit->path);
@@ -70,12 +67,12 @@ static void settle(struct deposits *deposits, struct deposit *deposit)
     }
 }
 
-static void on_changed(void *context)
+static void review(void *context)
 {
     struct deposits *deposits = context;
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->toolkit && !deposit->settled && !is_in(deposit, USER_TOOLKIT_LOADING))
-            settle(deposits, deposit);
+        if (!is_in(deposit, deposit->logged) && !is_in(deposit, USER_TOOLKIT_LOADING))
+            log_verdict(deposits, deposit);
     watch_expiry(deposits);
     defer_announce(deposits->changed);
 }
@@ -86,12 +83,14 @@ void deposits_open(struct deposits *deposits, struct pool *pool, struct link *ch
     deposits->expiry = timer_new(on_expiry, deposits);
     list_init(&deposits->list);
     list_init(&deposits->toolkits);
+    senders_open(&deposits->senders, changed);
 }
 
 void deposits_close(struct deposits *deposits)
 {
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
         drop(deposits, deposit);
+    senders_close(&deposits->senders);
     timer_free(deposits->expiry);
 }
 
@@ -121,44 +120,66 @@ static bool is_in_use(const struct deposits *deposits, const struct user_toolkit
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
         if (deposit->toolkit == toolkit && loop_now() - deposit->used_at < IN_USE_MS)
             return true;
-    return false;
+    return user_toolkit_is_busy(toolkit);
 }
 
-static bool make_room(struct deposits *deposits, size_t size, struct error *error)
+static bool has_room(const struct deposits *deposits, size_t size, struct error *error)
 {
-    size_t bytes = charge_for(size), limit = deposits->pool->config->user_toolkit_size;
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (bytes <= limit && deposits_bytes(deposits) + bytes > limit && deposit->toolkit &&
-            deposit->toolkit->upload.size && !is_in_use(deposits, deposit->toolkit))
-            drop(deposits, deposit);
-    if (deposits_bytes(deposits) + bytes <= limit)
+    size_t needed = charge_for(size), limit = deposits->pool->config->user_toolkit_size;
+    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
+        if (is_in_use(deposits, toolkit))
+            needed += charge_for(toolkit->upload.size);
+    if (needed <= limit)
         return true;
     error_set(error, CODE_BUSY, "the users' NVRTCs: over the limit user_toolkit_size (%zu)", limit);
     return error_hint(error, "raise cupjd's --user-toolkit-size");
 }
 
+static void make_room(struct deposits *deposits, size_t size)
+{
+    size_t limit = deposits->pool->config->user_toolkit_size;
+    LIST_EACH (deposit, struct deposit, link, &deposits->list)
+        if (deposits_bytes(deposits) + charge_for(size) > limit && deposit->toolkit->upload.size &&
+            !is_in_use(deposits, deposit->toolkit))
+            drop(deposits, deposit);
+}
+
 /* Spares a client the sending of what would be refused. One of a known size may need no room. */
-static bool may_fit(struct deposits *deposits, size_t size, struct error *error)
+static bool may_fit(const struct deposits *deposits, size_t size, struct error *error)
 {
     LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
         if (toolkit->upload.size == size)
             return true;
-    return make_room(deposits, size, error);
+    return has_room(deposits, size, error);
 }
 
-/* Held for the caller; or NULL. */
-static struct user_toolkit *take(struct deposits *deposits, struct upload *upload,
-                                 struct error *error)
+/* Start-up tests take no slot, so a user has one at a time. */
+static bool is_being_tested(const struct deposits *deposits, uid_t uid)
 {
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits) {
-        if (digest_equal(&toolkit->upload.identity, &upload->identity)) {
-            user_toolkit_revive(toolkit);
+    LIST_EACH (deposit, struct deposit, link, &deposits->list)
+        if (deposit->uid == uid && deposit->logged == USER_TOOLKIT_LOADING)
+            return true;
+    return false;
+}
+
+/* Held for the caller; or NULL. Bytes that were refused are tested anew, as the cause may be gone.
+ */
+static struct user_toolkit *toolkit_for(struct deposits *deposits, uid_t uid, struct upload *upload,
+                                        struct error *error)
+{
+    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
+        if (toolkit->holders && user_toolkit_state(toolkit) != USER_TOOLKIT_REFUSED &&
+            digest_equal(&toolkit->upload.identity, &upload->identity))
             return user_toolkit_hold(toolkit);
-        }
-    }
-    if (!make_room(deposits, upload->size, error))
+    if (is_being_tested(deposits, uid)) {
+        error_set(error, CODE_BUSY, "another NVRTC of this user's is being tested");
+        error_hint(error, "offer it without its files, and send those when the reply says so");
         return NULL;
-    struct user_toolkit *toolkit = user_toolkit_new(upload, deposits->pool, on_changed, deposits);
+    }
+    if (!has_room(deposits, upload->size, error))
+        return NULL;
+    make_room(deposits, upload->size);
+    struct user_toolkit *toolkit = user_toolkit_new(upload, deposits->pool, review, deposits);
     list_append(&deposits->toolkits, &toolkit->link);
     return toolkit;
 }
@@ -172,8 +193,8 @@ static struct deposit *find(const struct deposits *deposits, uid_t uid, const st
 }
 
 /* It replaces one with the same stamp, or else the user's oldest if that has too many. */
-static struct deposit *add(struct deposits *deposits, uid_t uid, const struct offer *offer,
-                           struct user_toolkit *toolkit)
+static void add(struct deposits *deposits, uid_t uid, const struct offer *offer,
+                struct user_toolkit *toolkit)
 {
     struct deposit *same = find(deposits, uid, &offer->stamp), *oldest = NULL;
     size_t count = 0;
@@ -188,72 +209,66 @@ static struct deposit *add(struct deposits *deposits, uid_t uid, const struct of
                                 .stamp = offer->stamp,
                                 .path = memory_text(bytes_of(offer->path)),
                                 .toolkit = toolkit,
+                                .logged = USER_TOOLKIT_LOADING,
                                 .used_at = loop_now()};
     list_append(&deposits->list, &deposit->link);
-    on_changed(deposits);
-    return deposit;
 }
 
-/* Start-up tests take no slot, so a user has one at a time. */
-static bool is_being_tested(const struct deposits *deposits, uid_t uid)
+/* No upload is kept waiting, since its files would count against no limit. */
+static bool receive(struct deposits *deposits, uid_t uid, struct offer *offer, struct error *error)
 {
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->uid == uid && deposit->toolkit && !deposit->settled)
-            return true;
-    return false;
+    deposits->uploads++;
+    senders_remove(&deposits->senders, uid);
+    struct user_toolkit *toolkit = toolkit_for(deposits, uid, offer->upload, error);
+    upload_close(offer->upload);
+    offer->upload = NULL;
+    if (!toolkit)
+        return false;
+    add(deposits, uid, offer, toolkit);
+    review(deposits);
+    return true;
 }
 
-static enum reception use(struct deposits *deposits, struct deposit *deposit, struct error *error)
+static enum offer_state use(struct deposits *deposits, struct deposit *deposit, struct error *error)
 {
-    user_toolkit_revive(deposit->toolkit);
+    if (user_toolkit_revive(deposit->toolkit))
+        review(deposits);
     if (is_in(deposit, USER_TOOLKIT_REFUSED)) {
         error_set(error, CODE_DENIED, "it failed its start-up test: %s",
                   deposit->toolkit->server->report.problem);
-        return RECEPTION_REFUSED;
+        return OFFER_REFUSED;
     }
     deposit->used_at = loop_now();
     list_move_to_end(&deposits->list, &deposit->link);
-    return is_in(deposit, USER_TOOLKIT_READY) ? RECEPTION_SERVED : RECEPTION_WAIT;
+    return is_in(deposit, USER_TOOLKIT_READY) ? OFFER_SERVED : OFFER_WAITING;
 }
 
-static struct deposit *receive(struct deposits *deposits, uid_t uid, struct offer *offer,
-                               struct error *error)
+enum offer_state deposits_offer(struct deposits *deposits, struct caller *caller,
+                                struct offer *offer, const struct user_toolkit **toolkit,
+                                struct error *error)
 {
-    deposits->uploads++;
-    struct user_toolkit *toolkit = take(deposits, offer->upload, error);
-    offer->upload = NULL;
-    struct deposit *deposit = add(deposits, uid, offer, toolkit);
-    if (toolkit)
-        return deposit;
-    drop(deposits, deposit); /* so that nobody waits for it */
-    return NULL;
-}
-
-enum reception deposits_offer(struct deposits *deposits, uid_t uid, struct offer *offer,
-                              const struct user_toolkit **toolkit, struct error *error)
-{
-    if (offer->upload && is_being_tested(deposits, uid))
-        return RECEPTION_WAIT;
-    struct deposit *deposit =
-        offer->upload ? receive(deposits, uid, offer, error) : find(deposits, uid, &offer->stamp);
+    if (offer->upload && !receive(deposits, caller->uid, offer, error))
+        return OFFER_REFUSED;
+    struct deposit *deposit = find(deposits, caller->uid, &offer->stamp);
     if (deposit) {
         *toolkit = deposit->toolkit;
-        return deposit->toolkit ? use(deposits, deposit, error) : RECEPTION_WAIT;
+        return use(deposits, deposit, error);
     }
-    if (error->code != CODE_OK || !may_fit(deposits, offer->size, error))
-        return RECEPTION_REFUSED;
-    add(deposits, uid, offer, NULL);
-    return RECEPTION_SEND;
+    if (senders_have(&deposits->senders, caller->uid) || is_being_tested(deposits, caller->uid))
+        return OFFER_WAITING;
+    if (!may_fit(deposits, offer->size, error))
+        return OFFER_REFUSED;
+    senders_add(&deposits->senders, caller);
+    return OFFER_WANTED;
 }
 
 struct fork_server *deposits_server(struct deposits *deposits, uid_t uid, const char *name,
                                     struct error *error)
 {
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->uid == uid && deposit->toolkit && strcmp(deposit->toolkit->name, name) == 0)
-            return use(deposits, deposit, error) == RECEPTION_SERVED ? deposit->toolkit->server
-                                                                     : NULL;
-    error_set(error, CODE_UNAVAILABLE, "the daemon has no NVRTC %s of this user's", name);
+        if (deposit->uid == uid && strcmp(deposit->toolkit->name, name) == 0)
+            return use(deposits, deposit, error) == OFFER_SERVED ? deposit->toolkit->server : NULL;
+    error_set(error, CODE_UNAVAILABLE, "the daemon no longer has this user's NVRTC, %s", name);
     error_hint(error, "bring it again: one leaves when it is unused, and at a restart");
     return NULL;
 }

@@ -4,15 +4,16 @@
  * has sent the bytes has a deposit of them, and a toolkit leaves with its last deposit. */
 #pragma once
 
+#include "daemon/toolkit/senders.h"
 #include "daemon/toolkit/user_toolkit.h"
 
 struct deposit {
     struct link link;
     uid_t uid;
     struct digest stamp;
-    char *path;                   /* where the client says that the library lies, to show it */
-    struct user_toolkit *toolkit; /* NULL while a client has been told to send it */
-    bool settled;                 /* the start-up test's verdict has been logged */
+    char *path; /* where the client says that the library lies, to show it */
+    struct user_toolkit *toolkit;
+    enum user_toolkit_state logged; /* the last that the log was told of */
     uint64_t used_at;
 };
 
@@ -20,6 +21,7 @@ struct deposits {
     struct pool *pool;
     struct link list; /* the least recently used first */
     struct link toolkits;
+    struct senders senders;
     struct link *changed; /* the event that is announced when a wait may be over */
     struct timer *expiry;
     uint64_t uploads, refusals;
@@ -33,19 +35,20 @@ struct offer {
     struct upload *upload; /* NULL if it has not sent the files, or they have been taken */
 };
 
-enum reception {
-    RECEPTION_SERVED,
-    RECEPTION_SEND, /* the daemon does not know that stamp */
-    RECEPTION_WAIT, /* for `changed`, and offer it again */
-    RECEPTION_REFUSED
+enum offer_state {
+    OFFER_SERVED,
+    OFFER_WANTED,  /* the daemon does not know that stamp, so the client is to send the files */
+    OFFER_WAITING, /* for `changed`; then offer it again */
+    OFFER_REFUSED
 };
 
 void deposits_open(struct deposits *deposits, struct pool *pool, struct link *changed);
 void deposits_close(struct deposits *deposits);
 
-/* Sets `toolkit` if it is served, and `error` if it is refused. */
-enum reception deposits_offer(struct deposits *deposits, uid_t uid, struct offer *offer,
-                              const struct user_toolkit **toolkit, struct error *error);
+/* Sets `toolkit` if it is served, and `error` if it is refused. Takes the offer's upload. */
+enum offer_state deposits_offer(struct deposits *deposits, struct caller *caller,
+                                struct offer *offer, const struct user_toolkit **toolkit,
+                                struct error *error);
 /* The fork server for a build that names a user toolkit. NULL with no error means: wait for
  * `changed`, and ask again. */
 struct fork_server *deposits_server(struct deposits *deposits, uid_t uid, const char *name,

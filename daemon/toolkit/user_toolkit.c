@@ -11,8 +11,9 @@ enum user_toolkit_state user_toolkit_state(const struct user_toolkit *toolkit)
     return server->state == FORK_SERVER_READY ? USER_TOOLKIT_READY : USER_TOOLKIT_REFUSED;
 }
 
-static void settle(struct user_toolkit *toolkit)
+static void take_report(struct user_toolkit *toolkit)
 {
+    /* Keys get the daemon's own hash of the bytes, whatever the library says of itself. */
     toolkit->server->report.compiler = toolkit->upload.identity;
     if (user_toolkit_state(toolkit) == USER_TOOLKIT_REFUSED) {
         upload_close(&toolkit->upload);
@@ -23,7 +24,7 @@ static void settle(struct user_toolkit *toolkit)
 static void on_changed(void *context)
 {
     struct user_toolkit *toolkit = context;
-    settle(toolkit);
+    take_report(toolkit);
     toolkit->changed(toolkit->context);
 }
 
@@ -31,7 +32,7 @@ static void start_server(struct user_toolkit *toolkit)
 {
     toolkit->server = fork_server_start_users(
         toolkit->upload.files, toolkit->pool->config->job_memory, on_changed, toolkit);
-    settle(toolkit);
+    take_report(toolkit);
 }
 
 static void let_server_go(struct user_toolkit *toolkit)
@@ -42,12 +43,13 @@ static void let_server_go(struct user_toolkit *toolkit)
     fork_server_release(toolkit->server);
 }
 
-void user_toolkit_revive(struct user_toolkit *toolkit)
+bool user_toolkit_revive(struct user_toolkit *toolkit)
 {
-    if (toolkit->server->stale) {
-        let_server_go(toolkit);
-        start_server(toolkit);
-    }
+    if (!toolkit->server->stale)
+        return false;
+    let_server_go(toolkit);
+    start_server(toolkit);
+    return true;
 }
 
 struct user_toolkit *user_toolkit_new(struct upload *upload, struct pool *pool,
@@ -72,12 +74,23 @@ struct user_toolkit *user_toolkit_hold(struct user_toolkit *toolkit)
     return toolkit;
 }
 
-void user_toolkit_release(struct user_toolkit *toolkit)
+static void destroy(void *context)
 {
-    if (!toolkit || --toolkit->holders)
-        return;
+    struct user_toolkit *toolkit = context;
     list_remove(&toolkit->link);
-    let_server_go(toolkit);
     upload_close(&toolkit->upload);
     free(toolkit);
+}
+
+void user_toolkit_release(struct user_toolkit *toolkit)
+{
+    if (--toolkit->holders)
+        return;
+    toolkit->server->freed = destroy;
+    let_server_go(toolkit);
+}
+
+bool user_toolkit_is_busy(const struct user_toolkit *toolkit)
+{
+    return !toolkit->holders || toolkit->server->holders > 1;
 }

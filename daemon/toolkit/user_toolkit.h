@@ -28,10 +28,13 @@ enum user_toolkit_state {
 struct user_toolkit *user_toolkit_new(struct upload *upload, struct pool *pool,
                                       loop_callback *changed, void *context);
 struct user_toolkit *user_toolkit_hold(struct user_toolkit *toolkit);
-/* Takes NULL. Builds that are under way keep the fork server. */
+/* Builds that are under way keep the fork server, and so the files. The toolkit stays in its list,
+ * with no holders, until they have ended. */
 void user_toolkit_release(struct user_toolkit *toolkit);
 
+/* Whether a build or a worker has its fork server, so that letting it go would free no memory. */
+bool user_toolkit_is_busy(const struct user_toolkit *toolkit);
 /* One whose fork server has died counts as loading. */
 enum user_toolkit_state user_toolkit_state(const struct user_toolkit *toolkit);
-/* Starts another fork server if the last has died. */
-void user_toolkit_revive(struct user_toolkit *toolkit);
+/* Starts another fork server if the last has died, and says whether it did. */
+bool user_toolkit_revive(struct user_toolkit *toolkit);

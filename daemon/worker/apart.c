@@ -52,8 +52,8 @@ void apart_await(pid_t *pids, size_t count, size_t awaited)
     sigaddset(&exits, SIGCHLD);
     while (pids[awaited] > 0 && waitpid(pids[awaited], NULL, WNOHANG) == 0) {
         for (size_t i = 0; i < count; i++)
-            if (pids[i] > 0 &&
-                (work_clock_us() > deadline_us || forks_resident_bytes(pids[i]) > RESIDENT_BYTES))
+            if (pids[i] > 0 && !forks_kill_if_over(pids[i], RESIDENT_BYTES) &&
+                work_clock_us() > deadline_us)
                 kill(pids[i], SIGKILL);
         sigtimedwait(&exits, NULL, &(struct timespec){.tv_nsec = WEIGH_EVERY_NS});
     }

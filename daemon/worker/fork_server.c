@@ -89,12 +89,8 @@ static void reap(struct fork_server *server, int wait_flags)
  */
 static void weigh(struct fork_server *server)
 {
-    LIST_EACH (child, struct child, link, &server->children) {
-        if (forks_resident_bytes(child->pid) > server->memory_limit) {
-            child->out_of_memory = true;
-            kill(child->pid, SIGKILL);
-        }
-    }
+    LIST_EACH (child, struct child, link, &server->children)
+        child->out_of_memory |= forks_kill_if_over(child->pid, server->memory_limit);
 }
 
 static bool is_due(uint64_t *last_us, uint64_t every_ms)

@@ -21,15 +21,21 @@ pid_t forks_start(void)
     return pid;
 }
 
-size_t forks_resident_bytes(pid_t pid)
+bool forks_kill_if_over(pid_t pid, size_t resident_bytes)
 {
     char text[128];
     snprintf(text, sizeof text, "/proc/%d/statm", pid);
     int fd = open(text, O_RDONLY | O_CLOEXEC);
     ssize_t got = read(fd, text, sizeof text - 1);
     descriptor_close(&fd);
-    text[got > 0 ? got : 0] = '\0';
+    if (got <= 0)
+        return false;
+    text[got] = '\0';
     char *second;
-    strtoull(text, &second, 10);
-    return strtoull(second, NULL, 10) * (size_t)getpagesize();
+    bool has_memory = strtoull(text, &second, 10) > 0;
+    bool over = strtoull(second, NULL, 10) * (size_t)getpagesize() > resident_bytes;
+    /* Once the first thread has ended, the others' memory does not show. */
+    if (over || !has_memory)
+        kill(pid, SIGKILL);
+    return over;
 }

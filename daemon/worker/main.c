@@ -7,12 +7,15 @@
 #include "daemon/worker/driver.h"
 #include "daemon/worker/fork_server.h"
 #include "daemon/worker/tools.h"
+#include "proto/descriptors.h"
 
 int main(int argc, char **argv)
 {
     static struct report report;
     bool toolkit = argc == 5 && strcmp(argv[2], "toolkit") == 0;
-    if ((!toolkit && argc != 4) || strcmp(argv[1], FRAMES_VERSION) != 0) {
+    bool driver = argc == 4 && strcmp(argv[2], "driver") == 0;
+    bool user = argc == 4 && strcmp(argv[2], "user") == 0;
+    if (!(toolkit || driver || user) || strcmp(argv[1], FRAMES_VERSION) != 0) {
         snprintf(report.problem, sizeof report.problem,
                  "cupj-worker is of another release than the running daemon: restart cupjd");
         if (!descriptor_send(FORK_SERVER_SOCKET, &report, sizeof report, -1))
@@ -20,9 +23,11 @@ int main(int argc, char **argv)
         return 2;
     }
 
+    /* The sandbox lets a worker use any descriptor that it has, such as one of the daemon's
+     * starter. */
+    descriptors_close_above(FORK_SERVER_SOCKET);
     fork_server_prepare();
     int changes = -1;
-    bool driver = strcmp(argv[2], "driver") == 0;
     if (toolkit)
         tools_load(argv[4], &report, &changes);
     else if (driver)

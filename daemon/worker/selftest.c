@@ -232,6 +232,11 @@ static void run_trials(struct verdict *verdicts, struct report *report)
         pids[i] = start(&trials[i], &verdicts[i], report);
     for (size_t i = 0; i <= LAST; i++) {
         apart_await(pids, COUNT(pids), i);
+        /* One that died may have been killed from outside, and a feature stays off for long. */
+        if (!verdicts[i].passed && !verdicts[i].detail[0]) {
+            pids[i] = start(&trials[i], &verdicts[i], report);
+            apart_await(pids, COUNT(pids), i);
+        }
         judge(&trials[i], verdicts[i], report);
         if (i == 0)
             pids[LAST] = start(&trials[LAST], &verdicts[LAST], report);

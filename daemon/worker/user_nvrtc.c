@@ -90,7 +90,7 @@ static const char *load(void)
     sandbox_lend(NULL);
     files_end();
     arena_release(arena);
-    if (sandbox_denial())
+    if (sandbox_denial() && !held->problem[0])
         snprintf(held->problem, sizeof held->problem,
                  "as it loads it calls %s, which the sandbox denies", sandbox_denial());
     return held->problem[0] ? held->problem : NULL;

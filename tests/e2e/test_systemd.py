@@ -98,6 +98,9 @@ def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tm
     released = DEPS.glob("released/*/build/bin/cupj-client")
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
         daemon = stack.enter_context(behind_a_kept_socket("--workers", 1))
+        wheel, record = toolkits.nvrtc_of(toolkits.release("12.1")), tmp_path / "record"
+        dropin.run_answers(daemon, [dropin.compiling(new_kernel())], wheel, ["--record", record])
+        daemon.restart()
         bare = stack.enter_context(jobs.HungJob(daemon))
         builds = []
         for n, program in enumerate([CUPJ_CLIENT, *released]):
@@ -106,9 +109,10 @@ def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tm
             builds.append(pool.submit(cli.build, name, output=f"{n}.cubin"))
         unchanged = [
             pool.submit(dropin.run_answers, daemon, [dropin.compiling(new_kernel())], nvrtc)
-            for nvrtc in (dropin.NVRTC, toolkits.nvrtc_of(toolkits.release("12.1")))
+            for nvrtc in (dropin.NVRTC, wheel)
         ]
-        jobs.wait_for_queue(daemon, len(builds) + len(unchanged))
+        warm = pool.submit(stack.enter_context(Cli(tmp_path, daemon.socket)).run, "warm", record)
+        jobs.wait_for_queue(daemon, len(builds) + len(unchanged) + 1)
 
         daemon.process.terminate()
         processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
@@ -122,6 +126,7 @@ def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tm
         assert waiter.build(KERNEL).code == "ok"
         assert {build.result().code for build in builds} == {"ok"}
         assert [job.result()[1] for job in unchanged] == [["by the daemon (miss)"]] * 2
+        assert "1 built, 0 already there, 0 skipped" in warm.result().stderr
 
 
 def test_a_socket_that_no_successor_will_get_is_closed_and_the_builds_are_finished():

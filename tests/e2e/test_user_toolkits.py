@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -133,6 +133,33 @@ def test_a_changed_file_is_noticed_and_the_same_bytes_keep_their_results(start_d
     assert changed[:2] == ("(miss)", 3) and changed[2] != first[2]
 
 
+def test_builtins_that_an_upgrade_has_left_are_passed_over(start_daemon, tmp_path):
+    install("12.0", tmp_path)
+    nvrtc = install("12.1", tmp_path)
+    daemon = start_daemon(toolkits=[toolkits.cuda12()])
+    _, routes = dropin.run_answers(daemon, [compiling(SIMPLE)], nvrtc, ["--require"])
+    assert routes == ["by the daemon (miss)"] and figures(daemon) == (1, 1)
+
+
+def test_a_part_of_the_start_up_test_that_is_killed_is_repeated(start_daemon):
+    daemon, nvrtc = start_daemon(), toolkits.nvrtc_of(toolkits.release(WHEELS[0]))
+
+    def trials():
+        servers = (pid for pid in daemon.worker_pids() if "user" in processes.command_of(pid))
+        found = processes.children(next(servers, daemon.pid))
+        return found if len(found) > 3 else job.done()
+
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(dropin.run_answers, daemon, [compiling(SIMPLE)], nvrtc, ["--require"])
+        running = processes.wait_until(trials, "several parts run")
+        if running is True:
+            pytest.skip("the start-up test was over too soon")
+        with suppress(ProcessLookupError):
+            os.kill(min(running), signal.SIGKILL)
+    [brought] = daemon.stats()["brought"]
+    assert job.result()[1] == ["by the daemon (miss)"] and set(brought["off"]) <= {"pch"}
+
+
 def test_a_process_brings_its_nvrtc_again_once_that_has_left(start_daemon, tmp_path):
     daemon = start_daemon("--cache-dir", tmp_path / "cache")
     nvrtc = toolkits.nvrtc_of(toolkits.release(WHEELS[0]))
@@ -159,7 +186,7 @@ def test_a_process_brings_its_nvrtc_again_once_that_has_left(start_daemon, tmp_p
         said = go_on_after(daemon.restart) + go_on_after(kill_its_fork_server)
         said += process.communicate(timeout=processes.PATIENCE_SECONDS)[1]
     assert dropin.routes(said) == [f"by the daemon ({tier})" for tier in ("miss", "disk", "miss")]
-    assert figures(daemon) == (1, 1)
+    assert daemon.stats()["user_toolkits"]["uploads"] == 1
 
 
 def test_one_that_the_sandbox_cannot_run_is_served_by_a_private_daemon(daemon, tmp_path):

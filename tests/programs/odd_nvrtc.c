@@ -1,11 +1,15 @@
 /* Just enough of an NVRTC to pass for one. Every output is "odd", whatever the source.
  *
  * -DDEED=name chooses what its constructor does, to the path that -DTARGET="path" gives.
+ * The sources "hog", "hog_unseen" and "sleep_long" make a compile do that deed.
  * -DMINOR=n is the release that it claims. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -52,6 +56,33 @@ void spin(void)
         continue;
 }
 
+void sleep_long(void)
+{
+    sleep(1000);
+}
+
+static void *grow(void *unused)
+{
+    size_t size = 1200UL << 20;
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory != MAP_FAILED)
+        memset(memory, 1, size);
+    sleep_long();
+    return unused;
+}
+
+void hog(void)
+{
+    grow(NULL);
+}
+
+/* /proc shows no memory for a process whose first thread has ended. */
+void hog_unseen(void)
+{
+    pthread_create(&(pthread_t){0}, NULL, grow, NULL);
+    syscall(SYS_exit, 0);
+}
+
 void crash(void)
 {
     abort();
@@ -84,6 +115,18 @@ const char *nvrtcGetErrorString(void)
     return "odd";
 }
 
+int nvrtcCreateProgram(void *program, const char *source)
+{
+    (void)program;
+    if (strcmp(source, "hog") == 0)
+        hog();
+    if (strcmp(source, "hog_unseen") == 0)
+        hog_unseen();
+    if (strcmp(source, "sleep_long") == 0)
+        sleep_long();
+    return 0;
+}
+
 #define RETURNS(name, status)                                                                      \
     int nvrtc##name(void)                                                                          \
     {                                                                                              \
@@ -92,7 +135,6 @@ const char *nvrtcGetErrorString(void)
 
 RETURNS(GetNumSupportedArchs, 1)
 RETURNS(GetSupportedArchs, 1)
-RETURNS(CreateProgram, 0)
 RETURNS(DestroyProgram, 0)
 RETURNS(AddNameExpression, 0)
 RETURNS(CompileProgram, 0)
