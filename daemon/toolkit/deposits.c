@@ -218,15 +218,14 @@ static void add(struct deposits *deposits, uid_t uid, const struct offer *offer,
 static bool receive(struct deposits *deposits, uid_t uid, struct offer *offer, struct error *error)
 {
     deposits->uploads++;
-    senders_remove(&deposits->senders, uid);
     struct user_toolkit *toolkit = toolkit_for(deposits, uid, offer->upload, error);
+    if (toolkit)
+        add(deposits, uid, offer, toolkit);
     upload_close(offer->upload);
     offer->upload = NULL;
-    if (!toolkit)
-        return false;
-    add(deposits, uid, offer, toolkit);
+    senders_remove(&deposits->senders, uid);
     review(deposits);
-    return true;
+    return toolkit != NULL;
 }
 
 static enum offer_state use(struct deposits *deposits, struct deposit *deposit, struct error *error)
