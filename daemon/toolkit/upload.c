@@ -29,8 +29,7 @@ bool upload_check_size(uint64_t size, struct error *error)
            error_limit(error, CODE_TOO_LARGE, "NVRTC with its builtins", LIMIT_USER_TOOLKIT_BYTES);
 }
 
-struct upload *upload_new(const struct bytes contents[USER_FILE_COUNT], struct arena *arena,
-                          struct error *error)
+struct upload *upload_new(const struct bytes *contents, struct arena *arena, struct error *error)
 {
     struct upload *upload = arena_take(arena, sizeof *upload);
     *upload = (struct upload){{-1, -1}, contents[0].size + contents[1].size, {{0}}};

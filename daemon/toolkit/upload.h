@@ -12,9 +12,9 @@ struct upload {
 };
 
 bool upload_check_size(uint64_t size, struct error *error);
-/* The upload and its descriptors are the arena's. May run off the loop. */
-struct upload *upload_new(const struct bytes contents[USER_FILE_COUNT], struct arena *arena,
-                          struct error *error);
+/* `contents` has USER_FILE_COUNT files. The upload and its descriptors are the arena's. May run off
+ * the loop. */
+struct upload *upload_new(const struct bytes *contents, struct arena *arena, struct error *error);
 /* The caller closes what this returns. */
 struct upload upload_move(struct upload *upload);
 void upload_close(struct upload *upload);
