@@ -34,23 +34,19 @@ static uint64_t expiry_of(const struct deposits *deposits, const struct deposit 
                                    : deposits->pool->config->user_toolkit_idle_ms);
 }
 
-static void watch_expiry(struct deposits *deposits)
-{
-    uint64_t next = UINT64_MAX;
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (expiry_of(deposits, deposit) < next)
-            next = expiry_of(deposits, deposit);
-    if (next != UINT64_MAX)
-        timer_start(deposits->expiry, next > loop_now() ? next - loop_now() : 0);
-}
-
 static void on_expiry(void *context)
 {
     struct deposits *deposits = context;
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (expiry_of(deposits, deposit) <= loop_now())
+    uint64_t now = loop_now(), next = UINT64_MAX;
+    LIST_EACH (deposit, struct deposit, link, &deposits->list) {
+        uint64_t expiry = expiry_of(deposits, deposit);
+        if (expiry <= now)
             drop(deposits, deposit);
-    watch_expiry(deposits);
+        else if (expiry < next)
+            next = expiry;
+    }
+    if (next != UINT64_MAX)
+        timer_start(deposits->expiry, next - now);
 }
 
 static void log_verdict(struct deposits *deposits, struct deposit *deposit)
@@ -73,7 +69,7 @@ static void review(void *context)
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
         if (!is_in(deposit, deposit->logged) && !is_in(deposit, USER_TOOLKIT_LOADING))
             log_verdict(deposits, deposit);
-    watch_expiry(deposits);
+    timer_start(deposits->expiry, 0);
     defer_announce(deposits->changed);
 }
 
