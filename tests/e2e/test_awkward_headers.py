@@ -6,7 +6,7 @@ import pytest
 
 from harness.processes import output_of
 from harness.sources import CUB_REDUCTION, kernel, source
-from harness.toolkits import needs_cub, needs_cuda_std, nvcc, since, with_own_headers
+from harness.toolkits import RELEASE, needs_cub, needs_cuda_std, nvcc, since, with_own_headers
 
 C_HEADERS = "cassert cfloat cinttypes climits cmath cstdarg cstddef cstdint cstdio cstdlib cstring"
 C_HEADERS += " assert.h float.h inttypes.h limits.h math.h stdarg.h stdbool.h stddef.h stdint.h"
@@ -23,6 +23,8 @@ def including(headers):
 
 
 def assert_builds_silently(daemon, body, before, *options):
+    if RELEASE in ((13, 3), (13, 4)):  # their own cuda_fp8.h warns of double4, also in plain NVRTC
+        options += ("--diag-suppress=1444",)
     reply = daemon.build(source(kernel(body, before), *options))
     assert reply["log"] == ""
     assert "kernel" in reply.kernels

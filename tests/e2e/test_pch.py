@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 from contextlib import suppress
+from itertools import product
 
 import pytest
 
@@ -184,9 +185,10 @@ def test_a_compile_whose_worker_dies_under_a_pch_is_made_without(start_daemon):
         text = storing("VALUE", before=FP16 + ';\n#include "x.h"\n')
         connection.send_build(text, files=True, cwd="/no/such")
         assert "ask" in connection.receive()
-        for pid in jobs.worker_pids(daemon):
+        # All are stopped first, or the spare could begin the second try before it is killed too.
+        for number, pid in product((signal.SIGSTOP, signal.SIGKILL), jobs.worker_pids(daemon)):
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, number)
         assert "x.h" in connection.reply().expect("compile_failed")["log"]
     assert settled(daemon)["entries"] == 0
 
