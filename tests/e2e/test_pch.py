@@ -4,7 +4,6 @@ import itertools
 import os
 import signal
 from contextlib import suppress
-from itertools import product
 
 import pytest
 
@@ -186,7 +185,8 @@ def test_a_compile_whose_worker_dies_under_a_pch_is_made_without(start_daemon):
         connection.send_build(text, files=True, cwd="/no/such")
         assert "ask" in connection.receive()
         # All are stopped first, or the spare could begin the second try before it is killed too.
-        for number, pid in product((signal.SIGSTOP, signal.SIGKILL), jobs.worker_pids(daemon)):
+        signals = signal.SIGSTOP, signal.SIGKILL
+        for number, pid in itertools.product(signals, jobs.worker_pids(daemon)):
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
         assert "x.h" in connection.reply().expect("compile_failed")["log"]
