@@ -93,8 +93,7 @@ def test_a_drain_survives_a_hand_over_to_a_client_that_has_half_closed(start_dae
         waiter.call("ping")
         waiter.half_close()
         jobs.wait_for_workers(daemon, parked=1)
-        daemon.process.terminate()
-        processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
+        daemon.drain()
         daemon.stop()  # the second signal closes both, and the exit must be clean
         assert not (waiter.receive() or {}).get("ok")
 

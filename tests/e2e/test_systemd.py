@@ -114,8 +114,7 @@ def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tm
         warm = pool.submit(stack.enter_context(Cli(tmp_path, daemon.socket)).run, "warm", record)
         jobs.wait_for_queue(daemon, len(builds) + len(unchanged) + 1)
 
-        daemon.process.terminate()
-        processes.wait_until(lambda: "stopping" in daemon.log, "it drains")
+        daemon.drain()
         waiter = stack.enter_context(daemon.connect())
         handed_back = bare.reply().expect("unavailable")
         assert (handed_back["id"], handed_back["stopping"]) == (1, True)

@@ -68,6 +68,12 @@ class Daemon:
         with suppress(FileNotFoundError, ConnectionRefusedError):
             return self.call("ping", wait=True)
 
+    def drain(self):
+        """Sends SIGTERM, and waits until it has taken effect. The log has earlier runs too."""
+        earlier = len(self.log)
+        self.process.terminate()
+        processes.wait_until(lambda: "stopping" in self.log[earlier:], "it drains")
+
     def stop(self):
         if not self.process:
             return
