@@ -23,8 +23,8 @@ def including(headers):
 
 
 def assert_builds_silently(daemon, body, before, *options):
-    if RELEASE in ((13, 3), (13, 4)):  # their own cuda_fp8.h warns of double4, also in plain NVRTC
-        options += ("--diag-suppress=1444",)
+    if RELEASE in ((13, 3), (13, 4)):  # their cuda_fp8.h and cuda/std/numbers warn in plain NVRTC
+        options += ("--diag-suppress=1444,1046",)
     reply = daemon.build(source(kernel(body, before), *options))
     assert reply["log"] == ""
     assert "kernel" in reply.kernels
