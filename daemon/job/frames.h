@@ -17,7 +17,7 @@
 
 /* The first argument of cupj-worker. Raise it with any change to what the two programs exchange. A
  * worker of another version says so in a report, which must always begin with its problem. */
-#define FRAMES_VERSION "frames-3"
+#define FRAMES_VERSION "frames-4"
 
 enum {
     FORK_SERVER_SOCKET = 3,
@@ -53,6 +53,7 @@ struct report {
     struct linker_limits linker_limits;
     bool has_headers, has_fatbin;
     bool takes_pch_options;
+    bool lists_pch_names; /* its workers can tell which names a precompiled header has looked up */
     char off[FEATURE_COUNT][256]; /* why the feature is off; or "" */
     unsigned archs[MOST_ARCHS], arch_count;
     char library[PATH_MAX];

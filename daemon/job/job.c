@@ -101,6 +101,8 @@ static void encode(const struct job *job, struct buffer *out)
         buffer_add_sized(out, bytes_of(job->parts[i].name));
         buffer_add_sized(out, job->parts[i].data);
     }
+    if (job->shortcut)
+        shortcut_encode(job->shortcut, out);
 }
 
 struct buffer job_frame(const struct job *job)
@@ -131,6 +133,11 @@ struct job *job_decode(struct bytes bytes, struct arena *arena)
         job->parts[i].type = reader_u32(&reader);
         job->parts[i].name = reader_sized(&reader).data;
         job->parts[i].data = reader_sized(&reader);
+    }
+    if (reader.left.size) {
+        struct shortcut *shortcut = arena_take(arena, sizeof *shortcut);
+        *shortcut = shortcut_decode(&reader, arena);
+        job->shortcut = shortcut;
     }
     return reader_done(&reader) && job->kind < JOB_KIND_COUNT ? job : NULL;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/base/digest.h"
-#include "daemon/base/strings.h"
+#include "daemon/job/shortcut.h"
 #include "proto/arch.h"
 #include "proto/protocol.h"
 
@@ -27,9 +27,6 @@ enum job_flag {
     JOB_ANY_FOLDER = 8,   /* of the folder in the source's name, only the length is in the key */
     JOB_LTO = 16          /* a link with LTO; or a compile to LTO-IR, which records `cwd` */
 };
-
-/* The name of the source that a precompiled header is made from. */
-#define PCH_SOURCE_NAME "cupj-precompiled-headers.cu"
 
 enum output {
     OUTPUT_CUBIN,
@@ -65,6 +62,9 @@ struct job {
     struct part *parts;
     size_t part_count;
     uint32_t seed; /* set by job_hash() */
+    /* With a precompiled header's descriptor, and otherwise NULL. It changes no result, and so is
+     * in no key. */
+    const struct shortcut *shortcut;
 };
 
 struct job *job_new(struct arena *arena, enum job_kind kind, size_t part_count);

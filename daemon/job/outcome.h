@@ -4,6 +4,9 @@
 
 #include "daemon/job/job.h"
 
+/* Under this, using a precompiled header takes as long as parsing. */
+#define MUCH_HEADER_BYTES (32 * KIB)
+
 enum outcome_flag {
     OUTCOME_VOLATILE = 1,     /* depends on the clock or on a passing fault: never stored */
     OUTCOME_SHOWS_FOLDER = 2, /* it holds for no other folder in the source's name */

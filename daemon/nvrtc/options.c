@@ -3,12 +3,15 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "daemon/nvrtc/lexer.h"
 #include "proto/arch.h"
 #include "proto/text.h"
 
 enum meaning {
     PLAIN,
     ARCH,
+    DEFINE,
+    UNDEFINE,
     INCLUDE,
     PRE_INCLUDE,
     RDC, /* with a value */
@@ -43,8 +46,8 @@ static const struct known {
     enum meaning meaning;
     const char *hint;
 } known_options[] = {
-    {"-D", "--define-macro", GLUED, PLAIN, NULL},
-    {"-U", "--undefine-macro", GLUED, PLAIN, NULL},
+    {"-D", "--define-macro", GLUED, DEFINE, NULL},
+    {"-U", "--undefine-macro", GLUED, UNDEFINE, NULL},
     {"-I", "--include-path", GLUED, INCLUDE, NULL},
     {"-include", "--pre-include", VALUE, PRE_INCLUDE, NULL},
     {"-rdc", "--relocatable-device-code", VALUE, RDC, NULL},
@@ -320,13 +323,56 @@ bool options_read_exact(const struct strings *options, struct arena *arena,
     return true;
 }
 
-bool options_have_pre_include(const struct strings *options, struct arena *arena)
+static bool means(const struct option *option, enum meaning meaning)
 {
-    for (size_t at = 0; at < options->count;) {
-        struct option option = read_option(options, at, arena);
-        if (option.known && option.known->meaning == PRE_INCLUDE)
+    return option->known && option->known->meaning == meaning && option->value;
+}
+
+/* Whether it is spelled in a usual way, and its value would end where a #define's line does. */
+static bool is_plain_definition(const struct option *option)
+{
+    const char *last = option->words[option->word_count - 1], *text = option->value;
+    size_t prefix = option->word_count == 2          ? 0
+                    : text_starts_with(last, "--") ? strlen("--define-macro=")
+                                                   : strlen("-D");
+    const char *value = text + word_at(bytes_of(text)).size;
+    if (text != last + prefix || value == text || (*value && *value != '='))
+        return false;
+    size_t quotes = 0;
+    for (const char *at = value; *at; quotes += *at++ == '"')
+        if (*at < ' ' || *at > '~' || strchr("\\'#?", *at))
+            return false;
+    return quotes % 2 == 0 && !strstr(value, "/*") && !strstr(value, "//") && !strstr(value, "R\"");
+}
+
+/* Of several that name one macro, the order and the kind decide which wins. */
+static bool has_rival(const struct option *option, const struct option *all, size_t count)
+{
+    struct bytes name = word_at(bytes_of(option->value));
+    for (const struct option *other = all; other < all + count; other++)
+        if (other != option && (means(other, DEFINE) || means(other, UNDEFINE)) &&
+            word_is_in(name, (struct bytes){other->value, strcspn(other->value, "=")}))
             return true;
-        at += option.word_count;
-    }
     return false;
+}
+
+struct macro_options options_split_macros(const struct strings *options, size_t most,
+                                          struct arena *arena)
+{
+    struct macro_options split = {0};
+    struct option *all = arena_zeroed(arena, options->count, sizeof *all);
+    size_t count = 0;
+    for (size_t at = 0; at < options->count; at += all[count++].word_count)
+        all[count] = read_option(options, at, arena);
+    for (const struct option *option = all; option < all + count; option++) {
+        split.has_pre_include |= means(option, PRE_INCLUDE);
+        bool is_candidate = most && means(option, DEFINE) && is_plain_definition(option);
+        most -= is_candidate;
+        if (is_candidate && !has_rival(option, all, count))
+            strings_add(&split.definitions, arena, option->value);
+        else
+            for (size_t i = 0; i < option->word_count; i++)
+                strings_add(&split.others, arena, option->words[i]);
+    }
+    return split;
 }

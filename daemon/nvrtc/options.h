@@ -20,4 +20,14 @@ bool options_read(const struct strings *options, struct arena *arena, struct sou
 /* Passes all on as they are, but for -pch and its like. */
 bool options_read_exact(const struct strings *options, struct arena *arena,
                         struct source_options *out, struct error *error);
-bool options_have_pre_include(const struct strings *options, struct arena *arena);
+
+struct macro_options {
+    /* NAME or NAME=VALUE, of each -D that a #define before the source could stand for. */
+    struct strings definitions;
+    struct strings others;
+    bool has_pre_include;
+};
+
+/* Takes at most `most` definitions. */
+struct macro_options options_split_macros(const struct strings *options, size_t most,
+                                          struct arena *arena);

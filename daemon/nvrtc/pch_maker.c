@@ -6,13 +6,17 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "daemon/job/name_set.h"
+#include "daemon/nvrtc/lexer.h"
+
 struct pch_maker {
     struct task *task;
     struct served *source; /* the files of the compile beside it */
-    bool source_ended;
+    bool source_ended, source_compiled;
+    struct strings moved; /* the macros that it is made without */
 };
 
-void pch_stop_maker(struct pch *pch, enum pch_state state)
+static void stop(struct pch *pch, enum pch_state state)
 {
     task_free(pch->maker->task);
     arena_release(pch->maker->source->arena);
@@ -23,11 +27,47 @@ void pch_stop_maker(struct pch *pch, enum pch_state state)
     defer_announce(&pch->settled);
 }
 
+void pch_stop_maker(struct pch *pch, enum pch_state state)
+{
+    pch_pay(pch); /* it was given no chance */
+    stop(pch, state);
+}
+
+void pch_stop_gamble(struct pch_store *store)
+{
+    LIST_EACH (pch, struct pch, in_store, &store->all) {
+        if (pch->maker && pch->sights == 1 && list_empty(&pch->settled)) {
+            stop(pch, PCH_SEEN);
+            return;
+        }
+    }
+}
+
 void pch_stop_makers(struct pch_store *store, uid_t scope)
 {
-    LIST_EACH (pch, struct pch, use, &store->by_use)
+    LIST_EACH (pch, struct pch, in_store, &store->all)
         if (pch->maker && pch_is_in_scope(pch, scope))
             pch_stop_maker(pch, PCH_SEEN);
+}
+
+static void pin_moved(struct pch *pch)
+{
+    for (size_t i = 0; i < pch->maker->moved.count; i++)
+        pch_family_pin(pch->family, pch->maker->moved.items[i]);
+}
+
+/* The compile never asked for what the maker wants. Unless it was cut short, a macro that has moved
+ * decides which files are read. */
+static void miss_a_file(struct pch *pch)
+{
+    if (pch->maker->source_compiled)
+        pin_moved(pch);
+    stop(pch, PCH_SEEN);
+}
+
+void pch_compiled_beside(struct pch *pch)
+{
+    pch->maker->source_compiled = true;
 }
 
 void pch_feed(struct pch *pch, bool ended)
@@ -47,7 +87,7 @@ void pch_feed(struct pch *pch, bool ended)
     if (seen)
         task_answer(task, seen);
     else if (maker->source_ended)
-        pch_stop_maker(pch, PCH_SEEN);
+        miss_a_file(pch);
 }
 
 static void on_asked(void *pch)
@@ -64,30 +104,67 @@ static size_t seal(int fd)
     return sealed && fstat(fd, &status) == 0 ? (size_t)status.st_size : 0;
 }
 
+/* Pins the moved macros that the headers turn out to use. False if there is none. */
+static bool pin_used(struct pch *pch, const struct outcome *outcome)
+{
+    const struct strings *moved = &pch->maker->moved;
+    struct bytes looked_up = outcome->outputs[OUTPUT_OTHER];
+    bool any = false;
+    for (size_t i = 0; i < moved->count; i++) {
+        struct bytes name = bytes_of(moved->items[i]);
+        if (outcome->nvrtc_status ? word_is_in(name, outcome->log) : name_set_has(looked_up, name)) {
+            pch_family_pin(pch->family, moved->items[i]);
+            any = true;
+        }
+    }
+    /* An error that names none may still be due to any of them. */
+    bool unsure = outcome->nvrtc_status || (outcome->code == CODE_OK && !looked_up.size);
+    if (!any && unsure)
+        pin_moved(pch);
+    return any || (unsure && moved->count);
+}
+
+static void fail(struct pch *pch, const char *flaw)
+{
+    pch->flaw = memory_text(bytes_of(flaw));
+    stop(pch, PCH_USELESS);
+}
+
 static void on_done(void *context, struct entry *entry, const struct error *error)
 {
     struct pch *pch = context;
     struct task *task = pch->maker->task;
-    size_t size = entry && entry->outcome.code == CODE_OK ? seal(task->fd) : 0;
-    if (size && pch_fill(pch, task->fd, size, task->served, entry)) {
+    if (error && error->code == CODE_BUSY) {
+        pch_stop_maker(pch, PCH_SEEN);
+    } else if (error) {
+        fail(pch, error->message);
+    } else if (pin_used(pch, &entry->outcome)) {
+        stop(pch, PCH_SEEN);
+    } else if (entry->outcome.code != CODE_OK) {
+        if (!(entry->outcome.flags & OUTCOME_READ_MUCH))
+            pch_pay(pch);
+        fail(pch, entry->outcome.message);
+    } else if (pch_fill(pch, task->fd, seal(task->fd), task->served, entry)) {
         task->fd = -1;
-        pch_stop_maker(pch, PCH_READY);
+        stop(pch, PCH_READY);
     } else {
-        pch_stop_maker(pch, error && error->code == CODE_BUSY ? PCH_SEEN : PCH_USELESS);
+        fail(pch, "one for these headers would not fit: raise cupjd's --pch-size");
     }
 }
 
-void pch_make(struct pch *pch, struct job *job, const struct task *beside)
+void pch_make(struct pch *pch, const struct cut *cut, const struct task *beside)
 {
     static const struct task_events events = {.asked = on_asked, .done = on_done};
     int fd = memfd_create("cupj-pch", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return;
+    struct job *job = cut_maker_job(cut, beside->job);
     struct task *task = task_new(beside->tasks, job, beside->server, &events, pch);
     task->fd = fd;
     pch->state = PCH_MAKING;
     pch->maker = NEW(struct pch_maker);
-    *pch->maker = (struct pch_maker){.task = task, .source = beside->served};
+    *pch->maker = (struct pch_maker){.task = task, .source = beside->served, .moved = cut_moved_names(cut, job->arena)};
+    pch_owe(pch);
     arena_hold(beside->served->arena);
     /* Connection 0 is nobody's, so a user's makers together get one connection's share. */
     task_submit(task, pch->uid, 0);

@@ -2,20 +2,25 @@
  * client has served, so it asks no client for anything, and no client waits for it. */
 #pragma once
 
+#include "daemon/nvrtc/cut.h"
 #include "daemon/nvrtc/pch_store.h"
 #include "daemon/task/task.h"
 
-/* `job` precompiles the header, and `beside` is the compile. */
-void pch_make(struct pch *pch, struct job *job, const struct task *beside);
+/* `beside` is the compile whose preamble has been cut. */
+void pch_make(struct pch *pch, const struct cut *cut, const struct task *beside);
 /* Whether it is being made beside that compile. Takes NULL. */
 bool pch_is_made_beside(const struct pch *pch, const struct task *compile);
 /* Stops making all of a scope's headers. */
 void pch_stop_makers(struct pch_store *store, uid_t scope);
+/* Stops making one header that only one compile has called for, if there is such a one. */
+void pch_stop_gamble(struct pch_store *store);
 
 /* The rest are for a header that is being made. */
 
 /* The compile has been served a new file; or with `ended`, will have no more. */
 void pch_feed(struct pch *pch, bool ended);
+/* The compile has succeeded, and so has read all that its headers need. */
+void pch_compiled_beside(struct pch *pch);
 /* Stops making it, and leaves it in `state`. */
 void pch_stop_maker(struct pch *pch, enum pch_state state);
 /* Whether its maker has all the files that it will get. */

@@ -6,12 +6,15 @@
 #include <stdlib.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/job/name_set.h"
 
 enum {
     MOST_KNOWN = 1024, /* in any state; each that is ready holds a descriptor */
-    SWEEP_EVERY_MS = 60 * 1000,
-    KEEP_UNUSED_MS = 60 * 60 * 1000,
-    KEEP_USELESS_MS = 60 * 1000 /* the user may have mended the header */
+    MOST_MEMBERS = 64, /* each compile tries all of a family */
+    MINUTE_MS = 60 * 1000,
+    KEEP_UNUSED_MS = 60 * MINUTE_MS,
+    KEEP_USELESS_MS = MINUTE_MS, /* the user may have mended the header */
+    REMEMBER_MS = 10 * MINUTE_MS /* a debt, or a pin */
 };
 
 struct pch *pch_hold(struct pch *pch)
@@ -28,45 +31,84 @@ void pch_release(struct pch *pch)
     entry_release(pch->entry);
     if (pch->served)
         arena_release(pch->served->arena);
+    buffer_free(&pch->kept);
+    free(pch->flaw);
     free(pch);
+}
+
+static void leave_family(struct pch *pch)
+{
+    struct pch_family *family = pch->family;
+    pch->family = NULL;
+    list_remove(&pch->in_family);
+    if (--family->member_count)
+        return;
+    table_remove(&pch->store->families, &family->node);
+    buffer_free(&family->first);
+    buffer_free(&family->pinned);
+    free(family);
 }
 
 void pch_drop(struct pch *pch)
 {
     struct pch_store *store = pch->store;
     assert(pch->state != PCH_MAKING);
-    if (list_empty(&pch->use))
+    if (!pch->family)
         return;
-    list_remove(&pch->use);
-    table_remove(&store->by_key, &pch->node);
+    leave_family(pch);
+    list_remove(&pch->in_store);
+    store->count--;
     store->ready -= pch->state == PCH_READY;
     store->bytes -= pch->bytes;
     pch_release(pch);
 }
 
-static void trim(struct pch_store *store)
+/* Being ready counts as a minute of recency, and so does each use, up to a point. */
+static uint64_t worth(const struct pch *pch)
 {
-    LIST_EACH (pch, struct pch, use, &store->by_use) {
-        bool too_many = store->by_key.count > MOST_KNOWN,
-             too_large = store->bytes > store->limit && pch->bytes;
-        bool too_old = loop_now() - pch->used_at >
-                       (pch->state == PCH_USELESS ? KEEP_USELESS_MS : KEEP_UNUSED_MS);
-        if (pch->state != PCH_MAKING && (too_many || too_large || too_old))
-            pch_drop(pch);
-    }
-    if (store->by_key.count && !timer_running(store->sweeper))
-        timer_start(store->sweeper, SWEEP_EVERY_MS);
+    unsigned minutes = (pch->state == PCH_READY) + (pch->uses < 10 ? pch->uses : 10);
+    return pch->used_at + (uint64_t)minutes * MINUTE_MS;
 }
 
-static void on_sweep(void *store)
+/* Drops the least useful until all is within bounds, or only `kept` and those in the making could
+ * go. */
+static void make_room(struct pch_store *store, const struct pch *kept)
 {
-    trim(store);
+    for (;;) {
+        bool too_many = store->count > MOST_KNOWN, too_large = store->bytes > store->limit,
+             crowded = kept->family->member_count > MOST_MEMBERS;
+        if (!too_many && !too_large && !crowded)
+            return;
+        struct pch *least = NULL;
+        LIST_EACH (pch, struct pch, in_store, &store->all) {
+            bool helps =
+                too_many || (too_large && pch->bytes) || (crowded && pch->family == kept->family);
+            if (helps && pch != kept && pch->state != PCH_MAKING &&
+                (!least || worth(pch) < worth(least)))
+                least = pch;
+        }
+        if (!least)
+            return;
+        pch_drop(least);
+    }
+}
+
+static void on_sweep(void *context)
+{
+    struct pch_store *store = context;
+    LIST_EACH (pch, struct pch, in_store, &store->all)
+        if (pch->state != PCH_MAKING &&
+            loop_now() - pch->used_at >
+                (pch->state == PCH_USELESS ? KEEP_USELESS_MS : KEEP_UNUSED_MS))
+            pch_drop(pch);
+    if (store->count)
+        timer_start(store->sweeper, MINUTE_MS);
 }
 
 void pch_store_init(struct pch_store *store, size_t limit)
 {
     *store = (struct pch_store){.limit = limit, .sweeper = timer_new(on_sweep, store)};
-    list_init(&store->by_use);
+    list_init(&store->all);
 }
 
 bool pch_is_in_scope(const struct pch *pch, uid_t scope)
@@ -76,39 +118,128 @@ bool pch_is_in_scope(const struct pch *pch, uid_t scope)
 
 void pch_store_clear(struct pch_store *store, uid_t scope)
 {
-    LIST_EACH (pch, struct pch, use, &store->by_use)
+    LIST_EACH (pch, struct pch, in_store, &store->all)
         if (pch_is_in_scope(pch, scope))
             pch_drop(pch);
+    for (struct pch_debt *debt = store->debts; debt < store->debts + COUNT(store->debts); debt++)
+        if (debt->uid == scope || scope == SCOPE_SHARED)
+            debt->serial = 0;
 }
 
 void pch_store_close(struct pch_store *store)
 {
     pch_store_clear(store, SCOPE_SHARED);
-    table_free(&store->by_key);
+    table_free(&store->families);
     timer_free(store->sweeper);
 }
 
-struct pch *pch_find(struct pch_store *store, const struct digest *key)
+struct pch_family *pch_family_find(struct pch_store *store, const struct digest *key)
 {
-    struct node *node = table_first(&store->by_key, digest_number(key));
-    while (node && !digest_equal(&OWNER(node, struct pch, node)->key, key))
+    struct node *node = table_first(&store->families, digest_number(key));
+    while (node && !digest_equal(&OWNER(node, struct pch_family, node)->key, key))
         node = table_next(node);
-    return node ? OWNER(node, struct pch, node) : NULL;
+    return node ? OWNER(node, struct pch_family, node) : NULL;
 }
 
-struct pch *pch_add(struct pch_store *store, const struct digest *key, uid_t uid)
+static bool has_pins(const struct pch_family *family)
 {
-    if (store->by_key.count >= MOST_KNOWN || !timer_running(store->sweeper))
-        trim(store);
+    return loop_now() - family->pinned_at < REMEMBER_MS;
+}
+
+void pch_family_pin(struct pch_family *family, const char *name)
+{
+    if (!has_pins(family))
+        family->pinned.size = 0;
+    family->pinned_at = loop_now();
+    name_set_add(&family->pinned, bytes_of(name));
+    name_set_sort(&family->pinned);
+}
+
+bool pch_family_pins(const struct pch_family *family, const char *name)
+{
+    return has_pins(family) && name_set_has(buffer_bytes(&family->pinned), bytes_of(name));
+}
+
+static struct pch_family *family_for(struct pch_store *store, const struct digest *key)
+{
+    struct pch_family *family = pch_family_find(store, key);
+    if (!family) {
+        family = NEW(struct pch_family);
+        family->key = *key;
+        list_init(&family->members);
+        table_insert(&store->families, &family->node, digest_number(key));
+    }
+    return family;
+}
+
+struct pch *pch_add(struct pch_store *store, const struct digest *family, uid_t uid)
+{
     struct pch *pch = NEW(struct pch);
-    *pch = (struct pch){
-        .holders = 1, .store = store, .key = *key, .uid = uid, .used_at = loop_now(), .fd = -1};
+    *pch = (struct pch){.holders = 1,
+                        .store = store,
+                        .family = family_for(store, family),
+                        .uid = uid,
+                        .used_at = loop_now(),
+                        .fd = -1};
     list_init(&pch->settled);
-    list_append(&store->by_use, &pch->use);
-    table_insert(&store->by_key, &pch->node, digest_number(key));
+    list_append(&store->all, &pch->in_store);
+    list_append(&pch->family->members, &pch->in_family);
+    store->count++;
+    pch->family->member_count++;
+    make_room(store, pch);
     if (!timer_running(store->sweeper))
-        timer_start(store->sweeper, SWEEP_EVERY_MS);
+        timer_start(store->sweeper, MINUTE_MS);
     return pch;
+}
+
+/* Compiles in progress may still hold what was ready, so a new member takes its place. */
+void pch_give_up(struct pch *pch, const char *flaw)
+{
+    if (!pch->family)
+        return;
+    struct pch *note = pch_add(pch->store, &pch_hold(pch)->family->key, pch->uid);
+    note->state = PCH_USELESS;
+    note->key = pch->key;
+    note->kept = buffer_move(&pch->kept);
+    note->flaw = memory_text(bytes_of(flaw));
+    pch_drop(pch);
+    pch_release(pch);
+}
+
+bool pch_needs(const struct pch *pch, const char *name)
+{
+    if (name_set_has(buffer_bytes(&pch->kept), bytes_of(name)))
+        return true;
+    if (pch->state != PCH_READY)
+        return pch_family_pins(pch->family, name);
+    struct bytes looked_up = pch->entry->outcome.outputs[OUTPUT_OTHER];
+    return !looked_up.size || name_set_has(looked_up, bytes_of(name));
+}
+
+static struct pch_debt *debt_of(const struct pch *pch)
+{
+    return &pch->store->debts[pch->serial % COUNT(pch->store->debts)];
+}
+
+void pch_owe(struct pch *pch)
+{
+    pch->serial = ++pch->store->last_serial;
+    *debt_of(pch) = (struct pch_debt){pch->serial, loop_now(), pch->uid};
+}
+
+void pch_pay(const struct pch *pch)
+{
+    if (debt_of(pch)->serial == pch->serial)
+        debt_of(pch)->serial = 0;
+}
+
+unsigned pch_count_debts(const struct pch_store *store, uid_t uid)
+{
+    unsigned count = 0;
+    for (const struct pch_debt *debt = store->debts; debt < store->debts + COUNT(store->debts);
+         debt++)
+        count += debt->serial && debt->uid == uid && loop_now() - debt->since < REMEMBER_MS;
+    return count;
 }
 
 int pch_open(struct pch *pch)
@@ -116,8 +247,6 @@ int pch_open(struct pch *pch)
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", pch->fd);
     pch->used_at = loop_now();
-    if (!list_empty(&pch->use))
-        list_move_to_end(&pch->store->by_use, &pch->use);
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
@@ -125,7 +254,7 @@ bool pch_fill(struct pch *pch, int fd, size_t size, struct served *served, struc
 {
     struct pch_store *store = pch->store;
     size_t bytes = size + served->bytes + entry_footprint(entry);
-    if (bytes > store->limit)
+    if (!size || bytes > store->limit)
         return false;
     arena_hold(served->arena);
     pch->served = served;
@@ -134,7 +263,6 @@ bool pch_fill(struct pch *pch, int fd, size_t size, struct served *served, struc
     store->bytes += pch->bytes = bytes;
     store->ready++;
     store->made++;
-    list_move_to_end(&store->by_use, &pch->use);
-    trim(store);
+    make_room(store, pch);
     return true;
 }

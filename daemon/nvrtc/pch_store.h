@@ -9,21 +9,36 @@
 #include "daemon/files/served.h"
 
 enum pch_state {
-    PCH_SEEN, /* there was no idle worker at first sight */
+    PCH_SEEN, /* a compile could have used it */
     PCH_MAKING,
     PCH_READY,
     PCH_USELESS /* too small to pay, or it would change a result or a log */
 };
 
+/* The headers for preambles that differ in nothing but their macros. The sets are name sets. */
+struct pch_family {
+    struct node node;
+    struct digest key;
+    struct link members;
+    size_t member_count;
+    struct buffer first;  /* the texts of the macros that it was first seen with */
+    struct buffer pinned; /* the macros that could not move */
+    uint64_t pinned_at;
+};
+
 struct pch {
     unsigned holders;
     struct pch_store *store;
-    struct node node;
-    struct link use; /* empty once it has left the store */
-    struct digest key;
+    struct pch_family *family; /* NULL once it has left the store */
+    struct link in_store, in_family;
+    struct digest key;  /* its cut's */
+    struct buffer kept; /* the name set of the macros that were meant to stay */
     uid_t uid;
     enum pch_state state;
+    unsigned sights, uses, misfires;
     uint64_t used_at;
+    uint64_t serial; /* of its making, from 1 */
+    char *flaw;      /* why it is useless; or NULL */
 
     /* While it is being made. */
     struct pch_maker *maker;
@@ -31,14 +46,24 @@ struct pch {
 
     /* Once it is ready. */
     struct served *served; /* its files, in the manifest's order */
-    struct entry *entry;   /* its manifest */
+    struct entry *entry;   /* its manifest, its log and its names */
     int fd;
     size_t bytes;
 };
 
+/* Work that went into a header, and has not paid yet. It outlasts the header. */
+struct pch_debt {
+    uint64_t serial; /* 0 once it is paid */
+    uint64_t since;
+    uid_t uid;
+};
+
 struct pch_store {
-    struct table by_key;
-    struct link by_use;
+    struct table families;
+    struct link all;
+    size_t count;
+    struct pch_debt debts[64];
+    uint64_t last_serial;
     struct timer *sweeper;
     size_t ready, bytes, limit;
     uint64_t made, uses;
@@ -50,13 +75,26 @@ void pch_store_close(struct pch_store *store);
 void pch_store_clear(struct pch_store *store, uid_t scope);
 bool pch_is_in_scope(const struct pch *pch, uid_t scope);
 
-/* NULL if these directives have not been seen. It stays the store's, unless the caller holds it. */
-struct pch *pch_find(struct pch_store *store, const struct digest *key);
-struct pch *pch_add(struct pch_store *store, const struct digest *key, uid_t uid);
+/* NULL if it has not been seen. It goes with its last member. */
+struct pch_family *pch_family_find(struct pch_store *store, const struct digest *key);
+void pch_family_pin(struct pch_family *family, const char *name);
+bool pch_family_pins(const struct pch_family *family, const char *name);
+
+/* It stays the store's, unless the caller holds it. Others may leave to make room. */
+struct pch *pch_add(struct pch_store *store, const struct digest *family, uid_t uid);
 struct pch *pch_hold(struct pch *pch);
 void pch_release(struct pch *pch);
 /* Takes it out of the store. */
 void pch_drop(struct pch *pch);
+/* Keeps it only as a note that it is not worth making. */
+void pch_give_up(struct pch *pch, const char *flaw);
+/* Whether a macro of this name has to stay ahead of it, as far as is known. */
+bool pch_needs(const struct pch *pch, const char *name);
+
+void pch_owe(struct pch *pch);
+void pch_pay(const struct pch *pch);
+/* How many headers have lately been begun for this user, and not been used. */
+unsigned pch_count_debts(const struct pch_store *store, uid_t uid);
 
 /* For its maker. Takes the sealed `fd` of `size` bytes, and holds the other two. False, with
  * nothing done, if it is too large for the store. */

@@ -3,49 +3,14 @@
 #include <string.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/nvrtc/options.h"
 
 enum {
-    PATIENCE_MS = 250
+    PATIENCE_MS = 250,
+    MOST_MISFIRES = 2 /* beyond its uses */
 };
 
 /* A larger one is not worth sending to a second worker. */
 #define LARGEST_JOB (16 * MIB)
-
-/* The job that precompiles the first `size` bytes of the preamble. */
-static struct job *maker_job(const struct pch_use *use, size_t size)
-{
-    const struct job *compile = use->task->job;
-    struct job *job = job_new(compile->arena, compile->kind, compile->part_count);
-    struct part *parts = memcpy(job->parts, compile->parts, compile->part_count * sizeof *parts);
-    *job = *compile;
-    job->kind = kind_of(compile)->pch_job;
-    job->flags &= ~(unsigned)JOB_MAY_RELOCATE;
-    job->names = (struct strings){0};
-    job->parts = parts;
-    struct bytes folder = job_folder(compile);
-    parts[0] = (struct part){
-        .name = arena_printf(job->arena, "%.*s" PCH_SOURCE_NAME, (int)folder.size, folder.data),
-        .data = {use->preamble.text.data, size}};
-    return job;
-}
-
-/* A key for each stop. The in-request headers are in it, and so need no check of their own. */
-static void compute_keys(struct pch_use *use)
-{
-    const struct preamble *preamble = &use->preamble;
-    struct hasher hasher;
-    hasher_init(&hasher);
-    job_hash(maker_job(use, 0), &hasher);
-    hasher_number(&hasher, use->task->server->serial);
-    hasher_number(&hasher, use->uid);
-    for (size_t i = 0, from = 0; i < preamble->stop_count; from = preamble->stops[i++]) {
-        if (preamble->stops[i] > from)
-            hasher_bytes(&hasher,
-                         (struct bytes){preamble->text.data + from, preamble->stops[i] - from});
-        use->keys[i] = hasher_result(&hasher);
-    }
-}
 
 static void say_ready(struct deferred *deferred)
 {
@@ -96,10 +61,16 @@ static bool merge_files(struct pch_use *use)
 static void on_checked(struct check *check, enum verdict verdict)
 {
     struct pch_use *use = OWNER(check, struct pch_use, check);
-    if (verdict == VERDICT_HOLDS && merge_files(use))
-        use->task->fd = pch_open(use->chosen);
-    else if (verdict == VERDICT_DIFFERS)
+    struct task *task = use->task;
+    if (verdict == VERDICT_HOLDS && merge_files(use)) {
+        task->fd = pch_open(use->chosen);
+        task->job = cut_user_job(&use->cut, task->job, use->chosen->entry->outcome.log);
+        use->merged_bytes = task->served->bytes;
+    } else if (verdict == VERDICT_DIFFERS) {
+        if (check->changed)
+            use->why = arena_printf(task->job->arena, "the header %s has changed", check->changed);
         pch_drop(use->chosen);
+    }
     pch_use_skip(use);
 }
 
@@ -115,17 +86,20 @@ static void on_patience(void *context)
 /* Waiting pays if the header is nearly done, or if the compile could not start now anyway. */
 static bool is_worth_waiting_for(const struct pch *pch, const struct tasks *tasks)
 {
-    return pch->state == PCH_MAKING && (pch_is_fully_fed(pch) || !tasks_have_free_slot(tasks));
+    return pch->state == PCH_MAKING && (pch_is_fully_fed(pch) || tasks_free_slots(tasks) <= 0);
 }
 
 static void choose(struct deferred *deferred)
 {
     struct pch_use *use = OWNER(deferred, struct pch_use, next);
     struct pch *best = NULL;
-    for (size_t i = use->preamble.stop_count; i > 0 && !best; i--) {
-        struct pch *pch = pch_find(use->store, &use->keys[i - 1]);
-        if (pch && (pch->state == PCH_READY || is_worth_waiting_for(pch, use->task->tasks)))
-            best = pch_hold(pch);
+    for (size_t stop = use->choice.preamble.stop_count; stop > 0 && !best; stop--) {
+        struct pch_fit fit = pch_choice_find(&use->choice, stop - 1);
+        if (fit.pch &&
+            (fit.pch->state == PCH_READY || is_worth_waiting_for(fit.pch, use->task->tasks))) {
+            best = pch_hold(fit.pch);
+            use->cut = fit.cut;
+        }
     }
     pch_release(use->chosen);
     use->chosen = best;
@@ -141,22 +115,29 @@ static void choose(struct deferred *deferred)
     }
 }
 
+/* NULL if nothing is. */
+static const char *what_is_off(const struct pch_use *use)
+{
+    const char *off = use->task->server->report.off[FEATURE_PCH];
+    if (*off)
+        return arena_text(use->task->job->arena, bytes_of(off));
+    if (!use->store->limit)
+        return "cupjd's --pch-size is 0";
+    return job_size(use->task->job) > LARGEST_JOB
+               ? "the source and its in-request headers are over 16 MiB"
+               : NULL;
+}
+
 void pch_use_prepare(struct pch_use *use, const struct origin *origin)
 {
     const struct job *job = use->task->job;
-    struct preamble *preamble = &use->preamble;
-    use->uid = origin->caller->uid;
-    if (kind_of(job)->uses_pch && !use->task->server->report.off[FEATURE_PCH][0] &&
-        use->store->limit && job_size(job) <= LARGEST_JOB) {
-        *preamble = preamble_of(job->parts[0].data, job->arena);
-        preamble->stop_count +=
-            !preamble->stop_count && options_have_pre_include(&job->options, job->arena);
-    }
-    if (!preamble->stop_count) {
+    if (kind_of(job)->uses_pch && !(use->why = what_is_off(use)))
+        pch_choice_init(&use->choice, use->store, job, origin->caller->uid,
+                        use->task->server->serial);
+    if (!use->choice.preamble.stop_count) {
         defer(&use->next, say_ready);
         return;
     }
-    compute_keys(use);
     use->check = (struct check){.origin = origin,
                                 .known = use->stamps,
                                 .folder = job_unkeyed_folder(job),
@@ -165,45 +146,87 @@ void pch_use_prepare(struct pch_use *use, const struct origin *origin)
     choose(&use->next);
 }
 
-/* At first sight only an idle worker makes it; at the second it takes its turn. */
+/* How many of the preamble's stops the header in use covers. */
+static size_t stops_covered(const struct pch_use *use)
+{
+    return use->task->fd < 0 ? 0 : (size_t)(use->cut.stop - use->choice.preamble.stops) + 1;
+}
+
+/* On a machine with two cores, a maker would slow the compile beside it. */
 static void offer(struct pch_use *use)
 {
-    if (!use->preamble.stop_count || use->making || !use->store->limit)
+    if (use->offered || !use->choice.preamble.stop_count || !use->store->limit)
         return;
-    const struct digest *key = &use->keys[use->preamble.stop_count - 1];
-    struct pch *pch = pch_find(use->store, key);
-    bool first_sight = !pch;
-    if (first_sight)
-        pch = pch_add(use->store, key, use->uid);
-    if (pch->state != PCH_SEEN || (first_sight && !tasks_have_free_slot(use->task->tasks)))
-        return;
-    use->making = pch_hold(pch);
-    pch_make(pch, maker_job(use, use->preamble.text.size), use->task);
+    use->offered = true;
+    const char *why = NULL;
+    struct pch_fit fit = pch_choice_offer(&use->choice, stops_covered(use),
+                                          tasks_free_slots(use->task->tasks) >= 2, &why);
+    use->why = use->why ? use->why : why;
+    if (fit.pch)
+        pch_make(use->making = pch_hold(fit.pch), &fit.cut, use->task);
 }
 
 void pch_use_queued(struct pch_use *use)
 {
+    if (tasks_free_slots(use->task->tasks) < 0)
+        pch_stop_gamble(use->store);
     if (use->task->fd < 0)
         offer(use);
 }
 
+/* A header in use may cover only the start of the preamble, and the rest be worth one too. */
 void pch_use_fed(struct pch_use *use)
 {
+    if (use->task->served->bytes - use->merged_bytes >= MUCH_HEADER_BYTES)
+        offer(use);
     if (pch_is_made_beside(use->making, use->task))
         pch_feed(use->making, false);
 }
 
-void pch_use_finished(struct pch_use *use, const struct outcome *outcome)
+static void count_use(struct pch_use *use, const struct outcome *outcome)
 {
-    bool read_much = outcome->flags & OUTCOME_READ_MUCH;
+    static const char misfired[] = "a message or the code names a line above the last #include, or a "
+                                   "header's warning came again: mend what the log warns of";
+    struct pch *pch = use->chosen;
     if (outcome->flags & OUTCOME_USED_PCH) {
         use->store->uses++;
-        /* The header covered only the start of the preamble, and the rest is worth one too. */
-        if (read_much)
-            offer(use);
+        pch->uses++;
+        pch_pay(pch);
+    } else if (outcome->code != CODE_OK) {
+        use->why = "the compile failed, and so was made again without it";
+    } else {
+        use->why = misfired;
+        if (++pch->misfires > pch->uses + MOST_MISFIRES)
+            pch_give_up(pch, misfired);
     }
-    if (pch_is_made_beside(use->making, use->task) && outcome->code == CODE_OK && !read_much)
-        pch_stop_maker(use->making, PCH_USELESS);
+}
+
+static const char *explain(const struct pch_use *use)
+{
+    const struct preamble *preamble = &use->choice.preamble;
+    if (use->why)
+        return use->why;
+    if (!preamble->obstacle)
+        return "the headers are not included in the source's first 64 KiB";
+    return arena_printf(use->task->job->arena,
+                        "line %zu has %s: put the #include lines above it",
+                        preamble->obstacle_line, preamble->obstacle);
+}
+
+const char *pch_use_finished(struct pch_use *use, const struct outcome *outcome)
+{
+    bool read_much = outcome->flags & OUTCOME_READ_MUCH;
+    if (use->task->fd >= 0)
+        count_use(use, outcome);
+    if (read_much && outcome->flags & OUTCOME_USED_PCH)
+        offer(use);
+    if (pch_is_made_beside(use->making, use->task) && outcome->code == CODE_OK) {
+        if (read_much)
+            pch_compiled_beside(use->making);
+        else
+            pch_stop_maker(use->making, PCH_USELESS);
+    }
+    return read_much ? explain(use) : NULL;
 }
 
 bool pch_use_revoke(struct pch_use *use)
@@ -212,7 +235,8 @@ bool pch_use_revoke(struct pch_use *use)
         return false;
     pch_drop(use->chosen);
     descriptor_close(&use->task->fd);
-    use->preamble.stop_count = 0;
+    use->offered = true;
+    use->why = "the worker died, and so the compile was made again without it";
     return true;
 }
 

@@ -2,120 +2,225 @@
 
 #include <string.h>
 
-#include "proto/protocol.h"
+#include "daemon/job/name_set.h"
+#include "daemon/nvrtc/declarations.h"
+#include "daemon/nvrtc/options.h"
 
-/* Nobody's list of headers is longer, and the scan runs on the loop. */
+/* The scan runs on the loop. */
 #define MOST_BYTES (64 * KIB)
 
-static struct bytes skip_any(struct bytes text, const char *set)
-{
-    while (text.size && text.data[0] && strchr(set, text.data[0]))
-        text = bytes_after(text, 1);
-    return text;
-}
-
-/* The line with its newline, and with those that a backslash joins to it. Empty if it has no end.
- */
-static struct bytes logical_line(struct bytes text)
-{
-    for (const char *end = text.data;
-         (end = memchr(end, '\n', text.size - (size_t)(end - text.data))); end++) {
-        const char *last = end;
-        while (last > text.data && (last[-1] == '\r' || last[-1] == ' ' || last[-1] == '\t'))
-            last--;
-        if (last == text.data || last[-1] != '\\')
-            return (struct bytes){text.data, (size_t)(end - text.data) + 1};
-    }
-    return bytes_of("");
-}
-
-static struct bytes skip_comments(struct bytes text)
-{
-    for (size_t size = 1; size; text = bytes_after(text, size)) {
-        text = skip_any(text, " \t\r\n");
-        const char *end =
-            bytes_start_with(text, "/*") ? memmem(text.data + 2, text.size - 2, "*/", 2) : NULL;
-        size = end                            ? (size_t)(end - text.data) + 2
-               : bytes_start_with(text, "//") ? logical_line(text).size
-                                              : 0;
-    }
-    return text;
-}
-
-/* Whether the directive ends where its line does. */
-static bool stands_alone(struct bytes line)
-{
-    const char *open = NULL;
-    for (const char *at = line.data; at + 1 < line.data + line.size; at++) {
-        if (at[0] == '/' && at[1] == '*')
-            open = at++;
-        else if (at[0] == '*' && at[1] == '/')
-            open = NULL;
-    }
-    return !open && !bytes_contain(line, "R\"");
-}
+enum {
+    MOST_NAMES = 8 /* in a piece of macros */
+};
 
 enum directive {
     INCLUDE,
     IF,
+    ELIF,
     IFDEF,
     IFNDEF,
+    ELSE,
     ENDIF,
-    ELIF
+    DEFINE,
+    UNDEF
+};
+static word_list directives = {"include", "if",    "elif",   "ifdef", "ifndef",
+                               "else",    "endif", "define", "undef", NULL};
+
+struct scan {
+    const struct job *job;
+    struct lexer lexer;
+    struct preamble preamble;
+    const char *obstacle;
 };
 
-/* -1 for one that a precompiled header does not carry over: #pragma, #line, or an #include of a
- * macro, which could be the source's own name. */
-static int directive_of(struct bytes line, struct arena *arena)
+static bool stop_at(struct scan *scan, const char *obstacle)
 {
-    static word_list words = {"include", "if",   "ifdef",  "ifndef", "endif",
-                              "elif",    "else", "define", "undef",  NULL};
-    struct bytes word = skip_any(bytes_after(line, 1), " \t");
-    struct bytes rest = skip_any(word, "abcdefghijklmnopqrstuvwxyz_");
-    word.size -= rest.size;
-    rest = skip_any(rest, " \t");
-    int directive = word_find(words, arena_text(arena, word));
-    bool literal = bytes_start_with(rest, "<") || bytes_start_with(rest, "\"");
-    return directive == INCLUDE && !literal ? -1 : directive;
+    scan->obstacle = obstacle;
+    return false;
 }
 
-static size_t count_lines(const char *from, const char *to)
+static struct bytes after_blanks(struct bytes text)
 {
-    size_t lines = 0;
-    while (from < to)
-        lines += *from++ == '\n';
-    return lines;
+    while (bytes_start_with(text, " ") || bytes_start_with(text, "\t"))
+        text = bytes_after(text, 1);
+    return text;
 }
 
-struct preamble preamble_of(struct bytes source, struct arena *arena)
+/* NVRTC has its own uses for names that begin with an underscore. */
+static bool add_name(struct piece *piece, struct bytes text, struct arena *arena)
 {
-    struct preamble preamble = {0};
-    source.size = source.size < MOST_BYTES ? source.size : MOST_BYTES;
-    char *text = arena_zeroed(arena, source.size + 1, 1);
-    const char *copied = source.data;
-    size_t size = 0, depth = 0, dropped_lines = 0;
-    for (bool included = false; bytes_start_with(source = skip_comments(source), "#");) {
-        struct bytes line = logical_line(source);
-        int directive = directive_of(line, arena);
-        if (directive < 0 || !stands_alone(line) || (directive == ENDIF && !depth))
-            break;
-        /* Any macro in a condition may come to __LINE__, so a condition stays on its line. */
-        dropped_lines += count_lines(copied, line.data);
-        for (; dropped_lines && (directive == IF || directive == ELIF); dropped_lines--)
-            text[size++] = '\n';
-        copied = line.data + line.size;
-        memcpy(text + size, line.data, line.size);
-        size += line.size;
-        source = bytes_after(source, line.size);
+    struct bytes name = word_at(text);
+    if (!name.size || name.size > LONGEST_NAME || name.data[0] == '_' ||
+        bytes_start_with(bytes_after(text, name.size), "\\") || piece->names.count == MOST_NAMES)
+        return false;
+    for (size_t i = 0; i < name.size; i++)
+        if ((unsigned char)name.data[i] > 127)
+            return false;
+    strings_add(&piece->names, arena, arena_text(arena, name));
+    return true;
+}
+
+/* Reads one directive, or an #if to its #endif. */
+static bool read_directives(struct scan *scan, struct piece *piece, bool *includes)
+{
+    struct lexer *lexer = &scan->lexer;
+    struct arena *arena = scan->job->arena;
+    size_t depth = 0, first_line = lexer->line;
+    const char *start = lexer->rest.data;
+    piece->kind = PIECE_MACROS;
+    do {
+        if (!lexer_is_at(lexer, "#"))
+            return stop_at(scan, "code under an #if");
+        struct lexer before = *lexer;
+        struct bytes line = lexer_line(lexer);
+        if (!line.size)
+            return stop_at(scan, "a directive that cupj cannot follow");
+        struct bytes rest = after_blanks(bytes_after(line, 1)), word = word_at(rest);
+        rest = after_blanks(bytes_after(rest, word.size));
+        int directive = word_find(directives, arena_text(arena, word));
+        bool literal = bytes_start_with(rest, "<") || bytes_start_with(rest, "\"");
+        bool continues = directive == ELIF || directive == ELSE || directive == ENDIF;
+        /* A precompiled header does not carry a #pragma or a #line over. A macro after #include
+         * could be the source's own name. */
+        if (directive < 0 || (directive == INCLUDE && !literal) || (continues && !depth)) {
+            *lexer = before;
+            return stop_at(scan, directive == INCLUDE ? "an #include of a macro"
+                                 : word.size > 16     ? "an unknown directive"
+                                                      : arena_printf(arena, "a #%.*s", (int)word.size,
+                                                                     word.data));
+        }
         depth += directive == IF || directive == IFDEF || directive == IFNDEF;
         depth -= directive == ENDIF;
-        included |= directive == INCLUDE;
-        if (included && !depth) {
-            preamble.stop_count -= preamble.stop_count == MOST_STOPS;
-            preamble.stops[preamble.stop_count++] = preamble.text.size = size;
-            included = false;
-        }
+        *includes |= directive == INCLUDE;
+        /* Any macro in a condition may come to __LINE__. */
+        if (directive == IF || directive == ELIF)
+            piece->line = first_line;
+        if (directive <= ELIF || (!continues && !add_name(piece, rest, arena)))
+            piece->kind = PIECE_DIRECTIVES;
+    } while (depth);
+    piece->text = (struct bytes){start, (size_t)(lexer->rest.data - start)};
+    return true;
+}
+
+static bool uses_a_macro(const struct preamble *preamble, struct bytes text)
+{
+    for (const struct piece *piece = preamble->pieces;
+         piece < preamble->pieces + preamble->piece_count; piece++)
+        for (size_t i = 0; piece_is_macro(piece) && i < piece->names.count; i++)
+            if (word_is_in(bytes_of(piece->names.items[i]), text))
+                return true;
+    return false;
+}
+
+static bool fits_in_quotes(const char *name)
+{
+    for (const char *at = name; *at; at++)
+        if (*at < ' ' || *at > '~' || strchr("\"\\?", *at))
+            return false;
+    return *name;
+}
+
+static bool read_declarations(struct scan *scan, struct piece *piece)
+{
+    const struct job *job = scan->job;
+    struct lexer *lexer = &scan->lexer;
+    struct declarations found = {0};
+    /* Debug information has columns, so it starts where its line does. */
+    const char *start = lexer->line_start;
+    *piece = (struct piece){.kind = PIECE_DECLARATIONS, .line = lexer->line};
+    for (const char *at = start; at < lexer->rest.data; at++)
+        piece->line -= *at == '\n';
+    const char *obstacle = declarations_read(lexer, job->arena, &found);
+    if (obstacle)
+        return stop_at(scan, obstacle);
+    piece->text = (struct bytes){start, (size_t)(lexer->rest.data - start)};
+    piece->names_source = found.may_name_source || job->flags & (JOB_TIMED | JOB_LTO) ||
+                          uses_a_macro(&scan->preamble, piece->text);
+    piece->names = piece->names_source ? found.outer_words : found.words;
+    return !piece->names_source || fits_in_quotes(job->parts[0].name) ||
+           stop_at(scan, "a declaration, in a source with an unusual name");
+}
+
+static void add_piece(struct scan *scan, struct piece piece)
+{
+    struct hasher hasher;
+    hasher_init(&hasher);
+    hasher_number(&hasher, piece.kind);
+    hasher_number(&hasher, piece.line);
+    hasher_bytes(&hasher, piece.text);
+    hasher_text(&hasher, piece.names_source ? scan->job->parts[0].name : "");
+    piece.digest = hasher_result(&hasher);
+    scan->preamble.pieces[scan->preamble.piece_count++] = piece;
+}
+
+static void add_stop(struct scan *scan)
+{
+    struct preamble *preamble = &scan->preamble;
+    preamble->stop_count -= preamble->stop_count == MOST_STOPS;
+    preamble->stops[preamble->stop_count++] = (struct stop){
+        preamble->piece_count, (size_t)(scan->lexer.rest.data - scan->job->parts[0].data.data),
+        scan->lexer.line};
+}
+
+static void read_options(struct scan *scan)
+{
+    struct arena *arena = scan->job->arena;
+    struct macro_options macros = options_split_macros(&scan->job->options, MOST_PIECES / 2, arena);
+    scan->preamble.options = macros.others;
+    for (size_t i = 0; i < macros.definitions.count; i++) {
+        struct piece piece = {.kind = PIECE_OPTION, .text = bytes_of(macros.definitions.items[i])};
+        if (add_name(&piece, piece.text, arena))
+            add_piece(scan, piece);
+        else
+            strings_add(&scan->preamble.options, arena, arena_printf(arena, "-D%s", piece.text.data));
     }
-    preamble.text.data = text;
-    return preamble;
+    if (macros.has_pre_include)
+        add_stop(scan);
+}
+
+static bool read_piece(struct scan *scan)
+{
+    struct piece piece = {0};
+    bool includes = false;
+    if (scan->preamble.piece_count == MOST_PIECES)
+        return stop_at(scan, "more directives than cupj follows");
+    if (!(lexer_is_at(&scan->lexer, "#") ? read_directives(scan, &piece, &includes)
+                                         : read_declarations(scan, &piece)))
+        return false;
+    add_piece(scan, piece);
+    if (includes)
+        add_stop(scan);
+    return true;
+}
+
+/* Where the last #include may be; the source's start if it has none. */
+static const char *last_include(struct bytes source)
+{
+    const char *last = source.data;
+    for (const char *at = source.data, *end = at + source.size;
+         at < end && (at = memmem(at, (size_t)(end - at), "include", 7)); at++) {
+        const char *mark = at;
+        while (mark > source.data && (mark[-1] == ' ' || mark[-1] == '\t'))
+            mark--;
+        last = mark > source.data && mark[-1] == '#' ? at : last;
+    }
+    return last;
+}
+
+struct preamble preamble_of(const struct job *job)
+{
+    struct bytes source = job->parts[0].data;
+    source.size = source.size < MOST_BYTES ? source.size : MOST_BYTES;
+    struct scan scan = {
+        .job = job,
+        .lexer = lexer_new(source),
+        .preamble.pieces = arena_take(job->arena, MOST_PIECES * sizeof(struct piece))};
+    read_options(&scan);
+    const char *last = last_include(source);
+    while (lexer_is_at(&scan.lexer, "") && scan.lexer.rest.data < last && read_piece(&scan))
+        continue;
+    scan.preamble.obstacle = scan.obstacle;
+    scan.preamble.obstacle_line = scan.lexer.line;
+    return scan.preamble;
 }

@@ -332,6 +332,7 @@ struct summary build_summary(const struct build *build)
         summary.tier = step->tier > summary.tier ? step->tier : summary.tier;
         if (step->tier == TIER_MISS && !summary.miss)
             summary.miss = step;
+        summary.no_pch = summary.no_pch ? summary.no_pch : step->no_pch;
     }
     if (!counted)
         summary.tier = TIER_MISS;

@@ -47,6 +47,7 @@ struct summary {
     enum tier tier;
     uint64_t wall_us;
     const struct step *miss; /* the first, or NULL */
+    const char *no_pch;      /* the first that a step gives, or NULL */
 };
 
 /* Whether that step only does again what an earlier one does, for a repeated architecture. */

@@ -51,6 +51,8 @@ void counters_add_build(struct counters *counters, const struct build *build, ui
     } else if (summary.miss) {
         struct buffer reason = {0};
         build_reason(&summary, &reason);
+        if (summary.no_pch)
+            buffer_printf(&reason, "; no precompiled header: %s", summary.no_pch);
         log_build(CODE_OK, build->origin.caller, name, latency_us, buffer_text(&reason));
         buffer_free(&reason);
     }

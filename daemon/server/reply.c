@@ -178,6 +178,8 @@ static void write_summary(struct writer *writer, const struct build *build)
         writer_string(writer, "reason", buffer_bytes(&reason));
         buffer_free(&reason);
     }
+    if (summary.no_pch)
+        writer_text(writer, "no_pch", summary.no_pch);
     writer_fraction(writer, "wall_ms", summary.wall_us);
 }
 

@@ -243,14 +243,15 @@ static void on_done(void *context, struct entry *entry, const struct error *erro
         submit(flight);
         return;
     }
+    const char *no_pch = NULL;
     if (entry) {
         bool uploading = kind_is_cached(kind_of(flight->task->job)) &&
                          service_store(flight->service, entry, TIER_MISS);
         fleet_release(flight->lease, uploading);
         flight->lease = NULL;
-        pch_use_finished(&flight->pch, &entry->outcome);
+        no_pch = pch_use_finished(&flight->pch, &entry->outcome);
     }
-    land(flight, (struct landing){.entry = entry, .error = error});
+    land(flight, (struct landing){.entry = entry, .error = error, .no_pch = no_pch});
 }
 
 static void on_prepared(struct pch_use *use)

@@ -14,6 +14,7 @@ struct landing {
     struct entry *entry;
     bool own; /* this passenger alone fed it, and need not check it */
     const struct error *error;
+    const char *no_pch;  /* see pch_use_finished() */
     bool fleet_has_news; /* it never ran, as another node had the job */
 };
 

@@ -120,6 +120,8 @@ static void on_landed(struct passenger *passenger, const struct landing *landing
         fail(step, landing->error);
     } else if (landing->own) {
         step->tier = TIER_MISS;
+        if (landing->no_pch)
+            step->no_pch = arena_text(step->job->arena, bytes_of(landing->no_pch));
         succeed(step, landing->entry);
     } else {
         /* A result that read the clock was made before this step was asked for. */

@@ -23,6 +23,7 @@ struct step {
     const struct error *error;
     enum tier tier;
     const char *changed; /* for a miss, a file that ruled an entry out; or NULL */
+    const char *no_pch;  /* for a miss, why it had to parse many headers; or NULL */
 
     struct digest key;
     struct entries candidates; /* tried in order */

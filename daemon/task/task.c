@@ -374,9 +374,9 @@ void tasks_await_none(struct tasks *tasks, struct deferred *deferred,
         defer_announce(&tasks->none_left);
 }
 
-bool tasks_have_free_slot(const struct tasks *tasks)
+long tasks_free_slots(const struct tasks *tasks)
 {
     const size_t *tickets = tasks->queues[VENUE_SANDBOX].all.tickets;
-    return tickets[TICKET_RUNNING] + tickets[TICKET_WAITING] + tickets[TICKET_RESUMING] <
-           tasks->pool->config->workers;
+    return (long)tasks->pool->config->workers -
+           (long)(tickets[TICKET_RUNNING] + tickets[TICKET_WAITING] + tickets[TICKET_RESUMING]);
 }

@@ -80,8 +80,8 @@ void tasks_init(struct tasks *tasks, struct pool *pool);
 /* Defers `run` until no task is left, which also means that no thread works for one. */
 void tasks_await_none(struct tasks *tasks, struct deferred *deferred,
                       void (*run)(struct deferred *));
-/* Whether a task for the sandbox would start at once. */
-bool tasks_have_free_slot(const struct tasks *tasks);
+/* How many more tasks for the sandbox would start at once. Below 0, so many have to wait. */
+long tasks_free_slots(const struct tasks *tasks);
 
 /* Holds the job's arena and the server. */
 struct task *task_new(struct tasks *tasks, struct job *job, struct fork_server *server,

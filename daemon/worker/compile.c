@@ -6,15 +6,10 @@
 #include "daemon/worker/blame.h"
 #include "daemon/worker/files.h"
 #include "daemon/worker/nvrtc.h"
+#include "daemon/worker/pch_log.h"
 #include "daemon/worker/sandbox.h"
 #include "daemon/worker/shows.h"
 #include "daemon/worker/standins/text.h"
-
-#define PCH_USED "using precompiled header file \"" FILES_PCH "\"\n"
-#define PCH_MADE "creating precompiled header file \"" FILES_PCH "\"\n"
-
-/* Under this, using a precompiled header takes as long as parsing. */
-#define MUCH_HEADER_BYTES (32 * KIB)
 
 static const struct report *tested; /* NULL until the start-up test is over */
 
@@ -38,32 +33,22 @@ static bool run(struct work *work, const char *option)
     return nvrtc_run(work, &extra);
 }
 
-/* Takes NVRTC's line about the precompiled header out of the log. False if it is not there. */
-static bool remove_notice(struct work *work, const char *notice)
-{
-    const char *line =
-        arena_printf(work->job->arena, "\"%s\": %s", work->job->parts[0].name, notice);
-    struct buffer *log = &work->log;
-    char *at = log->size ? memmem(log->data, log->size, line, strlen(line)) : NULL;
-    if (!at)
-        return false;
-    log->size -= strlen(line);
-    memmove(at, at + strlen(line), log->size - (size_t)(at - log->data));
-    return true;
-}
-
 static bool shows_anywhere(const struct work *work, const char *text)
 {
     return bytes_contain(buffer_bytes(&work->log), text) ||
            outcome_shows(&work->outcome, bytes_of(text));
 }
 
-/* True if this gave what a plain compile would have. A message or __BASE_FILE__ can name the text
- * that the header was made from, and an error can be the header's fault. */
+/* True if this gave what a plain compile would have. A message or __BASE_FILE__ can name a text that
+ * the daemon has made up, and an error can be the shortcut's fault. */
 static bool run_with_pch(struct work *work)
 {
-    return run(work, "--use-pch=" FILES_PCH) && remove_notice(work, PCH_USED) &&
-           !shows_anywhere(work, PCH_SOURCE_NAME);
+    struct job *job = work->job;
+    work->job = shortcut_apply(job->shortcut, job);
+    bool same = run(work, "--use-pch=" FILES_PCH) && pch_log_restore(work, job->shortcut->log) &&
+                !shows_anywhere(work, PCH_MARK);
+    work->job = job;
+    return same;
 }
 
 /* NVRTC declares kernel launches and the cuda* calls only under -rdc. Early releases of 12 declare
@@ -236,7 +221,7 @@ static void begin(struct work *work)
 static bool compile(struct work *work, struct findings *findings)
 {
     begin(work);
-    bool with_pch = work->pch >= 0 && run_with_pch(work);
+    bool with_pch = work->pch >= 0 && work->job->shortcut && run_with_pch(work);
     bool compiled = with_pch || run_plainly(work) || run_with_cuda_std_types(work);
     *findings = files_end();
 
@@ -286,17 +271,39 @@ void compile_exact(struct work *work)
     blame_compile(work);
 }
 
+/* What keeps a precompiled header from being of use; or NULL. */
+static const char *flaw_of(struct work *work, bool made, const struct findings *findings)
+{
+    if (!made) {
+        const char *log = buffer_text(&work->log), *error = strstr(log, "error");
+        return error ? arena_printf(work->job->arena,
+                                    "the lines up to the last #include do not compile as a header "
+                                    "(%.*s): put the #include lines first",
+                                    (int)strcspn(error, "\n"), error)
+                     : "NVRTC does not precompile these headers";
+    }
+    if (bytes_contain(buffer_bytes(&work->log), PCH_MARK))
+        return "a warning names a line above the last #include: mend what it warns of";
+    if (findings->base_file || findings->include_level)
+        return "a header mentions __BASE_FILE__ or __INCLUDE_LEVEL__: take that out";
+    if (work->outcome.flags & OUTCOME_VOLATILE)
+        return "a header mentions __DATE__ or __TIME__, or could not be read: mend that";
+    return work->outcome.flags & OUTCOME_READ_MUCH ? NULL : "the first headers are too small to pay";
+}
+
 void compile_pch(struct work *work)
 {
     work->writes_pch = true;
     begin(work);
-    bool made = run(work, "--create-pch=" FILES_PCH) && remove_notice(work, PCH_MADE);
+    bool made = run(work, "--create-pch=" FILES_PCH) && pch_log_keep_opening(work);
     struct findings findings = files_end();
     set_flags(work, &findings);
     drop_outputs(work);
-    /* A warning from a header would vanish from the logs of those who use it. */
-    if (check_trust(work, &findings) &&
-        (!made || buffer_text(&work->log)[0] || findings.base_file ||
-         (work->outcome.flags & (OUTCOME_VOLATILE | OUTCOME_READ_MUCH)) != OUTCOME_READ_MUCH))
-        work_fail(work, CODE_COMPILE_FAILED, "these headers cannot be precompiled");
+    struct bytes names = buffer_bytes(&work->pch_names);
+    if (!tested || tested->lists_pch_names)
+        memcpy(work_output(work, OUTPUT_OTHER, names.size), names.data, names.size);
+    buffer_free(&work->pch_names);
+    const char *flaw = flaw_of(work, made, &findings);
+    if (check_trust(work, &findings) && flaw)
+        work_fail(work, CODE_COMPILE_FAILED, "%s", flaw);
 }

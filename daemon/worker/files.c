@@ -13,10 +13,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/worker/pch_heap.h"
 #include "proto/stamp.h"
 #include "proto/text.h"
 
-#define INTERPOSED __attribute__((visibility("default")))
 #define LIBC(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
 enum volume {
@@ -70,6 +70,7 @@ void files_scan(struct bytes text)
             before >= 5 && (memcmp(at - 5, "__DAT", 5) == 0 || memcmp(at - 5, "__TIM", 5) == 0);
         files.findings.base_file |= before >= 10 && memcmp(at - 10, "__BASE_FIL", 10) == 0;
     }
+    files.findings.include_level |= files.work->writes_pch && bytes_contain(text, "__INCLUDE_LEVEL__");
 }
 
 /* Where the output does not depend on the client's folder, the compiler does not learn it. */
@@ -142,7 +143,8 @@ static struct file *file_at(const char *path)
 static bool is_idle_probe(const char *path)
 {
     const struct job *job = files.work->job;
-    if (strcmp(path, "__nv_nvrtc_builtin_header.h") == 0 || strcmp(path, "__nv_name_map") == 0)
+    if (strcmp(path, "__nv_nvrtc_builtin_header.h") == 0 || strcmp(path, "__nv_name_map") == 0 ||
+        text_starts_with(path, PCH_HEADER_PREFIX))
         return true;
     if (known_file(path))
         return false;
@@ -239,6 +241,8 @@ INTERPOSED FILE *fopen(const char *path, const char *mode)
     if (!files.work)
         return LIBC(fopen)(path, mode);
     if (strcmp(path, FILES_PCH) == 0 && lseek(files.work->pch, 0, SEEK_SET) == 0) {
+        if (!files.pch_exists)
+            pch_heap_list_names(&files.work->pch_names);
         files.pch_exists = true;
         return checked(fdopen(dup(files.work->pch), mode), path);
     }
@@ -246,12 +250,12 @@ INTERPOSED FILE *fopen(const char *path, const char *mode)
         return open_header(path);
     errno = EACCES;
     return checked(
-        is_scratch(path) ? fdopen(memfd_create("cupj-scratch", MFD_CLOEXEC), mode) : NULL, path);
+        is_scratch(path) ? fdopen(pch_heap_open(), mode) : NULL, path);
 }
 
 INTERPOSED int mkstemp(char *path)
 {
-    return is_scratch(path) ? memfd_create("cupj-scratch", MFD_CLOEXEC) : LIBC(mkstemp)(path);
+    return is_scratch(path) ? pch_heap_open() : LIBC(mkstemp)(path);
 }
 
 INTERPOSED int unlink(const char *path)

@@ -8,6 +8,8 @@
 #include "daemon/worker/headers.h"
 #include "daemon/worker/work.h"
 
+#define INTERPOSED __attribute__((visibility("default")))
+
 /* The name under which NVRTC finds the work's precompiled header. */
 #define FILES_PCH VIRTUAL_ROOT "header.pch"
 /* The current folder of a job that has no `cwd`. A result that shows it is of no use. */
@@ -18,6 +20,7 @@
 struct findings {
     bool clock;             /* __DATE__ or __TIME__ */
     bool base_file;         /* __BASE_FILE__ */
+    bool include_level;     /* __INCLUDE_LEVEL__, which only a maker looks for */
     bool included;          /* it tried to open a header */
     bool standin;           /* it read one */
     const char *unreadable; /* a file that the client could not read, this time */

@@ -6,6 +6,7 @@
 
 #include "daemon/base/descriptor.h"
 #include "daemon/image/image.h"
+#include "daemon/job/name_set.h"
 #include "daemon/worker/apart.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/nvrtc.h"
@@ -27,6 +28,7 @@ struct verdict {
     unsigned passed;
     char detail[160];
     unsigned ltoir_version;
+    unsigned lists_pch_names;
 };
 
 struct trial {
@@ -46,7 +48,9 @@ static const struct {
     {"near/n.h", "#define N 1\n"},
     {"/far/n.h", "#define N 2\n"},
     {"../above/above.h", "#define ABOVE 1\n"},
-    {"/far/bulk.h", "inline __device__ float bulk(float x) { return 3 * x; }\n"},
+    {"/far/bulk.h", "#define PASTE(a, b) a##b\n#if PASTE(PAS, TED) || defined Q\n#endif\n"
+                    "#ifdef TESTED\n#endif\n#undef GONE\n#define SPELL(x) #x\n#define TEXT(x) SPELL(x)\n"
+                    "static_assert(1, TEXT(QUOTED));\ninline __device__ float bulk(float x) { return 3 * x; }\n"},
 };
 
 static struct arena *arena;
@@ -113,6 +117,16 @@ static bool try_current_folder(const struct trial *trial, struct verdict *verdic
                                         fail(verdict, "it records another"));
 }
 
+/* However bulk.h has come to look a name up. */
+static bool lists_names(struct bytes names)
+{
+    for (const char *const *name = TEXTS("PASTED", "Q", "TESTED", "GONE", "QUOTED", "bulk"); *name;
+         name++)
+        if (!name_set_has(names, bytes_of(*name)))
+            return false;
+    return true;
+}
+
 static bool try_making_pch(const struct trial *trial, struct verdict *verdict)
 {
     struct work work = test_work(trial->source, trial->options);
@@ -121,6 +135,7 @@ static bool try_making_pch(const struct trial *trial, struct verdict *verdict)
     work.pch = pch;
     if (!succeeds(&work, verdict))
         return false;
+    verdict->lists_pch_names = lists_names(work.outcome.outputs[OUTPUT_OTHER]);
     /* A maker is answered from what the compile beside it has asked for. */
     for (size_t i = 0; i < asked.count; i++)
         if (strcmp(asked.items[i], "/far/bulk.h") != 0)
@@ -133,6 +148,8 @@ static bool try_using_pch(const struct trial *trial, struct verdict *verdict)
     struct work with = test_work(trial->source, trial->options);
     struct work without = test_work(trial->source, trial->options);
     with.pch = pch;
+    with.job->shortcut =
+        &(struct shortcut){.opening = bytes_of(""), .options = with.job->options, .log = bytes_of("")};
     if (!succeeds(&with, verdict) || !succeeds(&without, verdict))
         return false;
     if (!(with.outcome.flags & OUTCOME_USED_PCH))
@@ -217,6 +234,7 @@ static void judge(const struct trial *trial, struct verdict verdict, struct repo
         snprintf(reason, sizeof report->off[0], "the start-up test of %s failed: %.*s",
                  trial->assumption, (int)sizeof verdict.detail,
                  verdict.detail[0] ? verdict.detail : CRASHED);
+    report->lists_pch_names |= verdict.lists_pch_names != 0;
     if (verdict.ltoir_version)
         report->ltoir_version = verdict.ltoir_version;
 }

@@ -14,6 +14,7 @@ struct work {
     struct served_file (*ask)(struct work *work, const char *path, struct bytes *content);
     int pch; /* or -1 */
     bool writes_pch;
+    struct buffer pch_names; /* see pch_heap_list_names() */
     bool last; /* this process must not run another job */
 };
 

@@ -1,0 +1,20 @@
+/* Tells which of a source's declarations NVRTC treats the same if they come from a header.
+ *
+ * Those are types, templates and functions. A constant, or anything else that only this source can
+ * see, draws a warning if it is never used; in a header it would not. */
+#pragma once
+
+#include "daemon/base/strings.h"
+#include "daemon/nvrtc/lexer.h"
+
+struct declarations {
+    /* They may record the source's name, as assert() does. */
+    bool may_name_source;
+    /* The reading holds only if these are not macros. One of `words` could spell __FILE__, and one
+     * of `outer_words` could declare a constant. */
+    struct strings words, outer_words;
+};
+
+/* Reads up to the end of the last line before the next directive. Returns NULL, or else what stands
+ * in the way, such as "a variable"; the lexer is then at the start of that. */
+const char *declarations_read(struct lexer *lexer, struct arena *arena, struct declarations *out);
