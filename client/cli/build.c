@@ -239,6 +239,8 @@ static void print_summary(const struct build *build, const struct reply *reply)
         free(path);
     }
     free(origin);
+    if (*cupj_result_no_pch(result))
+        print(stderr, "  no precompiled header: %s\n", cupj_result_no_pch(result));
 
     const cJSON *names = json_member(reply->json, "names"), *name;
     cJSON_ArrayForEach (name, names)

@@ -124,6 +124,8 @@ static int ask_daemon(struct compile *compile)
     const char *tier = cupj->result_cache(program->result);
     double saved_ms = cupj->result_wall_ms(program->result) - (double)(clock_ms() - start);
     report_served(name_of(program), tier, saved_ms > 0 ? saved_ms : 0);
+    if (*cupj->result_no_pch(program->result))
+        report_no_pch(name_of(program), cupj->result_no_pch(program->result));
     return status;
 }
 

@@ -24,7 +24,7 @@ struct counts {
 
 static struct {
     pid_t owner; /* a child of fork() starts from nothing */
-    struct counts tiers, reasons;
+    struct counts tiers, reasons, no_pch;
     double saved_ms;
 } summary;
 
@@ -88,6 +88,13 @@ void report_served(const char *name, const char *tier, double saved_ms)
     count(&summary.tiers, tier, saved_ms);
 }
 
+void report_no_pch(const char *name, const char *why)
+{
+    if (is_on("CUPJ_DEBUG"))
+        report_line("%s: no precompiled header (%s)", name, why);
+    count(&summary.no_pch, why, 0);
+}
+
 void report_not_served(const char *name, const char *where, const char *why)
 {
     if (is_on("CUPJ_DEBUG") || report_is_required())
@@ -109,6 +116,12 @@ static void print(const char *format, ...)
         return; /* there is nobody to tell */
 }
 
+static void print_reasons(const struct counts *counts, const char *what)
+{
+    for (size_t i = 0; i < MOST_KINDS && counts->rows[i].count; i++)
+        print("%zu %s (%s)\n", counts->rows[i].count, what, counts->rows[i].text);
+}
+
 void report_summary(void)
 {
     if (!summary.owner || summary.owner != getpid())
@@ -120,6 +133,6 @@ void report_summary(void)
                  i ? ", " : " (", summary.tiers.rows[i].count, summary.tiers.rows[i].text);
     print("%zu served%s%s, which saved %.2f s\n", summary.tiers.total, tiers, *tiers ? ")" : "",
           summary.saved_ms / 1000);
-    for (size_t i = 0; i < MOST_KINDS && summary.reasons.rows[i].count; i++)
-        print("%zu not served (%s)\n", summary.reasons.rows[i].count, summary.reasons.rows[i].text);
+    print_reasons(&summary.reasons, "not served");
+    print_reasons(&summary.no_pch, "with no precompiled header");
 }

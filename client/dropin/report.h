@@ -12,6 +12,7 @@ bool report_is_wanted(void);
 
 /* `name` is the program's. */
 void report_served(const char *name, const char *tier, double saved_ms);
+void report_no_pch(const char *name, const char *why);
 /* `where` is "in this process" or the like. */
 void report_not_served(const char *name, const char *where, const char *why);
 

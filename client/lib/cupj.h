@@ -153,6 +153,8 @@ const char *cupj_result_hint(const cupj_result *result);
 const char *cupj_result_log(const cupj_result *result);
 /* "miss", "joined", "memory", "disk" or "remote". */
 const char *cupj_result_cache(const cupj_result *result);
+/* Why a compile parsed large headers that a precompiled header could have spared it; or "". */
+const char *cupj_result_no_pch(const cupj_result *result);
 double cupj_result_wall_ms(const cupj_result *result);
 /* NULL if the request had no such name expression. */
 const char *cupj_result_lowered_name(const cupj_result *result, const char *expression);

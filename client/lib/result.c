@@ -238,6 +238,11 @@ const char *cupj_result_cache(const cupj_result *result)
     return json_text(result_reply(result), "cache");
 }
 
+const char *cupj_result_no_pch(const cupj_result *result)
+{
+    return json_text(result_reply(result), "no_pch");
+}
+
 double cupj_result_wall_ms(const cupj_result *result)
 {
     return json_number(result_reply(result), "wall_ms");

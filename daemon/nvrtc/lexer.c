@@ -57,7 +57,7 @@ static bool is_doubtful(struct bytes text, size_t at)
                (end > at + 1 || (at && is_one_of(text.data[at - 1], "*/")));
     }
     return !c || (c == '\r' && next != '\n') ||
-           (c == '?' && next == '?' && is_one_of(char_at(text, at + 2), "=/'()<>"));
+           (c == '?' && next == '?' && is_one_of(char_at(text, at + 2), "=/'()<>!-"));
 }
 
 struct lexer lexer_new(struct bytes source)
@@ -95,7 +95,10 @@ static size_t blank_size(struct bytes text)
     if (!bytes_start_with(text, "/*"))
         return is_one_of(char_at(text, 0), " \t\r");
     const char *end = memmem(text.data + 2, text.size - 2, "*/", 2);
-    return end ? (size_t)(end - text.data) + 2 : 0;
+    /* One with a second opening in it draws a warning, and so cannot be left out. */
+    if (!end || memmem(text.data + 2, (size_t)(end - text.data) - 1, "/*", 2))
+        return 0;
+    return (size_t)(end - text.data) + 2;
 }
 
 bool lexer_end_line(struct lexer *lexer)
@@ -140,7 +143,7 @@ static size_t token_size(struct bytes text)
     }
     if (c == '"' || c == '\'')
         return literal_size(text);
-    /* Comments with no end, and digraphs. */
+    /* Comments that could not be skipped, and digraphs. */
     static const char *const unread[] = {"/*", "//", "<%", "%>", "%:"};
     for (size_t i = 0; i < COUNT(unread); i++)
         if (bytes_start_with(text, unread[i]))

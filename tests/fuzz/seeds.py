@@ -25,6 +25,8 @@ b
 # include <a.h> // e
 #else
 #endif
+#undef LONG
+typedef int T; namespace n { template <class U> int f(U) { return 1; } }
 #include "b.h"
 #pragma once
 """
