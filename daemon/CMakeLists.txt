@@ -3,7 +3,8 @@ add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/arena.c base/blob.c base/descriptor.c base/digest.c base/memory.c base/strings.c base/table.c
     base/string_set.c
     image/container.c image/cubin.c image/elf.c image/image.c image/ptx.c
-    job/job.c job/kind.c job/layout.c job/name_set.c job/outcome.c job/shortcut.c)
+    job/job.c job/kind.c job/layout.c job/name_set.c job/outcome.c job/shortcut.c
+    nvrtc/lexer.c nvrtc/options.c)
 target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4
     PkgConfig::sodium Threads::Threads)
 
@@ -12,7 +13,7 @@ add_executable(cupj-worker
     worker/headers.c worker/library.c worker/link.c worker/main.c worker/fork_server.c
     worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
     worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c
-    worker/apart.c worker/forks.c worker/pch_heap.c worker/pch_log.c worker/user_nvrtc.c
+    worker/apart.c worker/forks.c worker/guess.c worker/pch_heap.c worker/pch_log.c worker/user_nvrtc.c
     worker/standins/c.c worker/standins/cxx.c worker/standins/integers.c worker/standins/math.c
     worker/standins/reconcile.c worker/standins/text.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
@@ -24,9 +25,9 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
 add_library(daemon-core STATIC
     base/channel.c base/config.c base/defer.c base/log.c base/loop.c base/machine.c
     cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/memory_cache.c cache/stamps.c
-    files/aliases.c files/caller.c files/check.c files/served.c
-    nvrtc/cut.c nvrtc/declarations.c nvrtc/lexer.c nvrtc/options.c nvrtc/pch_choice.c
-    nvrtc/pch_maker.c nvrtc/pch_store.c nvrtc/pch_use.c nvrtc/preamble.c
+    files/ahead.c files/aliases.c files/caller.c files/check.c files/served.c
+    nvrtc/cut.c nvrtc/declarations.c nvrtc/pch_choice.c nvrtc/pch_maker.c
+    nvrtc/pch_store.c nvrtc/pch_use.c nvrtc/preamble.c
     planner/build.c planner/diagnose.c planner/exact.c planner/inputs.c planner/linkable.c
     planner/plan.c planner/recipe.c planner/targets.c planner/translate.c
     pool/fork_server.c pool/pool.c pool/spawn.c pool/worker.c

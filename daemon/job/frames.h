@@ -21,7 +21,8 @@
 
 enum {
     FORK_SERVER_SOCKET = 3,
-    MOST_ARCHS = 64
+    MOST_ARCHS = 64,
+    MOST_GUESSES = 1024 /* in one ask */
 };
 
 /* The files of an NVRTC that a user has brought. Its fork server is first sent a packet with each.
@@ -84,7 +85,7 @@ struct control {
 enum frame_type {
     FRAME_JOB,     /* to the worker: a job, perhaps with a precompiled header's descriptor */
     FRAME_STARTED, /* from it: empty */
-    FRAME_ASK,     /* from it: a path and a NUL */
+    FRAME_ASK,     /* from it: the path that it waits for, then guesses; each with a NUL */
     FRAME_FILE,    /* to it: struct served_file, then the content */
     FRAME_DONE,    /* from it: an outcome */
     FRAME_LAST     /* likewise, and the worker wants no further job */

@@ -20,8 +20,9 @@ struct job *shortcut_apply(const struct shortcut *shortcut, const struct job *jo
     *(char *)mempcpy(mempcpy(source, opening.data, opening.size), rest.data, rest.size) = '\0';
     parts[0] = (struct part){parts->type, parts->name, .data = {source, opening.size + rest.size}};
     for (size_t i = 0; i < shortcut->header_names.count; i++)
-        parts[job->part_count + i] = (struct part){
-            .name = shortcut->header_names.items[i], .data = bytes_of(shortcut->header_texts.items[i])};
+        parts[job->part_count + i] =
+            (struct part){.name = shortcut->header_names.items[i],
+                          .data = bytes_of(shortcut->header_texts.items[i])};
     return other;
 }
 

@@ -24,6 +24,13 @@ static char char_at(struct bytes text, size_t at)
     return at < text.size ? text.data[at] : '\0';
 }
 
+struct bytes after_blanks(struct bytes text)
+{
+    while (bytes_start_with(text, " ") || bytes_start_with(text, "\t"))
+        text = bytes_after(text, 1);
+    return text;
+}
+
 struct bytes word_at(struct bytes text)
 {
     size_t size = 0;

@@ -23,6 +23,7 @@ struct bytes lexer_line(struct lexer *lexer);
  */
 bool lexer_end_line(struct lexer *lexer);
 
+struct bytes after_blanks(struct bytes text);
 /* The identifier that `text` begins with; or empty. */
 struct bytes word_at(struct bytes text);
 bool word_is_in(struct bytes word, struct bytes text);

@@ -220,6 +220,11 @@ static void note_for_lto(const struct known *known, const char *value, struct ar
     }
 }
 
+static const char *with_slash(const char *folder, struct arena *arena)
+{
+    return folder[strlen(folder) - 1] == '/' ? folder : arena_printf(arena, "%s/", folder);
+}
+
 static bool note(enum meaning meaning, const char *value, struct arena *arena,
                  struct source_options *out, struct error *error)
 {
@@ -233,8 +238,7 @@ static bool note(enum meaning meaning, const char *value, struct arena *arena,
     /* OptiX IR records its folder too. */
     out->timed |= meaning == TIMED || meaning == NO_CODE || meaning == TILE;
     if (meaning == INCLUDE && value[0] == '/')
-        strings_add(&out->folders, arena,
-                    value[strlen(value) - 1] == '/' ? value : arena_printf(arena, "%s/", value));
+        strings_add(&out->folders, arena, with_slash(value, arena));
     return meaning != PTXAS || check_ptxas(value, arena, error);
 }
 
@@ -328,11 +332,23 @@ static bool means(const struct option *option, enum meaning meaning)
     return option->known && option->known->meaning == meaning && option->value;
 }
 
+struct strings options_include_folders(const struct strings *options, struct arena *arena)
+{
+    struct strings folders = {0};
+    for (size_t at = 0; at < options->count;) {
+        struct option option = read_option(options, at, arena);
+        if (means(&option, INCLUDE) && *option.value)
+            strings_add(&folders, arena, with_slash(option.value, arena));
+        at += option.word_count;
+    }
+    return folders;
+}
+
 /* Whether it is spelled in a usual way, and its value would end where a #define's line does. */
 static bool is_plain_definition(const struct option *option)
 {
     const char *last = option->words[option->word_count - 1], *text = option->value;
-    size_t prefix = option->word_count == 2          ? 0
+    size_t prefix = option->word_count == 2        ? 0
                     : text_starts_with(last, "--") ? strlen("--define-macro=")
                                                    : strlen("-D");
     const char *value = text + word_at(bytes_of(text)).size;

@@ -8,7 +8,7 @@
 struct source_options {
     struct strings passed;  /* those that go on to NVRTC */
     struct strings pch;     /* those that ask for automatic precompiled headers */
-    struct strings folders; /* each -I, with a slash at its end */
+    struct strings folders; /* each absolute -I, with a slash at its end */
     struct strings for_lto; /* those that an LTO link has to hear of, in its own words */
     const char *arch;       /* the value of -arch, or NULL */
     bool relocatable, whole_program, lto, timed;
@@ -20,6 +20,9 @@ bool options_read(const struct strings *options, struct arena *arena, struct sou
 /* Passes all on as they are, but for -pch and its like. */
 bool options_read_exact(const struct strings *options, struct arena *arena,
                         struct source_options *out, struct error *error);
+
+/* Each -I, with a slash at its end. */
+struct strings options_include_folders(const struct strings *options, struct arena *arena);
 
 struct macro_options {
     /* NAME or NAME=VALUE, of each -D that a #define before the source could stand for. */

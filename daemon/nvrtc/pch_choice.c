@@ -43,7 +43,8 @@ static struct cut cut_for(const struct pch_choice *choice, size_t stop, const st
 
 struct pch_fit pch_choice_find(const struct pch_choice *choice, size_t stop)
 {
-    static const int ranks[] = {[PCH_SEEN] = 0, [PCH_USELESS] = 1, [PCH_MAKING] = 2, [PCH_READY] = 3};
+    static const int ranks[] = {
+        [PCH_SEEN] = 0, [PCH_USELESS] = 1, [PCH_MAKING] = 2, [PCH_READY] = 3};
     struct pch_fit best = {0};
     struct pch_family *family = pch_family_find(choice->store, &choice->families[stop]);
     if (!family)

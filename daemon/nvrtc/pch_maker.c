@@ -112,7 +112,8 @@ static bool pin_used(struct pch *pch, const struct outcome *outcome)
     bool any = false;
     for (size_t i = 0; i < moved->count; i++) {
         struct bytes name = bytes_of(moved->items[i]);
-        if (outcome->nvrtc_status ? word_is_in(name, outcome->log) : name_set_has(looked_up, name)) {
+        if (outcome->nvrtc_status ? word_is_in(name, outcome->log)
+                                  : name_set_has(looked_up, name)) {
             pch_family_pin(pch->family, moved->items[i]);
             any = true;
         }
@@ -163,7 +164,8 @@ void pch_make(struct pch *pch, const struct cut *cut, const struct task *beside)
     task->fd = fd;
     pch->state = PCH_MAKING;
     pch->maker = NEW(struct pch_maker);
-    *pch->maker = (struct pch_maker){.task = task, .source = beside->served, .moved = cut_moved_names(cut, job->arena)};
+    *pch->maker = (struct pch_maker){
+        .task = task, .source = beside->served, .moved = cut_moved_names(cut, job->arena)};
     pch_owe(pch);
     arena_hold(beside->served->arena);
     /* Connection 0 is nobody's, so a user's makers together get one connection's share. */

@@ -185,8 +185,9 @@ void pch_use_fed(struct pch_use *use)
 
 static void count_use(struct pch_use *use, const struct outcome *outcome)
 {
-    static const char misfired[] = "a message or the code names a line above the last #include, or a "
-                                   "header's warning came again: mend what the log warns of";
+    static const char misfired[] =
+        "a message or the code names a line above the last #include, or a "
+        "header's warning came again: mend what the log warns of";
     struct pch *pch = use->chosen;
     if (outcome->flags & OUTCOME_USED_PCH) {
         use->store->uses++;
@@ -208,8 +209,7 @@ static const char *explain(const struct pch_use *use)
         return use->why;
     if (!preamble->obstacle)
         return "the headers are not included in the source's first 64 KiB";
-    return arena_printf(use->task->job->arena,
-                        "line %zu has %s: put the #include lines above it",
+    return arena_printf(use->task->job->arena, "line %zu has %s: put the #include lines above it",
                         preamble->obstacle_line, preamble->obstacle);
 }
 

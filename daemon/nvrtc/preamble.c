@@ -40,13 +40,6 @@ static bool stop_at(struct scan *scan, const char *obstacle)
     return false;
 }
 
-static struct bytes after_blanks(struct bytes text)
-{
-    while (bytes_start_with(text, " ") || bytes_start_with(text, "\t"))
-        text = bytes_after(text, 1);
-    return text;
-}
-
 /* NVRTC has its own uses for names that begin with an underscore. */
 static bool add_name(struct piece *piece, struct bytes text, struct arena *arena)
 {
@@ -86,9 +79,9 @@ static bool read_directives(struct scan *scan, struct piece *piece, bool *includ
         if (directive < 0 || (directive == INCLUDE && !literal) || (continues && !depth)) {
             *lexer = before;
             return stop_at(scan, directive == INCLUDE ? "an #include of a macro"
-                                 : word.size > 16     ? "an unknown directive"
-                                                      : arena_printf(arena, "a #%.*s", (int)word.size,
-                                                                     word.data));
+                                 : word.size > 16
+                                     ? "an unknown directive"
+                                     : arena_printf(arena, "a #%.*s", (int)word.size, word.data));
         }
         depth += directive == IF || directive == IFDEF || directive == IFNDEF;
         depth -= directive == ENDIF;
@@ -173,7 +166,8 @@ static void read_options(struct scan *scan)
         if (add_name(&piece, piece.text, arena))
             add_piece(scan, piece);
         else
-            strings_add(&scan->preamble.options, arena, arena_printf(arena, "-D%s", piece.text.data));
+            strings_add(&scan->preamble.options, arena,
+                        arena_printf(arena, "-D%s", piece.text.data));
     }
     if (macros.has_pre_include)
         add_stop(scan);
@@ -212,10 +206,10 @@ struct preamble preamble_of(const struct job *job)
 {
     struct bytes source = job->parts[0].data;
     source.size = source.size < MOST_BYTES ? source.size : MOST_BYTES;
-    struct scan scan = {
-        .job = job,
-        .lexer = lexer_new(source),
-        .preamble.pieces = arena_take(job->arena, MOST_PIECES * sizeof(struct piece))};
+    struct scan scan = {.job = job,
+                        .lexer = lexer_new(source),
+                        .preamble.pieces =
+                            arena_take(job->arena, MOST_PIECES * sizeof(struct piece))};
     read_options(&scan);
     const char *last = last_include(source);
     while (lexer_is_at(&scan.lexer, "") && scan.lexer.rest.data < last && read_piece(&scan))

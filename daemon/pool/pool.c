@@ -72,10 +72,10 @@ static void on_started(struct worker *worker)
     }
 }
 
-static void on_asked(struct worker *worker, const char *path)
+static void on_asked(struct worker *worker, const char *path, struct bytes guesses)
 {
     if (worker->user)
-        worker->user->asked(worker->user, path);
+        worker->user->asked(worker->user, path, guesses);
     else
         worker_end(worker);
 }

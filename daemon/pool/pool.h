@@ -7,7 +7,7 @@
 
 /* Whoever has taken a worker. After finished() or died(), the worker is the pool's again. */
 struct worker_user {
-    void (*asked)(struct worker_user *user, const char *path);
+    void (*asked)(struct worker_user *user, const char *path, struct bytes guesses);
     void (*finished)(struct worker_user *user, struct delivery delivery); /* takes the delivery */
     /* `cause` is NULL if it died while it was idle, which is no fault of the job's. */
     void (*died)(struct worker_user *user, const struct error *cause);

@@ -82,10 +82,9 @@ static void handle(struct worker *worker, struct frame frame)
         worker->events->started(worker);
     } else if (frame.type == FRAME_ASK) {
         worker->state = WORKER_ASKING;
-        char *path = memory_text(delivery.outcome);
+        struct bytes paths = delivery.outcome;
+        worker->events->asked(worker, paths.data, bytes_after(paths, strlen(paths.data) + 1));
         buffer_free(&delivery.owner);
-        worker->events->asked(worker, path);
-        free(path);
     } else {
         worker->state = WORKER_IDLE;
         worker->was_idle = true;
@@ -108,6 +107,10 @@ static void on_channel(void *context)
             error_limit(&worker->cause, CODE_TOO_LARGE, "the result", LIMIT_RESULT_BYTES);
         if (worker->cause.code != CODE_OK || input.size - sizeof frame < frame.size)
             break;
+        if (frame.type == FRAME_ASK && input.data[sizeof frame + frame.size - 1]) {
+            worker->cause = worker_nonsense;
+            break;
+        }
         handle(worker, frame);
     }
     if (worker->channel.ended || worker->channel.broken || worker->cause.code != CODE_OK)

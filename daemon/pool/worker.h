@@ -24,7 +24,8 @@ struct delivery {
 
 struct worker_events {
     void (*started)(struct worker *worker);
-    void (*asked)(struct worker *worker, const char *path);
+    /* A NUL follows each path in `guesses`. */
+    void (*asked)(struct worker *worker, const char *path, struct bytes guesses);
     /* Takes the delivery. */
     void (*finished)(struct worker *worker, struct delivery delivery);
     /* The worker is freed after this returns. `cause` says why it ended. */

@@ -70,6 +70,7 @@ static void disembark(struct passenger *passenger)
 {
     struct flight *flight = passenger->flight;
     ask_cancel(&passenger->ask);
+    ahead_clear(&passenger->ahead);
     list_remove(&passenger->link);
     passenger->flight = NULL;
     if (flight->founder == passenger)
@@ -110,53 +111,39 @@ static void make_feeder(struct passenger *passenger)
     list_append(flight->passengers.next, &passenger->link);
 }
 
-static void on_answered(struct ask *ask, const struct answer *answer);
-
-static void ask_for_wanted(struct passenger *passenger)
-{
-    const char *path = passenger->flight->task->wanted;
-    passenger->ask.answered = on_answered;
-    passenger->ask.untimed = true; /* it counts in the task's time */
-    if (!passenger->ask.pending)
-        ask_send(&passenger->ask, passenger->origin, (struct bytes){path, strlen(path) + 1}, 1,
-                 true);
-}
-
-static void on_asked(void *context)
-{
-    struct flight *flight = context;
-    if (may_feed(feeder(flight)))
-        ask_for_wanted(feeder(flight));
-    else
-        land(flight, (struct landing){0});
-}
-
 static void cancel_asks(struct flight *flight)
 {
     LIST_EACH (passenger, struct passenger, link, &flight->passengers)
         ask_cancel(&passenger->ask);
 }
 
-/* NULL past a limit. */
-static const struct served_path *serve(struct flight *flight, const struct answer *answer,
-                                       struct error *error)
+static bool may_buffer(const struct caller *caller, struct error *error)
 {
-    const struct caller *caller = feeder(flight)->origin->caller;
-    struct blob *content = answer->stamps->kind == STAMP_FILE ? blob_new(*answer->contents) : NULL;
-    if (content)
-        stamps_put(flight->service->stamps, caller->uid, caller->connection, answer->stamps,
-                   answer->digests);
-    const struct served_path *path = served_add(flight->task->served, flight->task->wanted,
-                                                answer->stamps, answer->digests, content, error);
-    charge(flight, content ? content->size : 0);
-    blob_release(content);
     /* New requests are refused first, so that those in hand can finish. */
-    if (!path || *caller->buffered / 2 <= LIMIT_BUFFERED_BYTES)
-        return path;
+    if (*caller->buffered / 2 <= LIMIT_BUFFERED_BYTES)
+        return true;
     error_limit(error, CODE_BUSY, "this user's requests and the files served for them",
                 LIMIT_BUFFERED_BYTES);
-    error_hint(error, "send fewer requests at once");
-    return NULL;
+    return error_hint(error, "send fewer requests at once");
+}
+
+/* Gives the worker what the feeder has said of the wanted path. Past a limit, the flight lands. */
+static void serve(struct flight *flight, const struct stamp *stamp, const struct digest *digest,
+                  struct blob *content)
+{
+    const struct caller *caller = feeder(flight)->origin->caller;
+    if (content)
+        stamps_put(flight->service->stamps, caller->uid, caller->connection, stamp, digest);
+    struct error error;
+    const struct served_path *path =
+        served_add(flight->task->served, flight->task->wanted, stamp, digest, content, &error);
+    if (path && may_buffer(caller, &error)) {
+        task_answer(flight->task, path);
+        pch_use_fed(&flight->pch);
+    } else {
+        flight->founder = feeder(flight);
+        land(flight, (struct landing){.error = &error});
+    }
 }
 
 static void on_answered(struct ask *ask, const struct answer *answer)
@@ -172,15 +159,38 @@ static void on_answered(struct ask *ask, const struct answer *answer)
     flight->lost_ms += took_ms >= SLOW_ANSWER_MS ? took_ms : 0;
     cancel_asks(flight);
     make_feeder(passenger);
-    struct error error;
-    const struct served_path *path = serve(flight, answer, &error);
-    if (path) {
-        task_answer(flight->task, path);
-        pch_use_fed(&flight->pch);
+    struct blob *content = answer->stamps->kind == STAMP_FILE ? blob_new(*answer->contents) : NULL;
+    charge(flight, (content ? content->size : 0) + ahead_keep(&passenger->ahead, answer));
+    serve(flight, answer->stamps, answer->digests, content);
+    blob_release(content);
+}
+
+static void ask_for_wanted(struct passenger *passenger)
+{
+    passenger->ask.answered = on_answered;
+    passenger->ask.untimed = true; /* it counts in the task's time */
+    if (!passenger->ask.pending)
+        ahead_ask(&passenger->ahead, &passenger->ask, passenger->origin,
+                  passenger->flight->task->wanted);
+}
+
+static void on_asked(void *context)
+{
+    struct flight *flight = context;
+    const struct served_path *early = ahead_find(&feeder(flight)->ahead, flight->task->wanted);
+    if (!may_feed(feeder(flight))) {
+        land(flight, (struct landing){0});
+    } else if (early) {
+        cancel_asks(flight);
+        serve(flight, &early->stamp, &early->item.digest, early->content);
     } else {
-        flight->founder = passenger;
-        land(flight, (struct landing){.error = &error});
+        ask_for_wanted(feeder(flight));
     }
+}
+
+static void on_guessed(void *context, struct bytes paths)
+{
+    ahead_add_guesses(&feeder(context)->ahead, paths);
 }
 
 static bool is_stalled(const struct flight *flight)
@@ -297,7 +307,7 @@ bool flight_join(struct service *service, const struct digest *key, struct passe
 void flight_start(struct service *service, const struct flight_plan *plan,
                   struct passenger *founder)
 {
-    static const struct task_events events = {on_queued, on_asked, on_done};
+    static const struct task_events events = {on_queued, on_asked, on_done, on_guessed};
     uid_t uid = founder->origin->caller->uid;
     struct flight *flight = NEW(struct flight);
     struct task *task = task_new(&service->tasks, plan->job, plan->server, &events, flight);

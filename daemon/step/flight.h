@@ -6,7 +6,7 @@
  * its own. The last one to leave cancels the job. */
 #pragma once
 
-#include "daemon/files/caller.h"
+#include "daemon/files/ahead.h"
 #include "daemon/step/service.h"
 
 /* With neither an entry nor an error, the passenger should look again. */
@@ -24,6 +24,7 @@ struct passenger {
     struct flight *flight;
     struct link link;
     struct ask ask;
+    struct ahead ahead;
 };
 
 /* False if no flight for `key` is under way. */

@@ -216,7 +216,7 @@ static void schedule(struct deferred *deferred)
     defer_until(&tasks->pool->freed, &tasks->pool_watcher, on_pool_freed);
 }
 
-static void on_asked(struct worker_user *user, const char *path)
+static void on_asked(struct worker_user *user, const char *path, struct bytes guesses)
 {
     struct task *task = OWNER(user, struct task, user);
     if (!kind_of(task->job)->asks_for_files) {
@@ -225,6 +225,8 @@ static void on_asked(struct worker_user *user, const char *path)
     }
     set_state(task, TASK_ASKING);
     task->has_asked = true;
+    if (guesses.size && task->events->guessed)
+        task->events->guessed(task->owner, guesses);
     const struct served_path *known = served_find(task->served, path);
     if (known) {
         task_answer(task, known);

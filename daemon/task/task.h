@@ -32,6 +32,8 @@ struct task_events {
     void (*asked)(void *owner);  /* for the task's `wanted`; needed if the kind asks for files */
     /* One of the two is NULL. Both last only for the call, unless the owner holds the entry. */
     void (*done)(void *owner, struct entry *entry, const struct error *error);
+    /* The paths that the worker expects to ask for later, each with a NUL; or NULL. */
+    void (*guessed)(void *owner, struct bytes paths);
 };
 
 /* All tasks of the daemon. */

@@ -39,8 +39,8 @@ static bool shows_anywhere(const struct work *work, const char *text)
            outcome_shows(&work->outcome, bytes_of(text));
 }
 
-/* True if this gave what a plain compile would have. A message or __BASE_FILE__ can name a text that
- * the daemon has made up, and an error can be the shortcut's fault. */
+/* True if this gave what a plain compile would have. A message or __BASE_FILE__ can name a text
+ * that the daemon has made up, and an error can be the shortcut's fault. */
 static bool run_with_pch(struct work *work)
 {
     struct job *job = work->job;
@@ -288,7 +288,8 @@ static const char *flaw_of(struct work *work, bool made, const struct findings *
         return "a header mentions __BASE_FILE__ or __INCLUDE_LEVEL__: take that out";
     if (work->outcome.flags & OUTCOME_VOLATILE)
         return "a header mentions __DATE__ or __TIME__, or could not be read: mend that";
-    return work->outcome.flags & OUTCOME_READ_MUCH ? NULL : "the first headers are too small to pay";
+    return work->outcome.flags & OUTCOME_READ_MUCH ? NULL
+                                                   : "the first headers are too small to pay";
 }
 
 void compile_pch(struct work *work)

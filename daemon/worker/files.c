@@ -13,6 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/worker/guess.h"
 #include "daemon/worker/pch_heap.h"
 #include "proto/stamp.h"
 #include "proto/text.h"
@@ -39,6 +40,7 @@ static struct {
     struct table by_path;
     bool pch_exists; /* NVRTC would try to delete it before it made it */
     struct findings findings;
+    struct guesser guesser;
 } files;
 
 void files_begin(struct work *work)
@@ -46,11 +48,14 @@ void files_begin(struct work *work)
     files.work = work;
     files.pch_exists = !work->writes_pch;
     files.findings = (struct findings){0};
+    guesser_note(&files.guesser, work->job->arena, work->job->parts[0].name,
+                 work->job->parts[0].data);
 }
 
 struct findings files_end(void)
 {
     table_free(&files.by_path);
+    guesser_free(&files.guesser);
     files.work = NULL;
     return files.findings;
 }
@@ -70,7 +75,8 @@ void files_scan(struct bytes text)
             before >= 5 && (memcmp(at - 5, "__DAT", 5) == 0 || memcmp(at - 5, "__TIM", 5) == 0);
         files.findings.base_file |= before >= 10 && memcmp(at - 10, "__BASE_FIL", 10) == 0;
     }
-    files.findings.include_level |= files.work->writes_pch && bytes_contain(text, "__INCLUDE_LEVEL__");
+    files.findings.include_level |=
+        files.work->writes_pch && bytes_contain(text, "__INCLUDE_LEVEL__");
 }
 
 /* Where the output does not depend on the client's folder, the compiler does not learn it. */
@@ -100,13 +106,46 @@ static bool in_client_folder(const char *path)
     return false;
 }
 
+static struct file *known_file(const char *path)
+{
+    struct node *node = table_first(&files.by_path, table_hash(path, strlen(path)));
+    while (node && strcmp(OWNER(node, struct file, node)->path, path) != 0)
+        node = table_next(node);
+    return node ? OWNER(node, struct file, node) : NULL;
+}
+
+/* Whether the client is asked for it. Sets `header` if the toolkit has one there. */
+static bool may_be_clients(const char *path, const struct header **header)
+{
+    *header = NULL;
+    bool ours = kind_of(files.work->job)->toolkit_headers && headers_find(path, header);
+    return !ours || in_client_folder(path);
+}
+
+/* A maker asks no client, so it has no use for guesses. */
+static struct strings guess(void)
+{
+    struct strings kept = {0};
+    if (files.work->writes_pch)
+        return kept;
+    struct strings paths = guesser_take(&files.guesser, files.work->job);
+    for (size_t i = 0; i < paths.count && kept.count < MOST_GUESSES; i++) {
+        const char *path = as_written(paths.items[i]);
+        const struct header *header;
+        if (!known_file(path) && may_be_clients(path, &header))
+            strings_add(&kept, files.work->job->arena, path);
+    }
+    return kept;
+}
+
 static void fetch(struct file *file)
 {
-    const struct header *header = NULL;
-    bool ours = kind_of(files.work->job)->toolkit_headers && headers_find(file->path, &header);
+    const struct header *header;
     file->volume = VOLUME_CLIENT;
-    if (!ours || in_client_folder(file->path))
+    if (may_be_clients(file->path, &header)) {
+        files.work->guesses = guess();
         file->served = files.work->ask(files.work, file->path, &file->content);
+    }
     if (header && file->served.kind == STAMP_ABSENT) {
         bool timed = files.work->job->flags & JOB_TIMED;
         file->volume = VOLUME_TOOLKIT;
@@ -114,14 +153,6 @@ static void fetch(struct file *file)
             (struct served_file){STAMP_FILE, header->identity, timed ? header->mtime_ns : 0};
         file->content = header->content;
     }
-}
-
-static struct file *known_file(const char *path)
-{
-    struct node *node = table_first(&files.by_path, table_hash(path, strlen(path)));
-    while (node && strcmp(OWNER(node, struct file, node)->path, path) != 0)
-        node = table_next(node);
-    return node ? OWNER(node, struct file, node) : NULL;
 }
 
 static struct file *file_at(const char *path)
@@ -222,6 +253,7 @@ static FILE *open_header(const char *path)
     if (!file->scanned) {
         file->scanned = true;
         files_scan(text);
+        guesser_note(&files.guesser, files.work->job->arena, file->path, text);
         files.findings.bytes += text.size;
         if (file->volume == VOLUME_CLIENT && kind_of(files.work->job)->mends_text)
             text_mend_line_ends((char *)text.data, text.size);
@@ -249,8 +281,7 @@ INTERPOSED FILE *fopen(const char *path, const char *mode)
     if (mode[0] == 'r')
         return open_header(path);
     errno = EACCES;
-    return checked(
-        is_scratch(path) ? fdopen(pch_heap_open(), mode) : NULL, path);
+    return checked(is_scratch(path) ? fdopen(pch_heap_open(), mode) : NULL, path);
 }
 
 INTERPOSED int mkstemp(char *path)

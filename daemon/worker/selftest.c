@@ -48,9 +48,10 @@ static const struct {
     {"near/n.h", "#define N 1\n"},
     {"/far/n.h", "#define N 2\n"},
     {"../above/above.h", "#define ABOVE 1\n"},
-    {"/far/bulk.h", "#define PASTE(a, b) a##b\n#if PASTE(PAS, TED) || defined Q\n#endif\n"
-                    "#ifdef TESTED\n#endif\n#undef GONE\n#define SPELL(x) #x\n#define TEXT(x) SPELL(x)\n"
-                    "static_assert(1, TEXT(QUOTED));\ninline __device__ float bulk(float x) { return 3 * x; }\n"},
+    {"/far/bulk.h",
+     "#define PASTE(a, b) a##b\n#if PASTE(PAS, TED) || defined Q\n#endif\n"
+     "#ifdef TESTED\n#endif\n#undef GONE\n#define SPELL(x) #x\n#define TEXT(x) SPELL(x)\n"
+     "static_assert(1, TEXT(QUOTED));\ninline __device__ float bulk(float x) { return 3 * x; }\n"},
 };
 
 static struct arena *arena;
@@ -148,8 +149,8 @@ static bool try_using_pch(const struct trial *trial, struct verdict *verdict)
     struct work with = test_work(trial->source, trial->options);
     struct work without = test_work(trial->source, trial->options);
     with.pch = pch;
-    with.job->shortcut =
-        &(struct shortcut){.opening = bytes_of(""), .options = with.job->options, .log = bytes_of("")};
+    with.job->shortcut = &(struct shortcut){
+        .opening = bytes_of(""), .options = with.job->options, .log = bytes_of("")};
     if (!succeeds(&with, verdict) || !succeeds(&without, verdict))
         return false;
     if (!(with.outcome.flags & OUTCOME_USED_PCH))

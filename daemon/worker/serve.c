@@ -79,6 +79,8 @@ static struct served_file ask_daemon(struct work *work, const char *path, struct
     struct buffer ask = {0};
     frame_begin(&ask, FRAME_ASK);
     buffer_add(&ask, path, strlen(path) + 1);
+    for (size_t i = 0; i < work->guesses.count; i++)
+        buffer_add(&ask, work->guesses.items[i], strlen(work->guesses.items[i]) + 1);
     send_frame(work->socket, &ask);
 
     int none;

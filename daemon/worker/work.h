@@ -9,13 +9,14 @@ struct work {
     struct job *job;
     struct outcome outcome;
     struct buffer log;
-    int socket; /* to the daemon; -1 for a job of the worker's own */
+    int socket;             /* to the daemon; -1 for a job of the worker's own */
+    struct strings guesses; /* at later paths, to go with the next ask */
     /* Asks about a path of the client's. */
     struct served_file (*ask)(struct work *work, const char *path, struct bytes *content);
     int pch; /* or -1 */
     bool writes_pch;
     struct buffer pch_names; /* see pch_heap_list_names() */
-    bool last; /* this process must not run another job */
+    bool last;               /* this process must not run another job */
 };
 
 /* It sees no file of a client's until `ask` is set. */

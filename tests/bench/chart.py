@@ -18,6 +18,7 @@ HEADLINES = {
     "CuPy-first": "CuPy job, first process",
     "known-threads": "New CUB kernels from all threads",
     "threads-fp16": "New fp16 kernels from all threads",
+    "sweep-option": "40 values of a -D, from an empty cache",
     "known-cub": "New CUB kernel, known headers",
     "known-thrust": "New Thrust kernel, known headers",
     "known-fp16": "New fp16 kernel, known headers",

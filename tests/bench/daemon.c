@@ -83,6 +83,11 @@ void daemon_stop(struct daemon *daemon)
     free(daemon->headers);
 }
 
+void daemon_clear(const struct daemon *daemon)
+{
+    cJSON_Delete(call(daemon, "clear", NULL));
+}
+
 double daemon_stat(const struct daemon *daemon, const char *group, const char *name)
 {
     cJSON *stats = call(daemon, "stats", NULL);

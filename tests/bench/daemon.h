@@ -18,6 +18,8 @@ struct daemon {
 /* Returns once the toolkit is ready. `flag` may be NULL. */
 struct daemon daemon_start(const char *flag);
 void daemon_stop(struct daemon *daemon);
+/* Empties its caches, and stops it making precompiled headers. */
+void daemon_clear(const struct daemon *daemon);
 
 /* A figure of `stats`, such as ("cache", "memory"); or -1 if there is none. */
 double daemon_stat(const struct daemon *daemon, const char *group, const char *name);

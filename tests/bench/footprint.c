@@ -17,7 +17,7 @@ static void run(void *arguments)
 
 static void write_source(const struct kernel *kernel)
 {
-    char *source = kernel_source(kernel, 1);
+    char *source = kernel_source(kernel, "", "1");
     FILE *file = fopen(kernel->name, "we");
     require(file && fputs(source, file) >= 0 && fclose(file) == 0, kernel->name);
     free(source);

@@ -121,7 +121,7 @@ class Bench:
             plain = self.seconds(node, [sys.executable], workload)
             first = self.seconds(node, node.under_cupj("--record", record), workload)
             second = self.seconds(node, node.under_cupj(), workload)
-            target = "at least 1.4x" if workload == CUPY else "at least 0.91x"
+            target = "at least 2.2x" if workload == CUPY else "at least 0.91x"
             self.rows[f"{name}-first", f"{name}, first process", target].append((first, plain))
             self.rows[f"{name}-second", f"{name}, second process", "at least 30x"].append(
                 (second, plain)

@@ -22,14 +22,26 @@ static void add_option(struct build *build, const char *option)
     build->options[build->option_count++] = option;
 }
 
+static char *source_of(const struct job *job, unsigned serial)
+{
+    char first_line[32] = "", variant[16] = "TILE";
+    if (job->novelty == NEW_DEFINE)
+        snprintf(first_line, sizeof first_line, "#define TILE %u\n", serial);
+    else if (job->novelty != NEW_OPTION)
+        snprintf(variant, sizeof variant, "%u", job->novelty == NOTHING_NEW ? 1 : serial);
+    if (job->novelty == NEW_OPENING)
+        snprintf(first_line, sizeof first_line, "struct Own%u;\n", serial);
+    return kernel_source(job->kernel, first_line, variant);
+}
+
 static void build_init(struct build *build, const struct job *job, const char *headers)
 {
     static atomic_uint last_serial = 1;
     unsigned serial = ++last_serial;
-    build->source = kernel_source(job->kernel, job->novelty == NEW_CODE ? serial : 1);
+    build->source = source_of(job, serial);
     build->option_count = 0;
-    if (job->novelty == NEW_MACRO) {
-        snprintf(build->macro, sizeof build->macro, "-DSERIAL=%u", serial);
+    if (job->novelty == NEW_OPTION) {
+        snprintf(build->macro, sizeof build->macro, "-DTILE=%u", serial);
         add_option(build, build->macro);
     }
     for (size_t i = 0; headers && i < COUNT(build->folders); i++) {

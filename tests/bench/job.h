@@ -9,7 +9,9 @@
 /* What sets one build of a job apart from all earlier ones. */
 enum novelty {
     NEW_CODE,
-    NEW_MACRO, /* which also rules out a precompiled header */
+    NEW_OPTION,  /* the code takes its constant from a -D */
+    NEW_DEFINE,  /* or from a #define above the #include lines */
+    NEW_OPENING, /* a declaration of its own comes first, so it shares no precompiled header */
     NOTHING_NEW
 };
 

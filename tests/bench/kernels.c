@@ -24,19 +24,24 @@ const struct kernel kernel_fp16 = {
     .repeats = 5,
 };
 
-const struct kernel kernel_cub = {
-    .name = "cub.cu",
-    .includes = "#include <cub/block/block_load.cuh>\n"
-                "#include <cub/block/block_reduce.cuh>\n"
-                "#include <cub/block/block_scan.cuh>\n",
-    .code = "__global__ void sum(const int *in, int *out) {\n"
-            "    using Reduce = cub::BlockReduce<int, 128>;\n"
-            "    __shared__ Reduce::TempStorage storage;\n"
-            "    int total = Reduce(storage).Sum(in[blockIdx.x * 128 + threadIdx.x]);\n"
-            "    if (threadIdx.x == 0) out[blockIdx.x] = total + variant;\n"
-            "}\n",
-    .repeats = 1,
-};
+#define CUB_INCLUDES                                                                               \
+    "#include <cub/block/block_load.cuh>\n"                                                        \
+    "#include <cub/block/block_reduce.cuh>\n"                                                      \
+    "#include <cub/block/block_scan.cuh>\n"
+
+static const char cub_code[] =
+    "__global__ void sum(const int *in, int *out) {\n"
+    "    using Reduce = cub::BlockReduce<int, 128>;\n"
+    "    __shared__ Reduce::TempStorage storage;\n"
+    "    int total = Reduce(storage).Sum(in[blockIdx.x * 128 + threadIdx.x]);\n"
+    "    if (threadIdx.x == 0) out[blockIdx.x] = total + variant;\n"
+    "}\n";
+
+const struct kernel kernel_cub = {"cub.cu", CUB_INCLUDES, cub_code, 1};
+const struct kernel kernel_cub_typedef = {"cub.cu", "typedef float real;\n" CUB_INCLUDES, cub_code,
+                                          1};
+const struct kernel kernel_cub_warning = {
+    "cub.cu", "#include \"" WARNING_HEADER "\"\n" CUB_INCLUDES, cub_code, 1};
 
 /* Not thrust/complex.h: it wants the host's <cmath>, which NVRTC alone does not have. */
 const struct kernel kernel_thrust = {
@@ -81,8 +86,8 @@ const struct kernel kernel_bulky = {
     .repeats = 1,
 };
 
-char *kernel_source(const struct kernel *kernel, unsigned variant)
+char *kernel_source(const struct kernel *kernel, const char *first_line, const char *variant)
 {
-    return format_text("%sconstexpr int variant = %u;\n%s", kernel->includes, variant,
+    return format_text("%s%sconstexpr int variant = %s;\n%s", first_line, kernel->includes, variant,
                        kernel->code);
 }

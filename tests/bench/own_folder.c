@@ -63,6 +63,10 @@ void measure_own_nvrtc(struct trial *trial)
 void measure_own_miss(struct trial *trial)
 {
     trial->job.headers = own_headers(trial->job.daemon);
-    trial->job.novelty = NEW_MACRO;
-    measure_miss(trial);
+    for (size_t i = 0; i < trial->rounds; i++) {
+        daemon_clear(trial->job.daemon);
+        trial->samples[i].cupj = time_median(job_miss, &trial->job, 1);
+        daemon_clear(trial->job.daemon);
+        trial->samples[i].baseline = time_median(job_compile, &trial->job, 1);
+    }
 }

@@ -32,7 +32,7 @@ const struct row rows[] = {
     {"own-nvrtc", "Hit, CUB in the client's folder", IN_PROCESS,
      {.speed = 300}, UNIT_SECONDS, measure_own_nvrtc, &kernel_cub, NULL},
     {"own-miss", "First miss, CUB in the client's folder", IN_PROCESS,
-     {.cost = 1.15}, UNIT_SECONDS, measure_own_miss, &kernel_cub, NULL},
+     {.cost = 1.1}, UNIT_SECONDS, measure_own_miss, &kernel_cub, NULL},
 
     {"known-fp16", "New kernel, known headers, fp16", IN_PROCESS,
      {.speed = 1.7}, UNIT_SECONDS, measure_known_headers, &kernel_fp16, NULL},
@@ -46,6 +46,17 @@ const struct row rows[] = {
      {.speed = 0}, UNIT_SECONDS, measure_known_headers, &kernel_curand, NULL},
     {"known-threads", "New kernels from all threads, known headers, CUB", IN_PROCESS,
      {.speed = 30}, UNIT_PER_SECOND, measure_known_threads, &kernel_cub, NULL},
+
+    {"sweep-option", "40 values of a -D, CUB", IN_PROCESS,
+     {.speed = 4}, UNIT_SECONDS, measure_option_sweep, &kernel_cub, NULL},
+    {"sweep-define", "40 values of a leading #define, CUB", IN_PROCESS,
+     {.speed = 4}, UNIT_SECONDS, measure_define_sweep, &kernel_cub, NULL},
+    {"sweep-typedef", "40 kernels after a shared typedef, CUB", IN_PROCESS,
+     {.speed = 4}, UNIT_SECONDS, measure_code_sweep, &kernel_cub_typedef, NULL},
+    {"sweep-warning", "40 kernels with a header that warns, CUB", IN_PROCESS,
+     {.speed = 4}, UNIT_SECONDS, measure_code_sweep, &kernel_cub_warning, NULL},
+    {"unshared", "5 kernels that share nothing, CUB", IN_PROCESS,
+     {.speed = 0.9}, UNIT_SECONDS, measure_unshared, &kernel_cub, NULL},
 
     {"command", "cupj-client build, a hit, the whole process", "an empty program",
      {.excess = 3e-3}, UNIT_SECONDS, measure_command, &kernel_small, NULL},
