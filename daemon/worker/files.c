@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -55,6 +56,7 @@ void files_begin(struct work *work)
 struct findings files_end(void)
 {
     table_free(&files.by_path);
+    pch_heap_forget();
     guesser_free(&files.guesser);
     files.work = NULL;
     return files.findings;
@@ -265,7 +267,10 @@ static FILE *open_header(const char *path)
     }
     if (kind_of(files.work->job)->mends_text)
         text = text_without_bom(text);
-    return checked(fmemopen((void *)text.data, text.size, "r"), path);
+    FILE *stream = checked(fmemopen((void *)text.data, text.size, "r"), path);
+    if (stream)
+        __fsetlocking(stream, FSETLOCKING_BYCALLER); /* NVRTC reads it with getc() */
+    return stream;
 }
 
 INTERPOSED FILE *fopen(const char *path, const char *mode)

@@ -5,10 +5,8 @@
 #include <string.h>
 
 #include "daemon/worker/library.h"
+#include "daemon/worker/pch_heap.h"
 #include "proto/dynamic.h"
-
-/* Address space only. The precompiled header of all of CUB takes a quarter of it. */
-#define PCH_HEAP_BYTES GIB
 
 typedef struct nvrtc_program *program;
 

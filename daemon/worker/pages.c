@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <link.h>
 #include <malloc.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,10 +14,14 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* Address space only. Parsing CUB takes most of it. */
+#define HEAP_ROOM_BYTES (256 * MIB)
+#define LARGEST_IN_HEAP (32 * MIB)
+
 void pages_keep_heap(void)
 {
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
-    mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+    mallopt(M_MMAP_THRESHOLD, LARGEST_IN_HEAP);
 }
 
 /* Before Linux 5.14 this fails, and the pages are copied as they are written. */
@@ -48,8 +53,20 @@ __attribute__((constructor)) static void find_heap(void)
     heap_start = (uintptr_t)sbrk(0);
 }
 
+/* A compile that outgrows the heap then takes one fault for 2 MiB, and not for 4 KiB. */
+static void grow_heap_in_huge_pages(void)
+{
+    uintptr_t end = (uintptr_t)sbrk(0) & -(uintptr_t)getpagesize();
+    mallopt(M_TOP_PAD, HEAP_ROOM_BYTES);
+    void *volatile block = malloc(LARGEST_IN_HEAP - MIB);
+    free(block);
+    mallopt(M_TOP_PAD, MIB);
+    madvise((void *)end, (uintptr_t)sbrk(0) - end, MADV_HUGEPAGE);
+}
+
 void pages_copy_ahead(void)
 {
     copy(heap_start, (uintptr_t)sbrk(0));
     dl_iterate_phdr(copy_variables, NULL);
+    grow_heap_in_huge_pages();
 }

@@ -10,7 +10,9 @@
 
 static struct {
     int fd;
-    char *start, *end;
+    /* What NVRTC has reserved for it. No block has yet been laid over the part from `fresh` on. */
+    char *fresh, *limit;
+    char *start, *end; /* of the blocks of the file */
     bool has_gaps;
 } heap = {.fd = -1};
 
@@ -18,21 +20,42 @@ int pch_heap_open(void)
 {
     heap.start = heap.end = NULL;
     heap.has_gaps = false;
+    if (heap.fresh)
+        madvise(heap.fresh, (size_t)(heap.limit - heap.fresh), MADV_HUGEPAGE);
     return heap.fd = memfd_create("cupj-scratch", MFD_CLOEXEC);
 }
 
-static void note(char *start, size_t size)
+void pch_heap_forget(void)
+{
+    heap.fd = -1;
+}
+
+static void note_block(char *start, size_t size)
 {
     heap.has_gaps |= heap.end && start != heap.end;
     heap.start = heap.start ? heap.start : start;
     heap.end = start + size;
 }
 
+/* NVRTC maps the empty file privately, 64 KiB at a time. Fresh memory is the same as that, and can
+ * have huge pages. */
 INTERPOSED void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
 {
-    void *start = (void *)syscall(SYS_mmap, address, size, protection, flags, fd, offset);
-    if (fd >= 0 && fd == heap.fd && start != MAP_FAILED)
-        note(start, size);
+    char *start = address;
+    bool is_block = fd >= 0 && fd == heap.fd, is_plain = protection == (PROT_READ | PROT_WRITE);
+    bool is_fresh = start && start >= heap.fresh && start + size <= heap.limit;
+    if (!(is_block && is_fresh && is_plain && flags == (MAP_PRIVATE | MAP_FIXED)))
+        start = (char *)syscall(SYS_mmap, address, size, protection, flags, fd, offset);
+    if (start == MAP_FAILED)
+        return start;
+    if (size == PCH_HEAP_BYTES && is_plain && flags & MAP_ANONYMOUS && flags & MAP_FIXED) {
+        heap.fresh = start;
+        heap.limit = start + size;
+    } else if (start < heap.limit && start + size > heap.fresh) {
+        heap.fresh = start + size < heap.limit ? start + size : heap.limit;
+    }
+    if (is_block)
+        note_block(start, size);
     return start;
 }
 

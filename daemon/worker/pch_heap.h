@@ -3,9 +3,15 @@
 #pragma once
 
 #include "proto/buffer.h"
+#include "proto/protocol.h"
+
+/* Address space only. The precompiled header of all of CUB takes a quarter of it. */
+#define PCH_HEAP_BYTES GIB
 
 /* A file that NVRTC will map as that memory; or -1. */
 int pch_heap_open(void);
+/* NVRTC has closed that file, and its number may come to mean another. */
+void pch_heap_forget(void);
 /* Call it as NVRTC sets out to write the header. It adds to a name set each name that the
  * preprocessor has looked up, also one that it pasted together or only tested. The start-up test
  * checks that. It may add others. */

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from differential import sweeps
 from harness.sources import BULK
 
 # The same in each folder that a compile may run in, but for the numbers.
@@ -111,6 +112,8 @@ def lay_out(root: Path):
         for name, text in FILES.items():
             (root / folder / name).parent.mkdir(parents=True, exist_ok=True)
             (root / folder / name).write_text(text.format(number=number))
+        for name, text in sweeps.HEADERS.items():
+            (root / folder / name).write_text(text)
     (root / "other/near/sometimes.h").touch()
     (root / "link").symlink_to("one")
     return [str(root / each) for each in ("one", "other", "twin", "link")]
@@ -176,8 +179,17 @@ class Generator:
         ]
         return [first, *(replace(first, **change) for change in self.chance.sample(changes, 3))]
 
+    def sweep(self):
+        """Compiles that differ in their macros, as an autotuner's do."""
+        sweep, folder = sweeps.Sweep(self.chance), self.chance.choice(self.folders)
+        name, options = self.name(), self.options()
+        for _ in range(8):
+            source, macros = sweep.member()
+            name = sweep.sometimes(0.2, self.name(), name)
+            yield Case(folder, name, source, {}, [*macros, *options], [])
+
     def cases(self, count):
         cases = []
         while len(cases) < count:
-            cases += self.family()
+            cases += self.sweep() if self.chance.random() < 0.3 else self.family()
         return cases[:count]

@@ -1,6 +1,7 @@
 """cupj gives what plain NVRTC gives in a fresh process: status, log, every output, lowered names.
 
-$CUPJ_RELEASES names the releases, $CUPJ_CASES says how many compiles each gets, and $CUPJ_SEED
+$CUPJ_RELEASES names the releases, $CUPJ_CASES says how many compiles each gets (rounded up to
+whole batches), and $CUPJ_SEED
 chooses them."""
 
 import json
@@ -19,6 +20,8 @@ RUNS = [
     for brought in (False, True)
 ] or [("12.1", True), ("12.8", False), ("13.0", False), (toolkits.NEWEST, True)]
 COUNT = int(os.environ.get("CUPJ_CASES", 120))
+# A daemon that has made many precompiled headers in vain stops making them, so each batch has a new one.
+BATCH = 120
 SEED = os.environ.get("CUPJ_SEED", "1")
 
 
@@ -30,21 +33,22 @@ def in_file(path, programs):
 def daemon_for(nvrtc, brought, start_daemon):
     """One that has `nvrtc` as its own, or else one that lacks it."""
     if not brought:
-        return start_daemon("--workers", 2, toolkits=[nvrtc])
+        return start_daemon("--workers", 3, toolkits=[nvrtc])
     other = toolkits.release("12.0" if "/12.1/" in str(nvrtc) else "12.1")
-    return start_daemon("--workers", 2, toolkits=[toolkits.nvrtc_of(other)])
+    return start_daemon("--workers", 3, toolkits=[toolkits.nvrtc_of(other)])
 
 
+@pytest.mark.parametrize("batch", range(-(-COUNT // BATCH)))
 @pytest.mark.parametrize("release, brought", RUNS)
-def test_each_compile_gives_what_nvrtc_gives(release, brought, start_daemon, tmp_path):
+def test_each_compile_gives_what_nvrtc_gives(release, brought, batch, start_daemon, tmp_path):
     nvrtc = toolkits.nvrtc_of(toolkits.release(release))
-    chosen = cases.Generator(SEED + release, cases.lay_out(tmp_path)).cases(COUNT)
+    chosen = cases.Generator(f"{SEED} {release} {brought} {batch}", cases.lay_out(tmp_path)).cases(BATCH)
     # Each in a fork of a process that has compiled nothing.
     alone = in_file(tmp_path / "alone", [["fork", [case.calls()]] for case in chosen])
     expected = [answer for [answer] in dropin.real_answers(alone, nvrtc, timeout=None)]
 
     # All in one process, and again in another order, which finds them stored.
-    order = [*range(COUNT), *random.Random(SEED).sample(range(COUNT), COUNT)]
+    order = [*range(BATCH), *random.Random(SEED).sample(range(BATCH), BATCH)]
     daemon = daemon_for(nvrtc, brought, start_daemon)
     together = in_file(tmp_path / "together", [chosen[i].calls() for i in order])
     got, routes = dropin.run_answers(daemon, together, nvrtc, ["--require"], timeout=None)
@@ -56,8 +60,9 @@ def test_each_compile_gives_what_nvrtc_gives(release, brought, start_daemon, tmp
     # Only those with an option that this release refuses never reach a compiler.
     compiled = sum(each[1 + len(chosen[i].names)] != 5 for i, each in enumerate(expected))
     assert [route.partition(" (")[0] for route in routes] == ["by the daemon"] * 2 * compiled
-    assert compiled > COUNT / 2 and routes.count("by the daemon (memory)") > compiled / 2
+    assert compiled > BATCH / 2 and routes.count("by the daemon (memory)") > compiled / 2
     [toolkit] = daemon.stats()["brought"] if brought else daemon.call("ping")["toolkits"]
     has_pch = "pch" not in toolkit["off"]
     assert has_pch == (tuple(map(int, release.split("."))) >= (12, 8))
+    print(f"{compiled} compiled, {daemon.stats()['pch']['uses']} with a precompiled header")
     assert (daemon.stats()["pch"]["uses"] > 0) == has_pch

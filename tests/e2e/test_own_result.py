@@ -24,7 +24,7 @@ LOOP = kernel(
 
 @pytest.fixture(scope="module")
 def daemon():
-    with Daemon("--workers", 2) as own:
+    with Daemon("--workers", 3) as own:
         yield own
 
 

@@ -77,7 +77,7 @@ MODES = {
 
 @pytest.fixture(scope="module")
 def with_pch():
-    with Daemon("--workers", 2) as daemon:
+    with Daemon("--workers", 3) as daemon:
         yield daemon
 
 
@@ -115,7 +115,7 @@ def test_bytes_and_logs_are_the_same_with_and_without(
 
 
 def test_a_header_edited_under_a_live_pch_gives_the_new_result(start_daemon, tmp_path):
-    daemon = start_daemon("--workers", 2)
+    daemon = start_daemon("--workers", 3)
 
     def build(offset):
         cli.write("k.cu", storing(f"VALUE + {offset}", before='#include "value.h"'))
@@ -149,7 +149,7 @@ def test_another_in_request_header_gets_no_stale_pch(with_pch):
     ids=["small", "warns", "names the source", "reads the clock"],
 )
 def test_none_is_kept_of_headers_that_would_not_pay_or_would_show(start_daemon, header):
-    daemon = start_daemon("--workers", 2)
+    daemon = start_daemon("--workers", 3)
     for number in range(3):
         source = {"data": storing(number, before='#include "h.h"'), "headers": {"h.h": header}}
         assert ("unused" in daemon.build(source)["log"]) == ("unused" in header)
@@ -167,7 +167,7 @@ def test_with_no_idle_worker_it_is_made_at_the_second_sight(start_daemon):
 
 
 def test_they_stay_within_their_bound_and_go_with_clear(start_daemon):
-    daemon = start_daemon("--workers", 2, "--pch-size", "32M")
+    daemon = start_daemon("--workers", 3, "--pch-size", "32M")
     for number in range(6):
         daemon.build({"data": storing(1, before=FP16), "options": [f"-DX={number}"]})
         assert settled(daemon)["bytes"] <= 32 << 20
@@ -177,7 +177,7 @@ def test_they_stay_within_their_bound_and_go_with_clear(start_daemon):
 
 
 def test_a_compile_whose_worker_dies_under_a_pch_is_made_without(start_daemon):
-    daemon = start_daemon("--workers", 2)
+    daemon = start_daemon("--workers", 3)
     daemon.build(storing(1, before=FP16))
     settled(daemon)
     with daemon.connect() as connection:
