@@ -127,7 +127,16 @@ static const char *varying_macro(const struct pch_fit *fit)
     return NULL;
 }
 
-static const char *explain(const struct pch_fit *fit, struct arena *arena)
+/* The line of the first declarations that tie it to the source's name; or 0. */
+static size_t naming_line(const struct cut *cut)
+{
+    for (size_t i = 0; i < cut->stop->piece_count; i++)
+        if (cut->preamble->pieces[i].names_source)
+            return cut->preamble->pieces[i].line;
+    return 0;
+}
+
+static const char *explain(const struct pch_fit *fit, unsigned sights, struct arena *arena)
 {
     const char *macro = varying_macro(fit);
     if (fit->pch->flaw)
@@ -139,6 +148,15 @@ static const char *explain(const struct pch_fit *fit, struct arena *arena)
                             "the headers use the macro %s, so each value needs its own; if they "
                             "should not, rename it, or define it after the #include lines",
                             macro);
+    if (fit->pch->sights && sights > 2)
+        return "many have lately been made and not used, so these headers have to come more often "
+               "first; give more sources the same lines up to the last #include";
+    if (naming_line(&fit->cut))
+        return arena_printf(
+            arena,
+            "these headers are new, and the code from line %zu on may record the source's name, so "
+            "only sources of that name share one: put the #include lines above it",
+            naming_line(&fit->cut));
     return "these headers are new; sources share one if their options, and their lines up to the "
            "last #include, differ only in macros";
 }
@@ -155,7 +173,7 @@ struct pch_fit pch_choice_offer(const struct pch_choice *choice, size_t first, b
             fit = add(choice, stop);
         bool is_longest = stop + 1 == choice->preamble.stop_count;
         if (is_longest)
-            *why = explain(&fit, choice->job->arena);
+            *why = explain(&fit, sights, choice->job->arena);
         fit.pch->sights++;
         if (fit.pch->state == PCH_MAKING || fit.pch->state == PCH_READY)
             break;

@@ -29,7 +29,7 @@ static void stop(struct pch *pch, enum pch_state state)
 
 void pch_stop_maker(struct pch *pch, enum pch_state state)
 {
-    pch_pay(pch); /* it was given no chance */
+    pch_forgive(pch); /* it was given no chance */
     stop(pch, state);
 }
 
@@ -143,7 +143,7 @@ static void on_done(void *context, struct entry *entry, const struct error *erro
         stop(pch, PCH_SEEN);
     } else if (entry->outcome.code != CODE_OK) {
         if (!(entry->outcome.flags & OUTCOME_READ_MUCH))
-            pch_pay(pch);
+            pch_forgive(pch);
         fail(pch, entry->outcome.message);
     } else if (pch_fill(pch, task->fd, seal(task->fd), task->served, entry)) {
         task->fd = -1;

@@ -227,10 +227,30 @@ void pch_owe(struct pch *pch)
     *debt_of(pch) = (struct pch_debt){pch->serial, loop_now(), pch->uid};
 }
 
-void pch_pay(const struct pch *pch)
+void pch_forgive(const struct pch *pch)
 {
     if (debt_of(pch)->serial == pch->serial)
         debt_of(pch)->serial = 0;
+}
+
+static bool is_owed(const struct pch_debt *debt, uid_t uid)
+{
+    return debt->serial && debt->uid == uid && loop_now() - debt->since < REMEMBER_MS;
+}
+
+void pch_count_use(struct pch *pch)
+{
+    struct pch_store *store = pch->store;
+    store->uses++;
+    pch->uses++;
+    /* Its own debt comes first in this order. */
+    for (size_t i = 0; i < COUNT(store->debts); i++) {
+        struct pch_debt *debt = &store->debts[(pch->serial + i) % COUNT(store->debts)];
+        if (is_owed(debt, pch->uid)) {
+            debt->serial = 0;
+            return;
+        }
+    }
 }
 
 unsigned pch_count_debts(const struct pch_store *store, uid_t uid)
@@ -238,7 +258,7 @@ unsigned pch_count_debts(const struct pch_store *store, uid_t uid)
     unsigned count = 0;
     for (const struct pch_debt *debt = store->debts; debt < store->debts + COUNT(store->debts);
          debt++)
-        count += debt->serial && debt->uid == uid && loop_now() - debt->since < REMEMBER_MS;
+        count += is_owed(debt, uid);
     return count;
 }
 

@@ -92,8 +92,10 @@ void pch_give_up(struct pch *pch, const char *flaw);
 bool pch_needs(const struct pch *pch, const char *name);
 
 void pch_owe(struct pch *pch);
-void pch_pay(const struct pch *pch);
-/* How many headers have lately been begun for this user, and not been used. */
+void pch_forgive(const struct pch *pch);
+/* A use saves about what a header costs, so it pays one of the user's debts. */
+void pch_count_use(struct pch *pch);
+/* How many headers have lately been begun for this user, and not been paid for. */
 unsigned pch_count_debts(const struct pch_store *store, uid_t uid);
 
 /* For its maker. Takes the sealed `fd` of `size` bytes, and holds the other two. False, with

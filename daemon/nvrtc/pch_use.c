@@ -190,9 +190,7 @@ static void count_use(struct pch_use *use, const struct outcome *outcome)
         "header's warning came again: mend what the log warns of";
     struct pch *pch = use->chosen;
     if (outcome->flags & OUTCOME_USED_PCH) {
-        use->store->uses++;
-        pch->uses++;
-        pch_pay(pch);
+        pch_count_use(pch);
     } else if (outcome->code != CODE_OK) {
         use->why = "the compile failed, and so was made again without it";
     } else {

@@ -183,13 +183,14 @@ class Generator:
         """Compiles that differ in their macros, as an autotuner's do."""
         sweep, folder = sweeps.Sweep(self.chance), self.chance.choice(self.folders)
         name, options = self.name(), self.options()
-        for _ in range(8):
+        for _ in range(10):
             source, macros = sweep.member()
-            name = sweep.sometimes(0.2, self.name(), name)
+            name = sweep.sometimes(0.05, self.name(), name)
             yield Case(folder, name, source, {}, [*macros, *options], [])
 
     def cases(self, count):
+        """The sweeps come first, while the daemon is still eager to precompile."""
         cases = []
         while len(cases) < count:
-            cases += self.sweep() if self.chance.random() < 0.3 else self.family()
+            cases += self.sweep() if len(cases) < count / 2 else self.family()
         return cases[:count]

@@ -45,14 +45,16 @@ template <class T> __device__ int size_of(T) { return sizeof(T); }
     "near/no_newline.h": "inline __device__ unsigned negative() { return -1; }",
 }
 NAMES = "KNOB WORD SWITCH GONE FALLBACK CLASH LATE SKIPPED PUSHED SECOND NDEBUG".split()
-NAMES += ["TILE", "WIDTH"] * 4  # which no header knows
+UNKNOWN = ["TILE", "WIDTH"]  # to the headers
+NAMES += UNKNOWN * 4
 VALUES = ["1", "2", "30", "400", "(1 + 2)", "__LINE__", "__COUNTER__", "TILE"]
 
 LATER_INCLUDES = [
     *["", "#include <second.h>\n", "#include <warns.h>\n", "#include <uses_outdated.h>\n"],
     *["#include <no_newline.h>\n", "#if TILE > 1\n#include <n.h>\n#endif\n"],
 ]
-FILLERS = ["", "", "\n", "// a comment\n", "/* two\n lines */\n", "/* a /* b */\n", "// what??!\n"]
+FILLERS = ["", "\n", "// a comment\n", "/* two\n lines */\n"]
+WARNING_FILLERS = ["/* a /* b */\n", "// what??!\n"]
 DECLARATIONS = [
     "typedef float real;\n",
     "using real = double;\nstruct Pair { real a, b; };\n",
@@ -66,6 +68,8 @@ DECLARATIONS = [
     "__device__ int twice(int x) { return 2 * x; }\n",
     "inline __device__ void idle() { int unused; }\n",
     "struct Tile { int cells[TILE]; };\n",
+]
+DECLARATIONS = DECLARATIONS * 2 + [  # with these, nothing may be precompiled
     "static __device__ int unused_function() { return 1; }\n",
     "constexpr int unused_constant = 1;\n",
     "__device__ int variable = 3;\n",
@@ -89,7 +93,8 @@ STORED = [
     *["chosen()", "__LINE__", "COUNT", "sizeof __FILE__", "__INCLUDE_LEVEL__"],
 ]
 LAST_STATEMENTS = [
-    *["", "", "", "", "int unused;", "*p += outdated();", "unsigned u = -1; *p += u;"],
+    *[""] * 10,
+    *["int unused;", "*p += outdated();", "unsigned u = -1; *p += u;"],
     *["assert(*p);", "*p += size_of(p) + bulk_7(*p);", "*p = undeclared;"],
 ]
 PLACES = ["option", "option", "first", "first", "guarded", "between", "last", "undone"]
@@ -103,6 +108,8 @@ class Sweep:
         names = dict.fromkeys(chance.choices(NAMES, k=chance.choice([1, 1, 2, 3])))
         self.macros = {name: (chance.choice(PLACES), chance.choice(VALUES)) for name in names}
         self.declarations = self.choose_declarations()
+        if "TILE" in "".join(self.declarations):
+            self.macros["TILE"] = "option", "2"
         self.later = chance.choice(LATER_INCLUDES)
         self.filler = chance.choice(FILLERS)
 
@@ -118,8 +125,10 @@ class Sweep:
     def place_macros(self):
         options, lines = [], dict.fromkeys(["first", "between", "last"], "")
         for name, (place, value) in self.macros.items():
-            place = self.sometimes(0.15, self.chance.choice([*PLACES, "nowhere"]), place)
-            value = self.sometimes(0.5, self.chance.choice(VALUES), value)
+            place = self.sometimes(0.05, self.chance.choice([*PLACES, "nowhere"]), place)
+            value = self.sometimes(
+                0.8 if name in UNKNOWN else 0.2, self.chance.choice(VALUES), value
+            )
             definition = f"#define {name} {value}\n"
             if place == "option":
                 options.append(f"-D{name}" if value == "1" else f"-D{name}={value}")
@@ -135,9 +144,9 @@ class Sweep:
     def member(self):
         """A source, and the options to add for it."""
         options, lines = self.place_macros()
-        before, after = self.sometimes(0.1, self.choose_declarations(), self.declarations)
-        filler = self.sometimes(0.2, self.chance.choice(FILLERS), self.filler)
-        later = self.sometimes(0.1, self.chance.choice(LATER_INCLUDES), self.later)
+        before, after = self.sometimes(0.05, self.choose_declarations(), self.declarations)
+        filler = self.sometimes(0.05, self.chance.choice(FILLERS + WARNING_FILLERS), self.filler)
+        later = self.sometimes(0.05, self.chance.choice(LATER_INCLUDES), self.later)
         stored = STORED + [value for word, value in DECLARED.items() if word in before + after]
         stored += [f"sizeof TEXT({name})" for name in self.macros] + ["second"] * ("sec" in later)
         body = "".join(f"    p[{i + 1}] = {value};\n" for i, value in enumerate(stored))
@@ -147,4 +156,4 @@ class Sweep:
             f'extern "C" __global__ void kernel(int *p) {{\n{body}'
             f"    {self.chance.choice(LAST_STATEMENTS)}\n}}\n"
         )
-        return self.sometimes(0.05, source.replace("\n", "\r\n"), source), options
+        return self.sometimes(0.03, source.replace("\n", "\r\n"), source), options

@@ -42,7 +42,9 @@ def daemon_for(nvrtc, brought, start_daemon):
 @pytest.mark.parametrize("release, brought", RUNS)
 def test_each_compile_gives_what_nvrtc_gives(release, brought, batch, start_daemon, tmp_path):
     nvrtc = toolkits.nvrtc_of(toolkits.release(release))
-    chosen = cases.Generator(f"{SEED} {release} {brought} {batch}", cases.lay_out(tmp_path)).cases(BATCH)
+    chosen = cases.Generator(f"{SEED} {release} {brought} {batch}", cases.lay_out(tmp_path)).cases(
+        BATCH
+    )
     # Each in a fork of a process that has compiled nothing.
     alone = in_file(tmp_path / "alone", [["fork", [case.calls()]] for case in chosen])
     expected = [answer for [answer] in dropin.real_answers(alone, nvrtc, timeout=None)]

@@ -25,7 +25,7 @@ def send(connection, name):
 @pytest.mark.parametrize(
     "nonsense",
     [
-        *("no start", "second start", "unknown frame", "empty ask", "two asks"),
+        *("no start", "second start", "unknown frame", "empty ask", "endless path", "two asks"),
         *("garbage", "false pch", "extra name"),
     ],
 )

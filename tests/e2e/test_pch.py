@@ -96,8 +96,6 @@ def test_bytes_and_logs_are_the_same_with_and_without(
 ):
     preamble, bodies = FAMILIES.get(family, CUB)
     options, emit = MODES[mode]
-    if family == "cub":  # 13.3's own headers warn of double4, and such are not precompiled
-        options = [*options, "--diag-suppress=1444"]
     (tmp_path / "awkward.h").write_text(AWKWARD)
 
     def build(daemon, name, body):
@@ -142,17 +140,16 @@ def test_another_in_request_header_gets_no_stale_pch(with_pch):
     "header",
     [
         "#define SMALL\n",
-        BULK + "inline __device__ void warns() { int unused; }\n",
         BULK + "inline __device__ const char *base() { return __BASE_FILE__; }\n",
         BULK + "inline __device__ const char *now() { return __TIME__; }\n",
     ],
-    ids=["small", "warns", "names the source", "reads the clock"],
+    ids=["small", "names the source", "reads the clock"],
 )
 def test_none_is_kept_of_headers_that_would_not_pay_or_would_show(start_daemon, header):
     daemon = start_daemon("--workers", 3)
     for number in range(3):
         source = {"data": storing(number, before='#include "h.h"'), "headers": {"h.h": header}}
-        assert ("unused" in daemon.build(source)["log"]) == ("unused" in header)
+        daemon.build(source)
         assert settled(daemon)["uses"] == 0
 
 
@@ -166,12 +163,20 @@ def test_with_no_idle_worker_it_is_made_at_the_second_sight(start_daemon):
     assert daemon.stats()["compiles"] == 3
 
 
-def test_they_stay_within_their_bound_and_go_with_clear(start_daemon):
+def test_the_least_useful_leave_to_keep_them_within_their_bound_and_all_go_with_clear(start_daemon):
     daemon = start_daemon("--workers", 3, "--pch-size", "32M")
-    for number in range(6):
-        daemon.build({"data": storing(1, before=FP16), "options": [f"-DX={number}"]})
+    values = itertools.count()
+
+    def had_one(family):
+        reply = daemon.build(storing(next(values), before=f"struct Family{family};\n{FP16}"))
         assert settled(daemon)["bytes"] <= 32 << 20
-    assert 0 < settled(daemon)["entries"] < settled(daemon)["made"] == 6
+        return "no_pch" not in reply
+
+    assert [had_one(0) for _ in range(4)] == [False, True, True, True]
+    for family in range(1, 5):
+        assert [had_one(family), had_one(family)] == [False, True]
+    assert 0 < settled(daemon)["entries"] < settled(daemon)["made"] == 5
+    assert had_one(0) and not had_one(1)
     daemon.call("clear")
     assert settled(daemon)["bytes"] == 0
 

@@ -129,3 +129,30 @@ def test_a_source_with_no_includes_asks_the_client_for_nothing(connection, tmp_p
     for _ in "miss", "hit":
         connection.build(text, files=True, cwd=str(tmp_path)).expect("ok")
     assert connection.asked_paths == []
+
+
+def test_many_headers_take_few_trips_and_one_that_was_only_guessed_is_not_watched(daemon, tmp_path):
+    names = [f"{number}.h" for number in range(50)]
+    for name in [*names, "unread.h"]:
+        (tmp_path / name).write_text("// empty")
+    includes = "".join(f"#include <{name}>\n" for name in names)
+    (tmp_path / "all.h").write_text(f"{includes}#if 0\n#include <unread.h>\n#endif\n")
+    input = source('#include "all.h"' + new_kernel(), "-Inowhere", "-I.")
+    with daemon.connect() as connection:
+        connection.send_build(input, files=True, cwd=str(tmp_path))
+        trips = 0
+        while "ask" in (message := connection.receive()):
+            connection.answer(message)
+            trips += 1
+        assert message["ok"] and trips <= 3 and "./unread.h" in connection.asked_paths
+        (tmp_path / "unread.h").write_text("// edited")
+        assert connection.build(input, files=True, cwd=str(tmp_path))["cache"] == "memory"
+
+
+def test_a_guessed_header_that_is_too_large_fails_only_a_compile_that_reads_it(cli):
+    with open(cli.folder / "huge.h", "wb") as huge:
+        huge.truncate(65 << 20)
+    cli.write("value.h", "#define VALUE 1")
+    cli.write("kernel.cu", USES_VALUE + '#ifdef HUGE\n#include "huge.h"\n#endif\n')
+    cli.build("kernel.cu").expect("ok")
+    assert "huge.h" in cli.build("kernel.cu", "-DHUGE").expect("too_large").explanation

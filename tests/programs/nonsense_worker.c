@@ -59,6 +59,8 @@ void serve_jobs(int socket, bool sandboxed)
         send_frame(77, 0, nothing);
     } else if (strcmp(name, "empty ask") == 0) {
         send_frame(FRAME_ASK, 0, nothing);
+    } else if (strcmp(name, "endless path") == 0) {
+        send_frame(FRAME_ASK, 3, bytes_of("a.h"));
     } else if (strcmp(name, "two asks") == 0) {
         send_frame(FRAME_ASK, path.size, path);
         send_frame(FRAME_ASK, path.size, path);
