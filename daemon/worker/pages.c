@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "proto/protocol.h"
@@ -53,9 +54,13 @@ __attribute__((constructor)) static void find_heap(void)
     heap_start = (uintptr_t)sbrk(0);
 }
 
-/* A compile that outgrows the heap then takes one fault for 2 MiB, and not for 4 KiB. */
+/* A compile that outgrows the heap then takes one fault for 2 MiB, and not for 4 KiB. Under
+ * `ulimit -v`, the room is better kept for the compile's other needs. */
 static void grow_heap_in_huge_pages(void)
 {
+    struct rlimit addresses;
+    if (getrlimit(RLIMIT_AS, &addresses) != 0 || addresses.rlim_cur != RLIM_INFINITY)
+        return;
     uintptr_t end = (uintptr_t)sbrk(0) & -(uintptr_t)getpagesize();
     mallopt(M_TOP_PAD, HEAP_ROOM_BYTES);
     void *volatile block = malloc(LARGEST_IN_HEAP - MIB);

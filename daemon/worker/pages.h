@@ -5,5 +5,6 @@
 /* For the fork server, before its first compile: the heap then keeps the size that a compile needs.
  */
 void pages_keep_heap(void);
-/* For a worker that waits for its job: copies the heap and NVRTC's variables now. */
+/* For a worker that waits for its job: copies the heap and NVRTC's variables now, and makes room
+ * for the heap to grow. */
 void pages_copy_ahead(void);

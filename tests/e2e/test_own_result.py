@@ -11,7 +11,7 @@ import pytest
 from harness import dropin, elf, jobs
 from harness.daemon import Daemon
 from harness.dropin import NVRTC, compiling, real_answers, run_answers
-from harness.paths import SANITIZED, TOOLKIT, release_of
+from harness.paths import CUPJD, SANITIZED, TOOLKIT, release_of
 from harness.sources import BULK, SIMPLE, kernel, source, stored_number, storing
 
 needs_pch = pytest.mark.skipif(release_of(TOOLKIT) < (12, 8), reason="no precompiled headers")
@@ -65,7 +65,8 @@ def test_one_clients_options_do_not_reach_the_next_compile(start_daemon):
 @pytest.mark.skipif(SANITIZED, reason="AddressSanitizer does not run under a limit on addresses")
 def test_a_compile_that_runs_out_of_memory_is_no_compile_error(start_daemon):
     """The limit rises until the compile succeeds, and so strikes in each of NVRTC's phases."""
-    daemon = start_daemon("--workers", 1, "--pch-size", 0)
+    limited = ["prlimit", f"--as={1 << 40}", CUPJD]  # or a worker would take its room ahead
+    daemon = start_daemon("--workers", 1, "--pch-size", 0, program=limited)
     unrolled = "\n#pragma unroll\nfor (int i = 0; i < 60; i++) x[i] = sinf(x[i + 1]) * i;"
     hungry = source(kernel(unrolled), "-arch=sm_90")
     daemon.build(SIMPLE)
