@@ -1,6 +1,6 @@
 """CuPy and PyTorch behind the drop-in, against plain runs. It needs a GPU, and both frameworks.
 
-    frameworks.py BUILD-TREE [--rounds N] [--tsv FILE] [--no-crowd]
+    frameworks.py BUILD-TREE [--rounds N] [--tsv FILE] [--no-crowd] [--nvrtc LIBRARY]
 
 Each process starts with the framework's cache and NVIDIA's empty. A time is the workload's own:
 from its first call to its last, without imports. Every run must print the plain run's checksum.
@@ -132,6 +132,16 @@ class Bench:
                 both = time.perf_counter() - start + self.seconds(other, other.under_cupj(), CUPY)
                 self.rows["CuPy-warm", "warm, then CuPy", "at least 4x"].append((both, plain))
 
+    def other_nvrtc(self, library: Path) -> None:
+        """Its code may round otherwise, and so has a checksum of its own."""
+        usual = self.checksums.pop(CUPY)
+        with new_node(self.client) as node:
+            plain = self.seconds(node, ["env", f"LD_PRELOAD={library}", sys.executable], CUPY)
+            first = self.seconds(node, node.under_cupj("--nvrtc", library), CUPY)
+        self.checksums[CUPY] = usual
+        title = "CuPy, first process, with the other NVRTC"
+        self.rows["CuPy-other", title, "at least 2.2x"].append((first, plain))
+
     def crowd(self) -> None:
         def compiling(node: Node, start: list[str | Path]) -> float:
             crowd = [node.launch(*start, "-c", COUNTING, CUPY) for _ in range(CROWD)]
@@ -167,12 +177,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--no-crowd", action="store_true")
     parser.add_argument("--tsv", type=Path, help="a table of cupj-bench's to add the rows to")
+    parser.add_argument("--nvrtc", type=Path, help="a second NVRTC for CuPy's first process")
     arguments = parser.parse_args()
 
     bench = Bench(arguments.build.resolve() / "bin/cupj-client")
     for _ in range(arguments.rounds):
         bench.one_process("CuPy", CUPY)
         bench.one_process("PyTorch", TORCH)
+        if arguments.nvrtc:
+            bench.other_nvrtc(arguments.nvrtc.resolve())
     if not arguments.no_crowd:
         bench.crowd()
 
