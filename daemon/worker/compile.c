@@ -2,10 +2,12 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/worker/blame.h"
 #include "daemon/worker/files.h"
 #include "daemon/worker/nvrtc.h"
+#include "daemon/worker/pch_heap.h"
 #include "daemon/worker/pch_log.h"
 #include "daemon/worker/sandbox.h"
 #include "daemon/worker/shows.h"
@@ -44,6 +46,7 @@ static bool shows_anywhere(const struct work *work, const char *text)
 static bool run_with_pch(struct work *work)
 {
     struct job *job = work->job;
+    pch_heap_expect((size_t)lseek(work->pch, 0, SEEK_END));
     work->job = shortcut_apply(job->shortcut, job);
     bool same = run(work, "--use-pch=" FILES_PCH) && pch_log_restore(work, job->shortcut->log) &&
                 !shows_anywhere(work, PCH_MARK);

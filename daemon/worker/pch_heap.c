@@ -1,5 +1,6 @@
 #include "daemon/worker/pch_heap.h"
 
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -8,11 +9,15 @@
 #include "daemon/job/name_set.h"
 #include "daemon/worker/files.h"
 
+#define HUGE_PAGE_BYTES (2 * MIB)
+/* For a smaller header, a thread does not pay. */
+#define LARGE_HEADER_BYTES (32 * MIB)
+
 static struct {
     int fd;
-    /* What NVRTC has reserved for it. No block has yet been laid over the part from `fresh` on. */
-    char *fresh, *limit;
-    char *start, *end; /* of the blocks of the file */
+    char *base;        /* of what NVRTC has reserved for it; or NULL */
+    char *fresh;       /* nothing has been laid over the part from here on */
+    char *start, *end; /* of the scratch file's blocks */
     bool has_gaps;
 } heap = {.fd = -1};
 
@@ -20,9 +25,26 @@ int pch_heap_open(void)
 {
     heap.start = heap.end = NULL;
     heap.has_gaps = false;
-    if (heap.fresh)
-        madvise(heap.fresh, (size_t)(heap.limit - heap.fresh), MADV_HUGEPAGE);
+    if (heap.base)
+        madvise(heap.base, PCH_HEAP_BYTES, MADV_HUGEPAGE);
     return heap.fd = memfd_create("cupj-scratch", MFD_CLOEXEC);
+}
+
+/* It changes no byte, and works from the end, towards the thread that fills the heap. */
+static void *fault_in(void *end)
+{
+    for (char *page = end; page >= heap.base; page -= HUGE_PAGE_BYTES)
+        __atomic_fetch_or((volatile char *)page, 0, __ATOMIC_RELAXED);
+    return NULL;
+}
+
+void pch_heap_expect(size_t size)
+{
+    pthread_t thread;
+    if (heap.base && size >= LARGE_HEADER_BYTES && size < PCH_HEAP_BYTES &&
+        madvise(heap.base, PCH_HEAP_BYTES, MADV_HUGEPAGE) == 0 &&
+        pthread_create(&thread, NULL, fault_in, heap.base + size) == 0)
+        pthread_detach(thread);
 }
 
 void pch_heap_forget(void)
@@ -37,24 +59,31 @@ static void note_block(char *start, size_t size)
     heap.end = start + size;
 }
 
-/* NVRTC maps the empty file privately, 64 KiB at a time. Fresh memory is the same as that, and can
- * have huge pages. */
+/* NVRTC fills the heap with private mappings of 64 KiB, of the empty scratch file or of a header. A
+ * copy is the same as those, and can lie in huge pages. NVRTC writes to most of a header's pages,
+ * so they would be copied anyway, one fault at a time. */
+static bool copy_in(char *start, size_t size, int fd, off_t offset)
+{
+    if (fd == heap.fd && start >= heap.fresh)
+        return true;
+    return pread(fd, start, size, offset) == (ssize_t)size;
+}
+
 INTERPOSED void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
 {
     char *start = address;
-    bool is_block = fd >= 0 && fd == heap.fd, is_plain = protection == (PROT_READ | PROT_WRITE);
-    bool is_fresh = start && start >= heap.fresh && start + size <= heap.limit;
-    if (!(is_block && is_fresh && is_plain && flags == (MAP_PRIVATE | MAP_FIXED)))
+    bool is_plain = protection == (PROT_READ | PROT_WRITE) &&
+                    (flags & ~MAP_ANONYMOUS) == (MAP_PRIVATE | MAP_FIXED);
+    bool is_inside = heap.base && start >= heap.base && start + size <= heap.base + PCH_HEAP_BYTES;
+    if (!is_plain || !is_inside || fd < 0 || !copy_in(start, size, fd, offset))
         start = (char *)syscall(SYS_mmap, address, size, protection, flags, fd, offset);
     if (start == MAP_FAILED)
         return start;
-    if (size == PCH_HEAP_BYTES && is_plain && flags & MAP_ANONYMOUS && flags & MAP_FIXED) {
-        heap.fresh = start;
-        heap.limit = start + size;
-    } else if (start < heap.limit && start + size > heap.fresh) {
-        heap.fresh = start + size < heap.limit ? start + size : heap.limit;
-    }
-    if (is_block)
+    if (is_plain && flags & MAP_ANONYMOUS && size == PCH_HEAP_BYTES)
+        heap.base = heap.fresh = start;
+    else if (is_inside && start + size > heap.fresh)
+        heap.fresh = start + size;
+    if (fd >= 0 && fd == heap.fd)
         note_block(start, size);
     return start;
 }

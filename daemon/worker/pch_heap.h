@@ -10,7 +10,10 @@
 
 /* A file that NVRTC will map as that memory; or -1. */
 int pch_heap_open(void);
-/* NVRTC has closed that file, and its number may come to mean another. */
+/* NVRTC is about to load a header of this size. Another core can clear the pages for it meanwhile.
+ */
+void pch_heap_expect(size_t size);
+/* NVRTC has closed its file, and its number may come to mean another. */
 void pch_heap_forget(void);
 /* Call it as NVRTC sets out to write the header. It adds to a name set each name that the
  * preprocessor has looked up, also one that it pasted together or only tested. The start-up test
