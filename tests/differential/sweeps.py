@@ -44,7 +44,19 @@ template <class T> __device__ int size_of(T) { return sizeof(T); }
     "near/uses_outdated.h": "inline __device__ int uses_outdated() { return outdated(); }\n",
     "near/no_newline.h": "inline __device__ unsigned negative() { return -1; }",
 }
-NAMES = "KNOB WORD SWITCH GONE FALLBACK CLASH LATE SKIPPED PUSHED SECOND NDEBUG".split()
+NAMES = [
+    "KNOB",
+    "WORD",
+    "SWITCH",
+    "GONE",
+    "FALLBACK",
+    "CLASH",
+    "LATE",
+    "SKIPPED",
+    "PUSHED",
+    "SECOND",
+    "NDEBUG",
+]
 UNKNOWN = ["TILE", "WIDTH"]  # to the headers
 NAMES += UNKNOWN * 4
 VALUES = ["1", "2", "30", "400", "(1 + 2)", "__LINE__", "__COUNTER__", "TILE"]

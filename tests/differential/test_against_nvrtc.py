@@ -20,7 +20,7 @@ RUNS = [
     for brought in (False, True)
 ] or [("12.1", True), ("12.8", False), ("13.0", False), (toolkits.NEWEST, True)]
 COUNT = int(os.environ.get("CUPJ_CASES", 120))
-# A daemon that has made many precompiled headers in vain stops making them, so each batch has a new one.
+# Each batch has a new daemon, as one stops making precompiled headers after many go unused.
 BATCH = 120
 SEED = os.environ.get("CUPJ_SEED", "1")
 
