@@ -19,6 +19,10 @@
 /* With fewer bytes of paths than this, opening their common folder does not pay. */
 #define MANY_PATHS_BYTES 2048
 
+/* For the paths that the daemon only guesses at: of one file, and of the whole answer. */
+#define GUESSED_FILE_BYTES MIB
+#define GUESSED_BYTES (16 * MIB)
+
 struct server {
     int folder;
     int64_t now_ns;          /* from before any stat(), so that no file seems older than it is */
@@ -28,6 +32,7 @@ struct server {
         bool remote;
     } known[KNOWN_DEVICES];
     size_t known_count;
+    bool is_guess; /* the path in hand; the daemon asks again if it needs one that is passed over */
     struct error *error; /* set once this process, and not a file, is at fault */
 };
 
@@ -75,7 +80,7 @@ static struct stamp stamp_of_failure(const struct server *server, const char *pa
 {
     if (cause == ENOENT || cause == ENOTDIR || cause == ELOOP || cause == ENAMETOOLONG)
         return (struct stamp){.kind = STAMP_ABSENT};
-    if (cause != EACCES && cause != EPERM)
+    if (cause != EACCES && cause != EPERM && !server->is_guess)
         error_set(server->error, CODE_UNAVAILABLE, "cannot read %s for the daemon: %s", path,
                   strerror(cause));
     return (struct stamp){.kind = STAMP_UNREADABLE};
@@ -88,7 +93,8 @@ static void read_contents(struct server *server, const char *path, int fd, bool 
     struct buffer *contents = server->contents;
     size_t start = contents->size;
     /* One file past the limit goes, so that the daemon can name the limit. */
-    if (start > LIMIT_SERVED_BYTES) {
+    if (start > LIMIT_SERVED_BYTES ||
+        (server->is_guess && (stamp->size > GUESSED_FILE_BYTES || start > GUESSED_BYTES))) {
         *stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
         return;
     }
@@ -174,7 +180,7 @@ static struct bytes common_folder(struct bytes paths)
 
 /* Most of a stat() is the walk to the file, and headers lie deep. So their common folder is walked
  * once. */
-static void serve_paths(struct bytes paths, const char *cwd, struct buffer *stamps,
+static void serve_paths(struct bytes paths, uint64_t needed, const char *cwd, struct buffer *stamps,
                         struct buffer *contents, struct error *error)
 {
     struct timespec now;
@@ -191,6 +197,7 @@ static void serve_paths(struct bytes paths, const char *cwd, struct buffer *stam
     for (; paths.size; paths = bytes_after(paths, strlen(paths.data) + 1)) {
         bool below = shortcut >= 0 && strncmp(paths.data, name, common.size) == 0 &&
                      paths.data[common.size] != '/';
+        server.is_guess = stamps->size / sizeof(struct stamp) >= needed;
         server.folder = below ? shortcut : current;
         struct stamp stamp = serve_path(&server, paths.data + (below ? common.size : 0));
         buffer_add(stamps, &stamp, sizeof stamp);
@@ -204,7 +211,7 @@ static void serve_paths(struct bytes paths, const char *cwd, struct buffer *stam
 bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer,
                struct error *error)
 {
-    uint64_t number;
+    uint64_t number, needed = UINT64_MAX;
     struct bytes paths;
     if (!json_whole(json_member(ask->json, "ask"), &number) ||
         !message_raw_blob(ask, json_member(ask->json, "paths"), &paths) ||
@@ -214,7 +221,8 @@ bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer
     struct buffer stamps = {0}, contents = {0};
     struct error failure;
     failure.code = CODE_OK;
-    serve_paths(paths, cwd, &stamps, wants_contents ? &contents : NULL, &failure);
+    json_whole(json_member(ask->json, "needed"), &needed);
+    serve_paths(paths, needed, cwd, &stamps, wants_contents ? &contents : NULL, &failure);
     if (failure.code != CODE_OK) {
         buffer_free(&stamps);
         buffer_free(&contents);

@@ -43,6 +43,7 @@ void ahead_ask(struct ahead *ahead, struct ask *ask, const struct origin *origin
     }
     ahead->guesses.size = ahead->guess_count = 0;
     ahead->asked = memory_take(&ahead->asked);
+    ask->guesses = count - 1;
     ask_send(ask, origin, buffer_bytes(&ahead->asked), count, true);
 }
 

@@ -80,6 +80,8 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
     writer_json(&writer, "id", bytes_of(origin->id));
     writer_number(&writer, "ask", ask->number);
     writer_text(&writer, "want", contents ? "contents" : "stamps");
+    if (ask->guesses)
+        writer_number(&writer, "needed", count - ask->guesses);
     writer_blob(&writer, "paths", paths);
     caller->send(caller, writer_finish(&writer));
 }

@@ -44,7 +44,8 @@ struct ask {
     /* If none has come, `answer` is NULL and `failure` says why. */
     void (*answered)(struct ask *ask, const struct answer *answer);
     const struct error *failure;
-    bool untimed; /* its owner sets this if the wait has a deadline already */
+    bool untimed;   /* its owner sets this if the wait has a deadline already */
+    size_t guesses; /* and this, if so many of the last paths may turn out not to be needed */
     bool pending;
 
     struct link link;

@@ -76,16 +76,16 @@ static void add_declarations(struct draft *draft, const struct piece *piece)
 {
     struct buffer text = {0};
     buffer_add_text(&text, "#if 0");
-    for (size_t i = 0; i < piece->names.count; i++)
-        buffer_printf(&text, " || defined %s", piece->names.items[i]);
-    buffer_add_text(&text, "\n#error a declaration before the last #include uses a macro\n#endif\n"
-                           "#pragma nv_diagnostic push\n#pragma nv_diag_error 177\n");
-    buffer_printf(&text, "#line %zu", piece->line);
+    for (size_t i = 0; i < piece->plain_words.count; i++)
+        buffer_printf(&text, " || defined %s", piece->plain_words.items[i]);
+    buffer_add_text(&text, "\n#error\n#endif\n");
+    if (piece->may_be_static)
+        buffer_add_text(&text, "#pragma nv_diagnostic push\n#pragma nv_diag_error 177\n");
     if (piece->names_source)
-        buffer_printf(&text, " \"%s\"", draft->job->parts[0].name);
-    buffer_add_char(&text, '\n');
+        buffer_printf(&text, "#line %zu \"%s\"\n", piece->line, draft->job->parts[0].name);
     buffer_add_bytes(&text, piece->text);
-    buffer_add_text(&text, "#pragma nv_diagnostic pop\n");
+    if (piece->may_be_static)
+        buffer_add_text(&text, "#pragma nv_diagnostic pop\n");
     include(draft,
             arena_printf(draft->job->arena, PCH_HEADER_PREFIX "%zu.h",
                          draft->shortcut.header_names.count),

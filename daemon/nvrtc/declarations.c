@@ -20,20 +20,28 @@ static bool is(const char *token, const char *text)
     return strcmp(token, text) == 0;
 }
 
-/* Such as __device__ and INT_MAX. */
-static bool looks_like_macro(const char *word)
+/* Such as __device__ and __LINE__. */
+static bool is_compilers(const char *word)
 {
     size_t size = strlen(word);
-    return (size > 2 && is(word + size - 2, "__")) ||
-           (strchr(word, '_') && !strpbrk(word, "abcdefghijklmnopqrstuvwxyz"));
+    return is(word, "assert") ||
+           (text_starts_with(word, "__") && size > 4 && is(word + size - 2, "__"));
+}
+
+/* Such as INT_MAX. */
+static bool looks_like_macro(const char *word)
+{
+    return strchr(word, '_') && !strpbrk(word, "abcdefghijklmnopqrstuvwxyz");
 }
 
 static void note_word(const struct reading *reading, const char *word)
 {
     struct declarations *out = reading->out;
-    out->may_name_source |= looks_like_macro(word);
+    out->may_name_source |= is_compilers(word) || looks_like_macro(word);
+    if (is_compilers(word))
+        return;
     strings_add(&out->words, reading->arena, word);
-    if (!reading->depth && !reading->aliases && !text_starts_with(word, "__"))
+    if (!reading->depth && !reading->aliases)
         strings_add(&out->outer_words, reading->arena, word);
 }
 
@@ -52,7 +60,6 @@ static const char *next(struct reading *reading)
         return "";
     if (word_at(bytes_of(token)).size)
         note_word(reading, token);
-    reading->out->may_name_source |= is(token, "(");
     return token;
 }
 
@@ -73,6 +80,8 @@ static bool read_shape(struct reading *reading, struct shape *shape)
             if (strchr(";)}", *token))
                 return *token == ';';
         }
+        /* Any of these can call a function whose default argument is __builtin_FILE(). */
+        reading->out->may_name_source |= strchr("({<", *token) != NULL;
         reading->depth += *token == '(' || *token == '{';
         reading->depth -= *token == ')' || *token == '}';
         if (!reading->depth && *token == '}' && !reading->aliases) {
@@ -128,6 +137,7 @@ static const char *read_one(struct reading *reading)
     if (shape.is_static)
         return "a static declaration";
     bool is_function = shape.ends_in_brace && shape.has_parentheses;
+    reading->out->has_function |= is_function;
     bool is_type = !shape.ends_in_brace && !shape.is_constant && word_find(types, shape.first) >= 0;
     return reading->aliases || is_function || is_type ? NULL : "a variable or a prototype";
 }

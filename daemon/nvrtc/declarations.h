@@ -10,9 +10,11 @@
 struct declarations {
     /* They may record the source's name, as assert() does. */
     bool may_name_source;
-    /* The reading holds only if these are not macros. One of `words` could spell __FILE__, and one
-     * of `outer_words` could declare a constant. */
-    struct strings words, outer_words;
+    bool has_function;
+    /* All but the compiler's own. As a macro, any could spell __FILE__ or a _Pragma. */
+    struct strings words;
+    /* Those outside all brackets. As a macro, any could declare a constant. */
+    struct strings outer_words;
 };
 
 /* Reads up to the end of the last line before the next directive. Returns NULL, or else what stands

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/job/name_set.h"
+
 static bool is_one_of(char c, const char *set)
 {
     return c && strchr(set, c);
@@ -39,18 +41,23 @@ struct bytes word_at(struct bytes text)
     return (struct bytes){text.data, size};
 }
 
-bool word_is_in(struct bytes word, struct bytes text)
+struct bytes next_word(struct bytes *text)
 {
-    size_t size = word.size;
-    for (size_t at = 0; at + size <= text.size; at++) {
-        const char *found = memmem(text.data + at, text.size - at, word.data, size);
-        if (!found)
-            break;
-        at = (size_t)(found - text.data);
-        if ((!at || !is_in_word(found[-1])) && !is_in_word(char_at(text, at + size)))
-            return true;
-    }
-    return false;
+    size_t start = 0;
+    while (start < text->size && !is_in_word(text->data[start]))
+        start++;
+    size_t end = start;
+    while (is_in_word(char_at(*text, end)))
+        end++;
+    struct bytes word = {text->data + start, end - start};
+    *text = bytes_after(*text, end);
+    return word;
+}
+
+void words_add(struct buffer *name_set, struct bytes text)
+{
+    for (struct bytes word; (word = next_word(&text)).size;)
+        name_set_add(name_set, word);
 }
 
 static bool is_doubtful(struct bytes text, size_t at)
@@ -63,7 +70,8 @@ static bool is_doubtful(struct bytes text, size_t at)
         return is_one_of(char_at(text, end), "\r\n") &&
                (end > at + 1 || (at && is_one_of(text.data[at - 1], "*/")));
     }
-    return !c || (c == '\r' && next != '\n') ||
+    /* NVRTC takes the byte 0xFF for the end of the file. */
+    return !c || c == '\xFF' || (c == '\r' && next != '\n') ||
            (c == '?' && next == '?' && is_one_of(char_at(text, at + 2), "=/'()<>!-"));
 }
 

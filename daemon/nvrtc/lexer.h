@@ -26,4 +26,6 @@ bool lexer_end_line(struct lexer *lexer);
 struct bytes after_blanks(struct bytes text);
 /* The identifier that `text` begins with; or empty. */
 struct bytes word_at(struct bytes text);
-bool word_is_in(struct bytes word, struct bytes text);
+/* Takes the next identifier or number off `text`, even from a comment or a literal; or nothing. */
+struct bytes next_word(struct bytes *text);
+void words_add(struct buffer *name_set, struct bytes text);

@@ -365,10 +365,14 @@ static bool is_plain_definition(const struct option *option)
 static bool has_rival(const struct option *option, const struct option *all, size_t count)
 {
     struct bytes name = word_at(bytes_of(option->value));
-    for (const struct option *other = all; other < all + count; other++)
-        if (other != option && (means(other, DEFINE) || means(other, UNDEFINE)) &&
-            word_is_in(name, (struct bytes){other->value, strcspn(other->value, "=")}))
-            return true;
+    for (const struct option *other = all; other < all + count; other++) {
+        if (other == option || !(means(other, DEFINE) || means(other, UNDEFINE)))
+            continue;
+        struct bytes names = {other->value, strcspn(other->value, "=")};
+        while (names.size)
+            if (bytes_equal(next_word(&names), name))
+                return true;
+    }
     return false;
 }
 

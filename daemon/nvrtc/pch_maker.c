@@ -9,6 +9,9 @@
 #include "daemon/job/name_set.h"
 #include "daemon/nvrtc/lexer.h"
 
+/* Of a log, for the names of macros. */
+#define SEARCHED_BYTES (64 * KIB)
+
 struct pch_maker {
     struct task *task;
     struct served *source; /* the files of the compile beside it */
@@ -50,19 +53,31 @@ void pch_stop_makers(struct pch_store *store, uid_t scope)
             pch_stop_maker(pch, PCH_SEEN);
 }
 
-static void pin_moved(struct pch *pch)
+/* A maker has failed, perhaps for lack of a macro that has moved. The next one moves only those
+ * that vary, and if that fails too, they are to blame. */
+static void suspect_moved(struct pch *pch)
 {
-    for (size_t i = 0; i < pch->maker->moved.count; i++)
-        pch_family_pin(pch->family, pch->maker->moved.items[i]);
+    const struct pch_maker *maker = pch->maker;
+    if (maker->source_ended && !maker->source_compiled)
+        return;
+    for (size_t i = 0; pch->family->is_wary && i < maker->moved.count; i++)
+        pch_family_pin(pch->family, maker->moved.items[i]);
+    pch->family->is_wary = true;
+}
+
+/* It may not be made in the same way again, but its family has to remember why. */
+static void start_over(struct pch *pch)
+{
+    pch->is_outdated = true;
+    stop(pch, PCH_SEEN);
 }
 
 /* The compile never asked for what the maker wants. Unless it was cut short, a macro that has moved
  * decides which files are read. */
 static void miss_a_file(struct pch *pch)
 {
-    if (pch->maker->source_compiled)
-        pin_moved(pch);
-    stop(pch, PCH_SEEN);
+    suspect_moved(pch);
+    start_over(pch);
 }
 
 void pch_compiled_beside(struct pch *pch)
@@ -104,30 +119,39 @@ static size_t seal(int fd)
     return sealed && fstat(fd, &status) == 0 ? (size_t)status.st_size : 0;
 }
 
-/* Pins the moved macros that the headers turn out to use. False if there is none. */
-static bool pin_used(struct pch *pch, const struct outcome *outcome)
+/* Pins the moved macros that the headers turn out to use. False if none is to blame. */
+static bool blame_moved(struct pch *pch, const struct outcome *outcome)
 {
     const struct strings *moved = &pch->maker->moved;
-    struct bytes looked_up = outcome->outputs[OUTPUT_OTHER];
-    bool any = false;
+    struct buffer in_log = {0};
+    struct bytes used = outcome->outputs[OUTPUT_OTHER];
+    if (outcome->nvrtc_status) {
+        words_add(&in_log, (struct bytes){outcome->log.data, outcome->log.size < SEARCHED_BYTES
+                                                                 ? outcome->log.size
+                                                                 : SEARCHED_BYTES});
+        name_set_sort(&in_log);
+        used = buffer_bytes(&in_log);
+    }
+    bool is_unlisted = outcome->code == CODE_OK && !used.size, any = false;
     for (size_t i = 0; i < moved->count; i++) {
-        struct bytes name = bytes_of(moved->items[i]);
-        if (outcome->nvrtc_status ? word_is_in(name, outcome->log)
-                                  : name_set_has(looked_up, name)) {
+        if (is_unlisted || name_set_has(used, bytes_of(moved->items[i]))) {
             pch_family_pin(pch->family, moved->items[i]);
             any = true;
         }
     }
-    /* An error that names none may still be due to any of them. */
-    bool unsure = outcome->nvrtc_status || (outcome->code == CODE_OK && !looked_up.size);
-    if (!any && unsure)
-        pin_moved(pch);
-    return any || (unsure && moved->count);
+    buffer_free(&in_log);
+    /* An error in a made-up text is that of a guard for declarations. */
+    if (any || !outcome->nvrtc_status || !moved->count ||
+        bytes_contain(outcome->log, PCH_HEADER_PREFIX))
+        return any;
+    suspect_moved(pch);
+    return true;
 }
 
+/* `flaw` is NULL for one that is merely small. */
 static void fail(struct pch *pch, const char *flaw)
 {
-    pch->flaw = memory_text(bytes_of(flaw));
+    pch->flaw = flaw ? memory_text(bytes_of(flaw)) : NULL;
     stop(pch, PCH_USELESS);
 }
 
@@ -139,12 +163,13 @@ static void on_done(void *context, struct entry *entry, const struct error *erro
         pch_stop_maker(pch, PCH_SEEN);
     } else if (error) {
         fail(pch, error->message);
-    } else if (pin_used(pch, &entry->outcome)) {
-        stop(pch, PCH_SEEN);
+    } else if (blame_moved(pch, &entry->outcome)) {
+        start_over(pch);
     } else if (entry->outcome.code != CODE_OK) {
-        if (!(entry->outcome.flags & OUTCOME_READ_MUCH))
+        bool is_small = !(entry->outcome.flags & OUTCOME_READ_MUCH);
+        if (is_small)
             pch_forgive(pch);
-        fail(pch, entry->outcome.message);
+        fail(pch, is_small && !entry->outcome.nvrtc_status ? NULL : entry->outcome.message);
     } else if (pch_fill(pch, task->fd, seal(task->fd), task->served, entry)) {
         task->fd = -1;
         stop(pch, PCH_READY);

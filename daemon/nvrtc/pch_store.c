@@ -70,27 +70,28 @@ static uint64_t worth(const struct pch *pch)
     return pch->used_at + (uint64_t)minutes * MINUTE_MS;
 }
 
-/* Drops the least useful until all is within bounds, or only `kept` and those in the making could
- * go. */
+/* NULL if all is within bounds, or if only `kept` and those in the making could go. */
+static struct pch *next_to_leave(struct pch_store *store, const struct pch *kept)
+{
+    bool too_many = store->count > MOST_KNOWN, too_large = store->bytes > store->limit,
+         crowded = kept->family->member_count > MOST_MEMBERS;
+    if (!too_many && !too_large && !crowded)
+        return NULL;
+    struct pch *least = NULL;
+    LIST_EACH (pch, struct pch, in_store, &store->all) {
+        bool helps =
+            too_many || (too_large && pch->bytes) || (crowded && pch->family == kept->family);
+        if (helps && pch != kept && pch->state != PCH_MAKING &&
+            (!least || worth(pch) < worth(least)))
+            least = pch;
+    }
+    return least;
+}
+
 static void make_room(struct pch_store *store, const struct pch *kept)
 {
-    for (;;) {
-        bool too_many = store->count > MOST_KNOWN, too_large = store->bytes > store->limit,
-             crowded = kept->family->member_count > MOST_MEMBERS;
-        if (!too_many && !too_large && !crowded)
-            return;
-        struct pch *least = NULL;
-        LIST_EACH (pch, struct pch, in_store, &store->all) {
-            bool helps =
-                too_many || (too_large && pch->bytes) || (crowded && pch->family == kept->family);
-            if (helps && pch != kept && pch->state != PCH_MAKING &&
-                (!least || worth(pch) < worth(least)))
-                least = pch;
-        }
-        if (!least)
-            return;
+    for (struct pch *least; (least = next_to_leave(store, kept));)
         pch_drop(least);
-    }
 }
 
 static void on_sweep(void *context)
@@ -151,6 +152,8 @@ void pch_family_pin(struct pch_family *family, const char *name)
     if (!has_pins(family))
         family->pinned.size = 0;
     family->pinned_at = loop_now();
+    if (pch_family_pins(family, name))
+        return;
     name_set_add(&family->pinned, bytes_of(name));
     name_set_sort(&family->pinned);
 }
@@ -158,6 +161,12 @@ void pch_family_pin(struct pch_family *family, const char *name)
 bool pch_family_pins(const struct pch_family *family, const char *name)
 {
     return has_pins(family) && name_set_has(buffer_bytes(&family->pinned), bytes_of(name));
+}
+
+void pch_family_forget(struct pch_family *family)
+{
+    family->pinned.size = 0;
+    family->is_wary = false;
 }
 
 static struct pch_family *family_for(struct pch_store *store, const struct digest *key)
@@ -197,23 +206,29 @@ void pch_give_up(struct pch *pch, const char *flaw)
 {
     if (!pch->family)
         return;
-    struct pch *note = pch_add(pch->store, &pch_hold(pch)->family->key, pch->uid);
-    note->state = PCH_USELESS;
-    note->key = pch->key;
-    note->kept = buffer_move(&pch->kept);
-    note->flaw = memory_text(bytes_of(flaw));
+    struct digest family = pch->family->key, key = pch->key;
+    struct buffer kept = buffer_move(&pch->kept);
+    struct pch_store *store = pch->store;
+    uid_t uid = pch->uid;
     pch_drop(pch);
-    pch_release(pch);
+    struct pch *note = pch_add(store, &family, uid);
+    note->state = PCH_USELESS;
+    note->key = key;
+    note->kept = kept;
+    note->flaw = memory_text(bytes_of(flaw));
+}
+
+bool pch_has_looked_up(const struct pch *pch, const char *name)
+{
+    struct bytes names = pch->entry->outcome.outputs[OUTPUT_OTHER];
+    return !names.size || name_set_has(names, bytes_of(name));
 }
 
 bool pch_needs(const struct pch *pch, const char *name)
 {
-    if (name_set_has(buffer_bytes(&pch->kept), bytes_of(name)))
-        return true;
-    if (pch->state != PCH_READY)
-        return pch_family_pins(pch->family, name);
-    struct bytes looked_up = pch->entry->outcome.outputs[OUTPUT_OTHER];
-    return !looked_up.size || name_set_has(looked_up, bytes_of(name));
+    return name_set_has(buffer_bytes(&pch->kept), bytes_of(name)) ||
+           (pch->state == PCH_READY ? pch_has_looked_up(pch, name)
+                                    : pch_family_pins(pch->family, name));
 }
 
 static struct pch_debt *debt_of(const struct pch *pch)

@@ -24,6 +24,7 @@ struct pch_family {
     struct buffer first;  /* the texts of the macros that it was first seen with */
     struct buffer pinned; /* the macros that could not move */
     uint64_t pinned_at;
+    bool is_wary; /* a maker has failed without some macros, and did not tell for lack of which */
 };
 
 struct pch {
@@ -35,6 +36,7 @@ struct pch {
     struct buffer kept; /* the name set of the macros that were meant to stay */
     uid_t uid;
     enum pch_state state;
+    bool is_outdated; /* its cut has turned out wrong, so it fits no compile */
     unsigned sights, uses, misfires;
     uint64_t used_at;
     uint64_t serial; /* of its making, from 1 */
@@ -79,6 +81,8 @@ bool pch_is_in_scope(const struct pch *pch, uid_t scope);
 struct pch_family *pch_family_find(struct pch_store *store, const struct digest *key);
 void pch_family_pin(struct pch_family *family, const char *name);
 bool pch_family_pins(const struct pch_family *family, const char *name);
+/* The headers have changed, or were wrong, so what was learned of them may not hold. */
+void pch_family_forget(struct pch_family *family);
 
 /* It stays the store's, unless the caller holds it. Others may leave to make room. */
 struct pch *pch_add(struct pch_store *store, const struct digest *family, uid_t uid);
@@ -88,7 +92,10 @@ void pch_release(struct pch *pch);
 void pch_drop(struct pch *pch);
 /* Keeps it only as a note that it is not worth making. */
 void pch_give_up(struct pch *pch, const char *flaw);
-/* Whether a macro of this name has to stay ahead of it, as far as is known. */
+/* For one that is ready. */
+bool pch_has_looked_up(const struct pch *pch, const char *name);
+/* Whether a macro of this name has to stay ahead of it, as far as is known. Until it is ready, a
+ * new pin changes that, and it then fits no compile that has the macro. */
 bool pch_needs(const struct pch *pch, const char *name);
 
 void pch_owe(struct pch *pch);

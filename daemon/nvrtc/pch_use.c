@@ -69,6 +69,8 @@ static void on_checked(struct check *check, enum verdict verdict)
     } else if (verdict == VERDICT_DIFFERS) {
         if (check->changed)
             use->why = arena_printf(task->job->arena, "the header %s has changed", check->changed);
+        if (use->chosen->family)
+            pch_family_forget(use->chosen->family);
         pch_drop(use->chosen);
     }
     pch_use_skip(use);
@@ -186,8 +188,8 @@ void pch_use_fed(struct pch_use *use)
 static void count_use(struct pch_use *use, const struct outcome *outcome)
 {
     static const char misfired[] =
-        "a message or the code names a line above the last #include, or a "
-        "header's warning came again: mend what the log warns of";
+        "with it, the log or the code might have differed: mend any warnings, put the #include "
+        "lines above all code, and do not use __BASE_FILE__";
     struct pch *pch = use->chosen;
     if (outcome->flags & OUTCOME_USED_PCH) {
         pch_count_use(pch);
@@ -200,15 +202,19 @@ static void count_use(struct pch_use *use, const struct outcome *outcome)
     }
 }
 
-static const char *explain(const struct pch_use *use)
+static const char *explain(const struct pch_use *use, const struct outcome *outcome)
 {
     const struct preamble *preamble = &use->choice.preamble;
     if (use->why)
         return use->why;
-    if (!preamble->obstacle)
-        return "the headers are not included in the source's first 64 KiB";
-    return arena_printf(use->task->job->arena, "line %zu has %s: put the #include lines above it",
-                        preamble->obstacle_line, preamble->obstacle);
+    if (preamble->obstacle)
+        return arena_printf(use->task->job->arena,
+                            "line %zu has %s: put the #include lines above it",
+                            preamble->obstacle_line, preamble->obstacle);
+    /* NVRTC reads a header again to quote it in a warning. */
+    return outcome->flags & OUTCOME_USED_PCH
+               ? NULL
+               : "the large headers are not included in the source's first 64 KiB";
 }
 
 const char *pch_use_finished(struct pch_use *use, const struct outcome *outcome)
@@ -218,13 +224,16 @@ const char *pch_use_finished(struct pch_use *use, const struct outcome *outcome)
         count_use(use, outcome);
     if (read_much && outcome->flags & OUTCOME_USED_PCH)
         offer(use);
-    if (pch_is_made_beside(use->making, use->task) && outcome->code == CODE_OK) {
+    if (outcome->code != CODE_OK) {
+        if (use->making && use->making->is_outdated && use->making->family)
+            pch_family_forget(use->making->family);
+    } else if (pch_is_made_beside(use->making, use->task)) {
         if (read_much)
             pch_compiled_beside(use->making);
         else
             pch_stop_maker(use->making, PCH_USELESS);
     }
-    return read_much ? explain(use) : NULL;
+    return read_much ? explain(use, outcome) : NULL;
 }
 
 bool pch_use_revoke(struct pch_use *use)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/base/string_set.h"
 #include "daemon/job/name_set.h"
 #include "daemon/nvrtc/declarations.h"
 #include "daemon/nvrtc/options.h"
@@ -31,6 +32,7 @@ struct scan {
     const struct job *job;
     struct lexer lexer;
     struct preamble preamble;
+    struct string_set macros; /* that its pieces name so far */
     const char *obstacle;
 };
 
@@ -86,23 +88,25 @@ static bool read_directives(struct scan *scan, struct piece *piece, bool *includ
         depth += directive == IF || directive == IFDEF || directive == IFNDEF;
         depth -= directive == ENDIF;
         *includes |= directive == INCLUDE;
+        bool is_condition = directive == IF || directive == ELIF;
         /* Any macro in a condition may come to __LINE__. */
-        if (directive == IF || directive == ELIF)
+        if (is_condition)
             piece->line = first_line;
-        if (directive <= ELIF || (!continues && !add_name(piece, rest, arena)))
+        bool can_move = directive != INCLUDE && !is_condition;
+        if (can_move && !continues)
+            can_move = add_name(piece, rest, arena);
+        if (!can_move)
             piece->kind = PIECE_DIRECTIVES;
     } while (depth);
     piece->text = (struct bytes){start, (size_t)(lexer->rest.data - start)};
     return true;
 }
 
-static bool uses_a_macro(const struct preamble *preamble, struct bytes text)
+static bool has_a_macro(const struct scan *scan, const struct strings *words)
 {
-    for (const struct piece *piece = preamble->pieces;
-         piece < preamble->pieces + preamble->piece_count; piece++)
-        for (size_t i = 0; piece_is_macro(piece) && i < piece->names.count; i++)
-            if (word_is_in(bytes_of(piece->names.items[i]), text))
-                return true;
+    for (size_t i = 0; i < words->count; i++)
+        if (string_set_has(&scan->macros, words->items[i]))
+            return true;
     return false;
 }
 
@@ -129,8 +133,16 @@ static bool read_declarations(struct scan *scan, struct piece *piece)
         return stop_at(scan, obstacle);
     piece->text = (struct bytes){start, (size_t)(lexer->rest.data - start)};
     piece->names_source = found.may_name_source || job->flags & (JOB_TIMED | JOB_LTO) ||
-                          uses_a_macro(&scan->preamble, piece->text);
-    piece->names = piece->names_source ? found.outer_words : found.words;
+                          has_a_macro(scan, &found.words);
+    piece->may_be_static = found.has_function && scan->preamble.stop_count;
+    piece->plain_words =
+        piece->names_source && !piece->may_be_static ? found.outer_words : found.words;
+    if (has_a_macro(scan, &piece->plain_words)) {
+        lexer->line = piece->line;
+        return stop_at(scan, "code that uses a macro");
+    }
+    if (!piece->names_source)
+        piece->line = 0;
     return !piece->names_source || fits_in_quotes(job->parts[0].name) ||
            stop_at(scan, "a declaration, in a source with an unusual name");
 }
@@ -144,6 +156,8 @@ static void add_piece(struct scan *scan, struct piece piece)
     hasher_bytes(&hasher, piece.text);
     hasher_text(&hasher, piece.names_source ? scan->job->parts[0].name : "");
     piece.digest = hasher_result(&hasher);
+    for (size_t i = 0; i < piece.names.count; i++)
+        string_set_add(&scan->macros, piece.names.items[i]);
     scan->preamble.pieces[scan->preamble.piece_count++] = piece;
 }
 
@@ -214,6 +228,7 @@ struct preamble preamble_of(const struct job *job)
     const char *last = last_include(source);
     while (lexer_is_at(&scan.lexer, "") && scan.lexer.rest.data < last && read_piece(&scan))
         continue;
+    string_set_free(&scan.macros);
     scan.preamble.obstacle = scan.obstacle;
     scan.preamble.obstacle_line = scan.lexer.line;
     return scan.preamble;

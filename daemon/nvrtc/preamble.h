@@ -18,11 +18,16 @@ enum piece_kind {
 
 struct piece {
     enum piece_kind kind;
-    struct bytes text; /* whole lines; of an option, NAME=VALUE */
-    size_t line;       /* 0 if it means the same on any line */
-    /* The macros that it defines or tests. Of declarations, the words that must not be macros. */
-    struct strings names;
-    bool names_source; /* declarations that have to be compiled under the source's name */
+    struct bytes text;    /* whole lines; of an option, NAME=VALUE */
+    size_t line;          /* 0 if it means the same on any line */
+    struct strings names; /* the macros that it defines or tests */
+
+    /* Of declarations. */
+    struct strings
+        plain_words;    /* they mean the same in a header only if none of these is a macro */
+    bool names_source;  /* they have to be compiled under the source's name */
+    bool may_be_static; /* a header above may have declared one of their functions static */
+
     struct digest digest;
 };
 

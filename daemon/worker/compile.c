@@ -277,14 +277,11 @@ void compile_exact(struct work *work)
 /* What keeps a precompiled header from being of use; or NULL. */
 static const char *flaw_of(struct work *work, bool made, const struct findings *findings)
 {
-    if (!made) {
-        const char *log = buffer_text(&work->log), *error = strstr(log, "error");
-        return error ? arena_printf(work->job->arena,
-                                    "the lines up to the last #include do not compile as a header "
-                                    "(%.*s): put the #include lines first",
-                                    (int)strcspn(error, "\n"), error)
-                     : "NVRTC does not precompile these headers";
-    }
+    if (!made && work->outcome.nvrtc_status == NVRTC_ERROR_COMPILATION)
+        return "the lines up to the last #include do not compile as a header: put the #include "
+               "lines above all code";
+    if (!made)
+        return "NVRTC does not precompile these headers";
     if (bytes_contain(buffer_bytes(&work->log), PCH_MARK))
         return "a warning names a line above the last #include: mend what it warns of";
     if (findings->base_file || findings->include_level)

@@ -5,8 +5,8 @@
 
 #include "daemon/worker/files.h"
 
-/* It follows a compile's first warning. */
-#define REMARK "Remark: The warnings can be suppressed with \"-diag-suppress <warning-number>\"\n\n"
+/* It follows a compile's first warning. Unless diagnostics are brief, an empty line follows it. */
+#define REMARK "Remark: The warnings can be suppressed with \"-diag-suppress <warning-number>\"\n"
 #define WARNING ": warning"
 
 static const char *find(struct bytes text, const char *wanted)
@@ -68,7 +68,8 @@ bool pch_log_restore(struct work *work, struct bytes opening)
     buffer_add_bytes(&work->log, opening);
     if (remark) {
         buffer_add(&work->log, rest.data, (size_t)(remark - rest.data));
-        rest = bytes_after(rest, (size_t)(remark - rest.data) + strlen(REMARK));
+        size_t size = strlen(REMARK) + (find(opening, REMARK "\n") != NULL);
+        rest = bytes_after(rest, (size_t)(remark - rest.data) + size);
     }
     buffer_add_bytes(&work->log, rest);
     buffer_free(&old);

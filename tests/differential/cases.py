@@ -82,6 +82,7 @@ OPTIONS = [
     ["--maxrregcount=8", "-maxrregcount=32"],
     ["-Xptxas=-O1", ["-Xptxas", "-v"], "--ptxas-options=--warn-on-spills"],
     ["-w", "--diag-suppress=177", "-default-device", "--restrict", "--extra-device-vectorization"],
+    ["--brief-diagnostics=true", "--no-display-error-number", "--diag-error=177"],
     ["--pre-include=beside.h", ["-include", "n.h"]],
     ["-optix-ir", "--enable-tile", "--no-cache", "--frandom-seed=7", "--no-such-option"],
 ]

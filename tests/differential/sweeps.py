@@ -26,11 +26,11 @@ HEADERS = {
 #define FALLBACK 5
 #endif
 #define CLASH 1
+#define QUIET _Pragma("nv_diag_suppress 177")
 #define LAZY sizeof TEXT(LATE)
 #if 0
 SKIPPED
 #endif
-#pragma push_macro("PUSHED")
 enum { spelled = sizeof TEXT(JOIN(WO, RD)), counted = COUNT, line = __LINE__ };
 inline __device__ int choose(double) { return 1; }
 inline __device__ int chosen() { return choose(1.0f); }
@@ -40,7 +40,7 @@ template <class T> __device__ int size_of(T) { return sizeof(T); }
 """
     + BULK,
     "near/switched.h": "#define BY_IFDEF 3\n",
-    "near/second.h": '#pragma pop_macro("PUSHED")\nenum { second = sizeof TEXT(SECOND) };\n',
+    "near/second.h": "enum { second = sizeof TEXT(SECOND) };\n",
     "near/uses_outdated.h": "inline __device__ int uses_outdated() { return outdated(); }\n",
     "near/no_newline.h": "inline __device__ unsigned negative() { return -1; }",
 }
@@ -53,7 +53,6 @@ NAMES = [
     "CLASH",
     "LATE",
     "SKIPPED",
-    "PUSHED",
     "SECOND",
     "NDEBUG",
 ]
@@ -79,6 +78,7 @@ DECLARATIONS = [
     "inline __device__ int checked(int x) { assert(x); return x; }\n",
     "__device__ int twice(int x) { return 2 * x; }\n",
     "inline __device__ void idle() { int unused; }\n",
+    "inline __device__ void quiet() { QUIET }\n",
     "struct Tile { int cells[TILE]; };\n",
 ]
 DECLARATIONS = DECLARATIONS * 2 + [  # with these, nothing may be precompiled

@@ -86,7 +86,7 @@ def test_a_macro_that_the_headers_use_gets_one_for_each_value_that_comes_again(s
         for n, tile in enumerate([1, 2, 2, 2])
     ]
     assert [stored_number(reply.ptx) for reply in replies] == [1, 3, 4, 5]
-    assert "the headers use the macro TILE" in replies[1]["no_pch"]
+    assert "use the macro TILE" in replies[1]["no_pch"]
     assert "no_pch" not in replies[3]
 
 
@@ -95,6 +95,73 @@ def test_a_macro_that_a_header_only_tests_for_is_not_added_behind_it(series):
     series.build(INCLUDE, "MODE")
     assert stored_number(series.build(INCLUDE, "MODE * FAST", "-DFAST").ptx) == 1
     assert series.count("uses") == 0
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        '#ifdef WIDE\n#include "wide.h"\n#else\n#include "narrow.h"\n#endif\n',
+        "#ifndef WIDE\n#error choose a precision\n#endif\n",
+    ],
+    ids=["chooses a file", "is required"],
+)
+def test_a_constant_macro_that_the_headers_need_does_not_stop_a_sweep(series, header):
+    series.header(header)
+    for name in "wide.h", "narrow.h":
+        (series.folder / name).touch()
+    for number in range(4):
+        series.build(INCLUDE, "TILE + WIDE", f"-DTILE={number}", "-DWIDE")
+    assert (series.count("made"), series.count("uses")) == (1, 2)
+
+
+def test_an_error_in_a_header_is_not_held_against_a_macro(series):
+    series.header("a typo\n")
+    for number in range(2):
+        text = source(storing("TILE", before=INCLUDE), f"-DTILE={number}")
+        series.daemon.fail("compile_failed", text, emit="ptx", files=True, cwd=str(series.folder))
+        settled(series.daemon)
+    series.header("")
+    for number in range(3):
+        series.build(INCLUDE, "TILE", f"-DTILE={number}")
+    assert series.count("uses") == 2
+
+
+LOCATION = """
+__device__ constexpr int length(const char *text) { return *text ? 1 + length(text + 1) : 0; }
+struct Place {
+    int size;
+    __device__ constexpr Place(const char *file = __builtin_FILE()) : size(length(file)) {}
+};
+#define QUIET _Pragma("nv_diag_suppress 177")
+"""
+
+
+@pytest.mark.parametrize(
+    "between, value",
+    [("enum { size = Place{}.size };", "size"), ("inline __device__ void f() { QUIET }", "1")],
+    ids=["the source's name", "a pragma"],
+)
+def test_what_a_header_lends_to_a_declaration_works_as_in_the_source(series, between, value):
+    series.header(LOCATION)
+    (series.folder / "small.h").touch()
+    opening = f'{INCLUDE}{between}\n#include "small.h"\n__device__ void g() {{ int unused; }}'
+    for number in range(3):
+        series.build(opening, f"{value} + {number}")
+    assert series.count("uses") > 0
+
+
+def test_a_plain_typedef_is_shared_under_any_name_and_on_any_line(series):
+    for number in range(3):
+        opening = "\n" * number + "typedef float real;\n" + INCLUDE
+        series.build(opening, "sizeof(real) + __LINE__", name=f"{number}.cu")
+    assert series.count("uses") == 2
+
+
+def test_a_byte_that_ends_the_source_for_nvrtc_ends_it_under_a_pch_too(series):
+    series.build(f"#define TILE 1\n{INCLUDE}", "TILE")
+    text = b"// \xff\n" + storing("TILE", before=f"#define TILE 2\n{INCLUDE}").encode()
+    reply = series.daemon.attempt(source(text), emit="ptx", files=True, cwd=str(series.folder))
+    assert not reply["ok"] or "stores" not in reply.ptx
 
 
 @pytest.mark.parametrize("options", [[], ["-G"], ["-lineinfo"]])
@@ -121,11 +188,13 @@ def test_sources_that_part_ways_share_one_for_what_they_have_in_common(series):
     assert series.count("uses") == 2
 
 
-def test_a_headers_warning_is_in_each_log(series):
+@pytest.mark.parametrize("options", [[], ["--brief-diagnostics=true"]])
+def test_a_headers_warning_is_in_each_log(series, options):
     series.header("inline __device__ void warns() { int in_header; }\n")
-    series.build(INCLUDE, 1)
-    assert "in_header" in series.build(INCLUDE, 2)["log"]
-    log = series.build(INCLUDE + "inline __device__ void also() { int in_source; }", 3)["log"]
+    series.build(INCLUDE, 1, *options)
+    assert "in_header" in series.build(INCLUDE, 2, *options)["log"]
+    also = "inline __device__ void also() { int in_source; }"
+    log = series.build(INCLUDE + also, 3, *options)["log"]
     assert log.index("in_header") < log.index("Remark") < log.index("in_source")
     assert series.count("uses") == 2
 
@@ -160,7 +229,7 @@ def test_none_is_made_beside_a_compile_that_has_only_one_other_worker(start_daem
         ("", "these headers are new"),
         ("\n#pragma once\n", "line 2 has a #pragma: put the #include lines above it"),
         ("__device__ int x;\n", "line 1 has a variable"),
-        ("inline __device__ void f() {}\n", "only sources of that name share one"),
+        ("inline __device__ void f() {}\n", "may record the source's name"),
     ],
 )
 def test_the_reply_and_the_log_say_why_none_was_used(series, opening, words):
@@ -172,6 +241,20 @@ def test_a_header_that_cannot_be_precompiled_is_named_as_the_reason(series):
     series.header("// __BASE_FILE__\n")
     series.build(INCLUDE, 1)
     assert "mentions __BASE_FILE__" in series.build(INCLUDE, 2)["no_pch"]
+
+
+def test_a_small_header_above_an_obstacle_does_not_hide_it(series):
+    (series.folder / "small.h").touch()
+    for number in range(2):
+        reply = series.build(f'#include "small.h"\n#pragma once\n{INCLUDE}', number)
+    assert "line 2 has a #pragma" in reply["no_pch"]
+
+
+def test_nothing_is_said_if_one_was_used_and_a_warning_quotes_its_header(series):
+    series.header("template <class T> __device__ int f() { return T(1) / T(0); }\n")
+    series.build(INCLUDE, 1)
+    reply = series.build(INCLUDE + "__device__ int g() { return f<int>(); }", 2)
+    assert "by zero" in reply["log"] and "no_pch" not in reply and series.count("uses") == 1
 
 
 def test_nothing_is_said_of_small_headers(series):

@@ -149,10 +149,11 @@ def test_many_headers_take_few_trips_and_one_that_was_only_guessed_is_not_watche
         assert connection.build(input, files=True, cwd=str(tmp_path))["cache"] == "memory"
 
 
-def test_a_guessed_header_that_is_too_large_fails_only_a_compile_that_reads_it(cli):
-    with open(cli.folder / "huge.h", "wb") as huge:
-        huge.truncate(65 << 20)
+@pytest.mark.parametrize("mebibytes, code", [(2, "ok"), (65, "too_large")])
+def test_a_large_header_that_was_only_guessed_is_sent_once_it_is_needed(cli, mebibytes, code):
+    cli.write("large.h", " " * (mebibytes << 20) + "#define LARGE_WAS_READ\n")
     cli.write("value.h", "#define VALUE 1")
-    cli.write("kernel.cu", USES_VALUE + '#ifdef HUGE\n#include "huge.h"\n#endif\n')
+    wanted = '#ifdef LARGE\n#include "large.h"\nLARGE_WAS_READ\n#endif\n'
+    cli.write("kernel.cu", USES_VALUE + wanted)
     cli.build("kernel.cu").expect("ok")
-    assert "huge.h" in cli.build("kernel.cu", "-DHUGE").expect("too_large").explanation
+    cli.build("kernel.cu", "-DLARGE").expect(code)
