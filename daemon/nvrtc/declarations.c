@@ -38,7 +38,7 @@ static void note_word(const struct reading *reading, const char *word)
 {
     struct declarations *out = reading->out;
     out->may_name_source |= is_compilers(word) || looks_like_macro(word);
-    if (is_compilers(word))
+    if (is_compilers(word) && !string_set_has(out->macros, word))
         return;
     strings_add(&out->words, reading->arena, word);
     if (!reading->depth && !reading->aliases)

@@ -4,10 +4,13 @@
  * see, draws a warning if it is never used; in a header it would not. */
 #pragma once
 
+#include "daemon/base/string_set.h"
 #include "daemon/base/strings.h"
 #include "daemon/nvrtc/lexer.h"
 
 struct declarations {
+    const struct string_set *macros; /* the caller sets this to those that the user has defined */
+
     /* They may record the source's name, as assert() does. */
     bool may_name_source;
     bool has_function;

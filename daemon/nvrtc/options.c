@@ -386,6 +386,8 @@ struct macro_options options_split_macros(const struct strings *options, size_t 
         all[count] = read_option(options, at, arena);
     for (const struct option *option = all; option < all + count; option++) {
         split.has_pre_include |= means(option, PRE_INCLUDE);
+        if (means(option, DEFINE))
+            strings_add(&split.names, arena, arena_text(arena, word_at(bytes_of(option->value))));
         bool is_candidate = most && means(option, DEFINE) && is_plain_definition(option);
         most -= is_candidate;
         if (is_candidate && !has_rival(option, all, count))

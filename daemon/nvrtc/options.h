@@ -28,6 +28,7 @@ struct macro_options {
     /* NAME or NAME=VALUE, of each -D that a #define before the source could stand for. */
     struct strings definitions;
     struct strings others;
+    struct strings names; /* of each -D */
     bool has_pre_include;
 };
 

@@ -32,7 +32,7 @@ struct scan {
     const struct job *job;
     struct lexer lexer;
     struct preamble preamble;
-    struct string_set macros; /* that its pieces name so far */
+    struct string_set macros; /* that the options and the lines so far may have defined */
     const char *obstacle;
 };
 
@@ -87,6 +87,8 @@ static bool read_directives(struct scan *scan, struct piece *piece, bool *includ
         }
         depth += directive == IF || directive == IFDEF || directive == IFNDEF;
         depth -= directive == ENDIF;
+        if (directive == DEFINE)
+            string_set_add(&scan->macros, arena_text(arena, word_at(rest)));
         *includes |= directive == INCLUDE;
         bool is_condition = directive == IF || directive == ELIF;
         /* Any macro in a condition may come to __LINE__. */
@@ -122,7 +124,7 @@ static bool read_declarations(struct scan *scan, struct piece *piece)
 {
     const struct job *job = scan->job;
     struct lexer *lexer = &scan->lexer;
-    struct declarations found = {0};
+    struct declarations found = {.macros = &scan->macros};
     /* Debug information has columns, so it starts where its line does. */
     const char *start = lexer->line_start;
     *piece = (struct piece){.kind = PIECE_DECLARATIONS, .line = lexer->line};
@@ -156,8 +158,6 @@ static void add_piece(struct scan *scan, struct piece piece)
     hasher_bytes(&hasher, piece.text);
     hasher_text(&hasher, piece.names_source ? scan->job->parts[0].name : "");
     piece.digest = hasher_result(&hasher);
-    for (size_t i = 0; i < piece.names.count; i++)
-        string_set_add(&scan->macros, piece.names.items[i]);
     scan->preamble.pieces[scan->preamble.piece_count++] = piece;
 }
 
@@ -175,6 +175,8 @@ static void read_options(struct scan *scan)
     struct arena *arena = scan->job->arena;
     struct macro_options macros = options_split_macros(&scan->job->options, MOST_PIECES / 2, arena);
     scan->preamble.options = macros.others;
+    for (size_t i = 0; i < macros.names.count; i++)
+        string_set_add(&scan->macros, macros.names.items[i]);
     for (size_t i = 0; i < macros.definitions.count; i++) {
         struct piece piece = {.kind = PIECE_OPTION, .text = bytes_of(macros.definitions.items[i])};
         if (add_name(&piece, piece.text, arena))

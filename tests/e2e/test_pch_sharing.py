@@ -136,6 +136,7 @@ struct Place {
 """
 
 
+@pytest.mark.skipif(release_of(TOOLKIT) < (12, 9), reason="no __builtin_FILE")
 @pytest.mark.parametrize(
     "between, value",
     [("enum { size = Place{}.size };", "size"), ("inline __device__ void f() { QUIET }", "1")],
@@ -201,7 +202,13 @@ def test_a_headers_warning_is_in_each_log(series, options):
 
 @pytest.mark.parametrize(
     "line",
-    ["/* a /* b */", "// what??!", "static __device__ int f() { return 1; }", "const int c = 1;"],
+    [
+        "/* a /* b */",
+        "// what??!",
+        "static __device__ int f() { return 1; }",
+        "const int c = 1;",
+        "#define __OWN__ static\n__OWN__ __device__ int f() { return 1; }",
+    ],
 )
 def test_a_line_that_warns_only_in_the_source_still_warns(series, line):
     for number in range(3):
