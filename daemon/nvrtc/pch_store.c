@@ -78,6 +78,7 @@ static struct pch *next_to_leave(struct pch_store *store, const struct pch *kept
     if (!too_many && !too_large && !crowded)
         return NULL;
     struct pch *least = NULL;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): one that was dropped has left the list
     LIST_EACH (pch, struct pch, in_store, &store->all) {
         bool helps =
             too_many || (too_large && pch->bytes) || (crowded && pch->family == kept->family);
