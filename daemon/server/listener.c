@@ -153,12 +153,15 @@ static bool has_folder(const struct listener *listener, struct error *error)
            error_set(error, CODE_UNAVAILABLE, "%s is another user's now", listener->folder);
 }
 
+/* A client that found no daemon may have made the log anew, for one that then gave way to this. */
 static void keep_up_log(const struct listener *listener)
 {
-    if (!listener->log_path || file_id_at(listener->log_path).inode)
+    if (!listener->log_path || file_is_at(file_id_of(STDERR_FILENO), listener->log_path))
         return;
-    int fd = open(listener->log_path, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
-    if (fd >= 0)
+    int fd = open(listener->log_path,
+                  O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+    struct stat status;
+    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid())
         dup2(fd, STDERR_FILENO);
     descriptor_close(&fd);
 }

@@ -51,6 +51,19 @@ def test_the_next_client_is_served_and_stop_finds_its_daemon(tmp_path, removed):
         assert "stopping" in socket.with_name(f"{socket.name}.log").read_text()
 
 
+def test_a_log_that_a_client_has_made_anew_is_taken_up(tmp_path):
+    with Cli(tmp_path) as cli:
+        cli.run("start")
+        [socket] = cli.private_sockets()
+        log, daemon = socket.with_name(f"{socket.name}.log"), pid_at(socket)
+        (cli.folder / cli.write("new.log", "earlier\n")).rename(log)
+        processes.wait_until(lambda: log.samefile(f"/proc/{daemon}/fd/2"), "it has the new log")
+        cli.run("stop")
+        processes.wait_until(lambda: not processes.is_running(daemon), "it ends")
+        assert log.read_text().startswith("earlier\n")
+        assert "stopping" in log.read_text()
+
+
 def test_a_daemon_that_was_succeeded_ends_and_leaves_the_others_socket(start_daemon):
     old = start_daemon()
     os.kill(old.pid, signal.SIGSTOP)
