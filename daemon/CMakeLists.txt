@@ -3,7 +3,8 @@ add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/arena.c base/blob.c base/descriptor.c base/digest.c base/memory.c base/strings.c base/table.c
     base/string_set.c
     image/container.c image/cubin.c image/elf.c image/image.c image/ptx.c
-    job/job.c job/kind.c job/layout.c job/name_set.c job/outcome.c job/shortcut.c
+    job/job.c job/kind.c job/layout.c job/name_set.c job/namesakes.c job/outcome.c
+    job/shortcut.c
     nvrtc/lexer.c nvrtc/options.c)
 target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4
     PkgConfig::sodium Threads::Threads)

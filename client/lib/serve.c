@@ -32,6 +32,7 @@ struct server {
         bool remote;
     } known[KNOWN_DEVICES];
     size_t known_count;
+    bool tells_folders; /* if a path ends in a slash */
     bool is_guess; /* the path in hand; the daemon asks again if it needs one that is passed over */
     struct error *error; /* set once this process, and not a file, is at fault */
 };
@@ -133,6 +134,8 @@ static struct stamp serve_path(struct server *server, const char *path)
      */
     if (fstatat(server->folder, path, &status, 0) != 0)
         return stamp_of_failure(server, path, errno == EACCES || errno == EBADF ? ENOENT : errno);
+    if (server->tells_folders && !*basename(path))
+        return (struct stamp){STAMP_FILE, TRUST_USER, status.st_dev, status.st_ino, .size = 0};
     if (!S_ISREG(status.st_mode))
         return (struct stamp){.kind = STAMP_ABSENT};
     /* A network file system answers stat() from its cache, and asks its server only on open(). */
@@ -180,12 +183,17 @@ static struct bytes common_folder(struct bytes paths)
 
 /* Most of a stat() is the walk to the file, and headers lie deep. So their common folder is walked
  * once. */
-static void serve_paths(struct bytes paths, uint64_t needed, const char *cwd, struct buffer *stamps,
-                        struct buffer *contents, struct error *error)
+static void serve_paths(const struct message *ask, struct bytes paths, const char *cwd,
+                        struct buffer *stamps, struct buffer *contents, struct error *error)
 {
+    uint64_t needed = UINT64_MAX;
+    json_whole(json_member(ask->json, "needed"), &needed);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    struct server server = {.now_ns = nanoseconds(now), .contents = contents, .error = error};
+    struct server server = {.now_ns = nanoseconds(now),
+                            .contents = contents,
+                            .tells_folders = cJSON_IsTrue(json_member(ask->json, "folders")),
+                            .error = error};
     struct bytes common = common_folder(paths);
     char name[PATH_MAX];
     snprintf(name, sizeof name, "%.*s", (int)common.size, common.data);
@@ -196,7 +204,7 @@ static void serve_paths(struct bytes paths, uint64_t needed, const char *cwd, st
 
     for (; paths.size; paths = bytes_after(paths, strlen(paths.data) + 1)) {
         bool below = shortcut >= 0 && strncmp(paths.data, name, common.size) == 0 &&
-                     paths.data[common.size] != '/';
+                     paths.data[common.size] && paths.data[common.size] != '/';
         server.is_guess = stamps->size / sizeof(struct stamp) >= needed;
         server.folder = below ? shortcut : current;
         struct stamp stamp = serve_path(&server, paths.data + (below ? common.size : 0));
@@ -211,7 +219,7 @@ static void serve_paths(struct bytes paths, uint64_t needed, const char *cwd, st
 bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer,
                struct error *error)
 {
-    uint64_t number, needed = UINT64_MAX;
+    uint64_t number;
     struct bytes paths;
     if (!json_whole(json_member(ask->json, "ask"), &number) ||
         !message_raw_blob(ask, json_member(ask->json, "paths"), &paths) ||
@@ -221,8 +229,7 @@ bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer
     struct buffer stamps = {0}, contents = {0};
     struct error failure;
     failure.code = CODE_OK;
-    json_whole(json_member(ask->json, "needed"), &needed);
-    serve_paths(paths, needed, cwd, &stamps, wants_contents ? &contents : NULL, &failure);
+    serve_paths(ask, paths, cwd, &stamps, wants_contents ? &contents : NULL, &failure);
     if (failure.code != CODE_OK) {
         buffer_free(&stamps);
         buffer_free(&contents);

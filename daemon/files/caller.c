@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "proto/writer.h"
 
@@ -82,6 +83,8 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
     writer_text(&writer, "want", contents ? "contents" : "stamps");
     if (ask->guesses)
         writer_number(&writer, "needed", count - ask->guesses);
+    if (memmem(paths.data, paths.size, "/", sizeof "/"))
+        writer_bool(&writer, "folders", true);
     writer_blob(&writer, "paths", paths);
     caller->send(caller, writer_finish(&writer));
 }

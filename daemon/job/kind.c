@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "daemon/job/namesakes.h"
+
 static void identify_nvrtc(const struct job *job, struct tools tools, struct hasher *hasher)
 {
     (void)job;
@@ -39,11 +41,12 @@ static const char *first_version(const struct job *job, struct tools tools)
     return "cupj key 1";
 }
 
-/* Under version 1, a compile could inherit options from the one before it on its worker. */
+/* Under version 1, a compile could inherit options from the one before it on its worker. Under
+ * version 2, namesakes in two folders were never one file. */
 static const char *compile_version(const struct job *job, struct tools tools)
 {
-    (void)job, (void)tools;
-    return "cupj key 2";
+    (void)tools;
+    return job_has_namesakes(job) ? "cupj key 3" : "cupj key 2";
 }
 
 /* Under version 1, both linkers were given containers whole, and skipped parts of some. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/job/namesakes.h"
 #include "daemon/planner/linkable.h"
 #include "daemon/planner/targets.h"
 #include "daemon/planner/translate.h"
@@ -191,17 +192,18 @@ static unsigned link_stages(const struct plan *plan, const struct target *target
     return stages | (assembles && target->output == OUTPUT_CUBIN ? STAGE_ASSEMBLY : 0);
 }
 
-/* Whether two texts in memory may be one file to #pragma once, which joins a relative name to the
- * current folder. */
-static bool may_name_one_file_twice(const struct input *input)
+/* Whether it depends on the current folder's name that NVRTC takes two texts in memory for one. */
+static bool may_name_one_file_twice(const struct job *job)
 {
-    for (size_t i = 0; i < input->header_count; i++) {
-        const char *name = input->headers[i].name;
-        if ((name[0] == '/') != (input->headers->name[0] == '/') ||
-            strcmp(basename(name), basename(input->part.name)) == 0)
+    bool goes_up = false;
+    for (size_t i = 1; i < job->part_count; i++) {
+        const char *name = job->parts[i].name;
+        if ((name[0] == '/') != (job->parts[1].name[0] == '/') ||
+            strcmp(basename(name), basename(job->parts[0].name)) == 0)
             return true;
+        goes_up |= name[0] != '/' && strstr(name, "../");
     }
-    return false;
+    return goes_up && job_has_namesakes(job);
 }
 
 struct job *plan_source(const struct plan *plan, const struct input *input, bool timed, bool lto)
@@ -215,7 +217,7 @@ struct job *plan_source(const struct plan *plan, const struct input *input, bool
         strings_add(&job->options, request->arena, input->source.passed.items[i]);
     job->names = input->names;
     job->flags = (timed || plan->resources.placed ? JOB_TIMED : 0) | (lto ? JOB_LTO : 0);
-    if (request->cwd && (job->flags || may_name_one_file_twice(input)))
+    if (request->cwd && (job->flags || may_name_one_file_twice(job)))
         job->cwd = request->cwd;
     return job;
 }

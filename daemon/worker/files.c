@@ -14,6 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/job/namesakes.h"
 #include "daemon/worker/guess.h"
 #include "daemon/worker/pch_heap.h"
 #include "proto/stamp.h"
@@ -42,13 +43,22 @@ static struct {
     bool pch_exists; /* NVRTC would try to delete it before it made it */
     struct findings findings;
     struct guesser guesser;
+    struct string_set namesake_folders;
 } files;
+
+/* Where the output does not depend on the client's folder, the compiler does not learn it. */
+static const char *current_folder(void)
+{
+    const char *cwd = files.work->job->cwd;
+    return *cwd ? cwd : FILES_CWD;
+}
 
 void files_begin(struct work *work)
 {
     files.work = work;
     files.pch_exists = !work->writes_pch;
     files.findings = (struct findings){0};
+    files.namesake_folders = namesake_folders(work->job, current_folder());
     guesser_note(&files.guesser, work->job->arena, work->job->parts[0].name,
                  work->job->parts[0].data);
 }
@@ -58,6 +68,7 @@ struct findings files_end(void)
     table_free(&files.by_path);
     pch_heap_forget();
     guesser_free(&files.guesser);
+    string_set_free(&files.namesake_folders);
     files.work = NULL;
     return files.findings;
 }
@@ -79,13 +90,6 @@ void files_scan(struct bytes text)
     }
     files.findings.include_level |=
         files.work->writes_pch && bytes_contain(text, "__INCLUDE_LEVEL__");
-}
-
-/* Where the output does not depend on the client's folder, the compiler does not learn it. */
-static const char *current_folder(void)
-{
-    const char *cwd = files.work->job->cwd;
-    return *cwd ? cwd : FILES_CWD;
 }
 
 /* From 13.1 on, NVRTC joins a relative path to the current folder before it opens it. */
@@ -157,7 +161,7 @@ static void fetch(struct file *file)
     }
 }
 
-static struct file *file_at(const char *path)
+static struct file *entry_at(const char *path)
 {
     struct file *file = known_file(path);
     if (!file) {
@@ -168,6 +172,23 @@ static struct file *file_at(const char *path)
         fetch(file);
     }
     return file;
+}
+
+/* To the client, a path that ends in a slash is a question about a folder. */
+static struct file *file_at(const char *path)
+{
+    static struct file absent;
+    return *path && !*basename(path) ? &absent : entry_at(path);
+}
+
+/* NULL unless namesakes may lie there, and the client has it. No other folder changes a result. */
+static const struct file *folder_at(const char *path)
+{
+    if (path[0] != '/' || !string_set_has(&files.namesake_folders, basename(path)))
+        return NULL;
+    const char *written = strcmp(path, current_folder()) == 0 ? "." : as_written(path);
+    const struct file *folder = entry_at(arena_printf(files.work->job->arena, "%s/", written));
+    return folder->served.kind == STAMP_FILE ? folder : NULL;
 }
 
 /* NVRTC looks on disk for its own texts, for the source and for the source's folder. Only debug
@@ -208,8 +229,12 @@ int __xstat(int version, const char *path,
     (void)version;
     if (!files.work)
         return fstatat(AT_FDCWD, path, status, 0);
-    if (strcmp(path, ".") == 0 || strcmp(path, current_folder()) == 0) {
-        *status = (struct stat){.st_dev = VOLUME_VIRTUAL, .st_ino = 1, .st_mode = S_IFDIR | 0555};
+    path = strcmp(path, ".") == 0 ? current_folder() : path;
+    const struct file *folder = folder_at(path);
+    if (folder || strcmp(path, current_folder()) == 0) {
+        *status = (struct stat){.st_dev = folder ? folder->volume : VOLUME_VIRTUAL,
+                                .st_ino = folder ? folder->served.identity : 1,
+                                .st_mode = S_IFDIR | 0555};
         return 0;
     }
     if (strcmp(path, FILES_PCH) == 0) {

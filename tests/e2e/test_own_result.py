@@ -165,6 +165,47 @@ def test_headers_in_memory_whose_names_meet_in_the_current_folder_are_one(compar
     assert compare(compiling(text, headers=headers)) == ["by the daemon (miss)"]
 
 
+def including_namesakes(first, second, guard="#pragma once\n{}"):
+    """Stores 1 if NVRTC takes the two for one file, and otherwise 2."""
+    headers = {first: guard.format("#define V 1\n"), second: "#undef V\n#define V 2\n"}
+    return compiling(f'#include "{first}"\n#include "{second}"\n' + storing("V"), headers=headers)
+
+
+@pytest.mark.parametrize("guard", ["#pragma once\n{}", "#ifndef M_H\n#define M_H\n{}#endif\n"])
+def test_headers_in_memory_whose_folders_are_one_on_disk_are_one(compare, tmp_path, guard):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    (tmp_path / "here").symlink_to(".")
+    pairs = [
+        ("real/m.h", "link/m.h"),
+        ("m.h", "here/m.h"),
+        ("m.h", f"../{tmp_path.name}/m.h"),
+        ("link/m.h", f"../{tmp_path.name}/real/./m.h"),
+        (f"{tmp_path}/real/m.h", f"{tmp_path}/link/m.h"),
+        ("real/m.h", "missing/m.h"),
+    ]
+    routes = compare(*(including_namesakes(*pair, guard) for pair in pairs))
+    assert routes == ["by the daemon (miss)"] * len(pairs)
+
+
+def test_a_folder_that_becomes_a_link_to_another_is_noticed(compare, tmp_path):
+    program = including_namesakes("one/m.h", "two/m.h")
+    for name in "one", "two":
+        (tmp_path / name).mkdir()
+    assert compare(program, program) == ["by the daemon (miss)", "by the daemon (memory)"]
+    (tmp_path / "two").rmdir()
+    (tmp_path / "two").symlink_to("one")
+    assert compare(program, program) == ["by the daemon (miss)", "by the daemon (memory)"]
+
+
+def test_a_folder_is_no_header_even_where_the_client_is_asked_about_it(compare, tmp_path):
+    (tmp_path / "one").mkdir()
+    headers = {"one/m.h": "#pragma once\n", "two/m.h": "#pragma once\n"}
+    text = '#include "one/m.h"\n#include "two/m.h"\n' + storing("FOUND", before=(
+        '#if __has_include("one/")\n#define FOUND 1\n#else\n#define FOUND 0\n#endif'))
+    assert compare(compiling(text, "-I.", headers=headers)) == ["by the daemon (miss)"]
+
+
 @pytest.mark.parametrize("line", ['static_assert(0, "{}");', "#error {}"])
 def test_a_source_that_speaks_of_memory_has_an_error_of_its_own(compare, line):
     text = line.format("Cannot allocate memory") + "\n" + SIMPLE
