@@ -201,8 +201,10 @@ def test_a_folder_that_becomes_a_link_to_another_is_noticed(compare, tmp_path):
 def test_a_folder_is_no_header_even_where_the_client_is_asked_about_it(compare, tmp_path):
     (tmp_path / "one").mkdir()
     headers = {"one/m.h": "#pragma once\n", "two/m.h": "#pragma once\n"}
-    text = '#include "one/m.h"\n#include "two/m.h"\n' + storing("FOUND", before=(
-        '#if __has_include("one/")\n#define FOUND 1\n#else\n#define FOUND 0\n#endif'))
+    text = '#include "one/m.h"\n#include "two/m.h"\n' + storing(
+        "FOUND",
+        before=('#if __has_include("one/")\n#define FOUND 1\n#else\n#define FOUND 0\n#endif'),
+    )
     assert compare(compiling(text, "-I.", headers=headers)) == ["by the daemon (miss)"]
 
 
