@@ -13,11 +13,13 @@
 #include "daemon/job/frames.h"
 #include "daemon/worker/changes.h"
 #include "daemon/worker/forks.h"
+#include "daemon/worker/pages.h"
 #include "daemon/worker/serve.h"
 
 enum {
     WEIGH_EVERY_MS = 50,
-    RESCAN_EVERY_MS = 30000
+    RESCAN_EVERY_MS = 30000,
+    BUSY_AFTER_WORKERS = 4
 };
 
 struct child {
@@ -31,6 +33,8 @@ struct fork_server {
     struct link children;
     int exits; /* a signalfd */
     size_t memory_limit;
+    uint64_t ended; /* workers */
+    bool has_gathered;
     bool sandboxed;
 };
 
@@ -82,6 +86,7 @@ static void reap(struct fork_server *server, int wait_flags)
         tell((struct control){CONTROL_EXITED, child->worker, status, child->out_of_memory});
         list_remove(&child->link);
         free(child);
+        server->ended++;
     }
 }
 
@@ -91,6 +96,16 @@ static void weigh(struct fork_server *server)
 {
     LIST_EACH (child, struct child, link, &server->children)
         child->out_of_memory |= forks_kill_if_over(child->pid, server->memory_limit);
+}
+
+/* A toolkit that is hardly used is not worth a copy of its code. All of the copy shows as resident
+ * in each worker, and is no part of its job. */
+static void gather_code_if_busy(struct fork_server *server)
+{
+    if (server->has_gathered || server->ended < BUSY_AFTER_WORKERS)
+        return;
+    server->has_gathered = true;
+    server->memory_limit += pages_gather_code();
 }
 
 static bool is_due(uint64_t *last_us, uint64_t every_ms)
@@ -136,6 +151,7 @@ void fork_server_run(size_t memory_limit, bool sandboxed)
         struct signalfd_siginfo signal;
         if (events[1].revents && read(server.exits, &signal, sizeof signal) > 0)
             reap(&server, WNOHANG);
+        gather_code_if_busy(&server);
         if (is_due(&weighed, WEIGH_EVERY_MS))
             weigh(&server);
         if (is_due(&scanned, RESCAN_EVERY_MS) && changes_found())

@@ -3,13 +3,12 @@
 #include <limits.h>
 #include <link.h>
 #include <malloc.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
-
-#include "proto/protocol.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -32,11 +31,16 @@ static void copy(uintptr_t start, uintptr_t end)
     madvise((void *)start, end - start, MADV_POPULATE_WRITE);
 }
 
+static bool is_nvrtc(const struct dl_phdr_info *object)
+{
+    return strstr(basename(object->dlpi_name), "libnvrtc");
+}
+
 static int copy_variables(struct dl_phdr_info *object, size_t size, void *context)
 {
     (void)size, (void)context;
     uintptr_t fixed_end = 0; /* what only the loader writes comes first */
-    for (size_t i = object->dlpi_phnum; i-- > 0 && strstr(object->dlpi_name, "libnvrtc");) {
+    for (size_t i = object->dlpi_phnum; i-- > 0 && is_nvrtc(object);) {
         const Elf64_Phdr *segment = &object->dlpi_phdr[i];
         uintptr_t start = object->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
         if (segment->p_type == PT_GNU_RELRO)
@@ -74,4 +78,41 @@ void pages_copy_ahead(void)
     copy(heap_start, (uintptr_t)sbrk(0));
     dl_iterate_phdr(copy_variables, NULL);
     grow_heap_in_huge_pages();
+}
+
+/* The ends that fill no huge page stay as they are, and so does all if code may not be written. */
+static size_t move_to_huge_pages(uintptr_t start, uintptr_t end, int protection)
+{
+    start += -start % HUGE_PAGE_BYTES;
+    size_t size = end > start ? (end - start) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES : 0;
+    char *room = mmap(NULL, size + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return 0;
+    char *huge = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
+    bool moved = size && madvise(huge, size, MADV_HUGEPAGE) == 0 &&
+                 mprotect(memcpy(huge, (void *)start, size), size, protection) == 0 &&
+                 mremap(huge, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != MAP_FAILED;
+    munmap(room, size + HUGE_PAGE_BYTES);
+    return moved ? size : 0;
+}
+
+static int move_code(struct dl_phdr_info *object, size_t size, void *moved)
+{
+    (void)size;
+    for (size_t i = 0; i < object->dlpi_phnum && is_nvrtc(object); i++) {
+        const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+        uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+        int protection = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0);
+        if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_R | PF_W)) == PF_R)
+            *(size_t *)moved += move_to_huge_pages(start, start + segment->p_memsz, protection);
+    }
+    return 0;
+}
+
+size_t pages_gather_code(void)
+{
+    size_t moved = 0;
+    dl_iterate_phdr(move_code, &moved);
+    return moved;
 }

@@ -8,8 +8,8 @@
 
 #include "daemon/job/name_set.h"
 #include "daemon/worker/files.h"
+#include "daemon/worker/pages.h"
 
-#define HUGE_PAGE_BYTES (2 * MIB)
 /* For a smaller header, a thread does not pay. */
 #define LARGE_HEADER_BYTES (32 * MIB)
 

@@ -12,7 +12,7 @@ import pytest
 
 from harness import jobs, processes, toolkits
 from harness.jobs import HungJob
-from harness.sources import SIMPLE, kernel, new_kernel, stored_number, storing
+from harness.sources import BULK, SIMPLE, kernel, new_kernel, stored_number, storing
 
 # Each macro doubles the one before, and the preprocessor keeps it all.
 MEMORY_BOMB = kernel(
@@ -52,6 +52,28 @@ def test_a_job_past_job_memory_fails_alone(start_daemon):
         assert daemon.attempt(SIMPLE).code == "ok"
         assert "job_memory" in greedy.reply().expect("worker_died").explanation
     assert daemon.attempt(new_kernel()).code == "ok"
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no huge pages"
+)
+def test_a_busy_toolkit_copies_its_code_and_job_memory_does_not_count_that(start_daemon):
+    daemon = start_daemon("--job-memory", "200M")
+
+    def code_in_file():
+        lines = Path(f"/proc/{jobs.fork_server_pid(daemon)}/maps").read_text().splitlines()
+        spans = [
+            line.split()[0].split("-") for line in lines if "libnvrtc" in line and " r-x" in line
+        ]
+        return sum(int(end, 16) - int(start, 16) for start, end in spans)
+
+    daemon.build(new_kernel())
+    at_first = code_in_file()
+    for _ in range(4):
+        daemon.build(new_kernel())
+    processes.wait_until(lambda: code_in_file() < at_first / 4, "the code is copied")
+    for number in range(3):
+        assert stored_number(daemon.build(storing(number, before=BULK), emit="ptx").ptx) == number
 
 
 def test_a_worker_that_dies_while_idle_costs_nothing(start_daemon):
