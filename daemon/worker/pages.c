@@ -80,6 +80,18 @@ void pages_copy_ahead(void)
     grow_heap_in_huge_pages();
 }
 
+/* The advice is taken also where huge pages are off. Only in one does a write to the first byte
+ * bring in the last. */
+static bool gets_huge_pages(char *start, size_t size)
+{
+    unsigned char is_resident;
+    if (madvise(start, size, MADV_HUGEPAGE) != 0)
+        return false;
+    *(volatile char *)start = 0;
+    return mincore(start + HUGE_PAGE_BYTES - getpagesize(), 1, &is_resident) == 0 &&
+           is_resident & 1;
+}
+
 /* The ends that fill no huge page stay as they are, and so does all if code may not be written. */
 static size_t move_to_huge_pages(uintptr_t start, uintptr_t end, int protection)
 {
@@ -90,7 +102,7 @@ static size_t move_to_huge_pages(uintptr_t start, uintptr_t end, int protection)
     if (room == MAP_FAILED)
         return 0;
     char *huge = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
-    bool moved = size && madvise(huge, size, MADV_HUGEPAGE) == 0 &&
+    bool moved = size && gets_huge_pages(huge, size) &&
                  mprotect(memcpy(huge, (void *)start, size), size, protection) == 0 &&
                  mremap(huge, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != MAP_FAILED;
     munmap(room, size + HUGE_PAGE_BYTES);

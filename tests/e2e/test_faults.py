@@ -54,9 +54,13 @@ def test_a_job_past_job_memory_fails_alone(start_daemon):
     assert daemon.attempt(new_kernel()).code == "ok"
 
 
-@pytest.mark.skipif(
-    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no huge pages"
-)
+def has_huge_pages():
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    is_allowed = "THP_enabled:\t1" in Path("/proc/self/status").read_text()
+    return is_allowed and setting.exists() and "[never]" not in setting.read_text()
+
+
+@pytest.mark.skipif(not has_huge_pages(), reason="no huge pages")
 def test_a_busy_toolkit_copies_its_code_and_job_memory_does_not_count_that(start_daemon):
     daemon = start_daemon("--job-memory", "200M")
 
