@@ -20,12 +20,16 @@ static bool is(const char *token, const char *text)
     return strcmp(token, text) == 0;
 }
 
-/* Such as __device__ and __LINE__. */
+/* Macros of NVRTC's own, which are known to spell no _Pragma and no `const`. */
 static bool is_compilers(const char *word)
 {
-    size_t size = strlen(word);
-    return is(word, "assert") ||
-           (text_starts_with(word, "__") && size > 4 && is(word + size - 2, "__"));
+    static word_list own = {"__device__",        "__host__",      "__global__",
+                            "__shared__",        "__constant__",  "__managed__",
+                            "__forceinline__",   "__noinline__",  "__inline__",
+                            "__restrict__",      "__align__",     "__launch_bounds__",
+                            "__grid_constant__", "__CUDA_ARCH__", "__FILE__",
+                            "__LINE__",          "assert",        NULL};
+    return word_find(own, word) >= 0;
 }
 
 /* Such as INT_MAX. */
@@ -72,6 +76,7 @@ struct shape {
 
 static bool read_shape(struct reading *reading, struct shape *shape)
 {
+    size_t count = 0;
     for (const char *token = shape->first; *token; token = next(reading)) {
         if (!reading->depth) {
             shape->has_parentheses |= is(token, "(");
@@ -80,8 +85,10 @@ static bool read_shape(struct reading *reading, struct shape *shape)
             if (strchr(";)}", *token))
                 return *token == ';';
         }
-        /* Any of these can call a function whose default argument is __builtin_FILE(). */
-        reading->out->may_name_source |= strchr("({<", *token) != NULL;
+        /* An expression or a variable can call a function whose default argument is
+         * __builtin_LINE(). An alias without brackets has neither, and nor has `struct Name;`. */
+        reading->out->may_name_source |=
+            strchr("({[<", *token) || (!reading->aliases && ++count > 2);
         reading->depth += *token == '(' || *token == '{';
         reading->depth -= *token == ')' || *token == '}';
         if (!reading->depth && *token == '}' && !reading->aliases) {

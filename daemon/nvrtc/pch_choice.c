@@ -182,12 +182,12 @@ static const char *explain(const struct pch_choice *choice, const struct pch_fit
         return arena_printf(
             arena,
             "these headers are new, and the code from line %zu on may record the source's name and "
-            "line, so "
-            "only sources with the same of both share one: put the #include lines above it",
+            "line, so only sources with the same of both share one: put the #include lines above "
+            "it",
             naming_line(&fit->cut));
     return "these headers are new; sources share one if they have the same options and the same "
-           "lines up to "
-           "the last #include, apart from macros like TILE=8 that the headers do not use";
+           "lines up to the last #include, apart from macros like TILE=8 that the headers do not "
+           "use";
 }
 
 /* Counts a sight of each header that the compile could use, from the longest down to one that is

@@ -23,10 +23,9 @@ struct piece {
     struct strings names; /* the macros that it defines or tests */
 
     /* Of declarations. */
-    struct strings
-        plain_words;    /* they mean the same in a header only if none of these is a macro */
-    bool names_source;  /* they have to be compiled under the source's name */
-    bool may_be_static; /* a header above may have declared one of their functions static */
+    struct strings plain_words; /* in a header, none of these may be a macro */
+    bool names_source;          /* they have to be compiled under the source's name */
+    bool may_be_static;         /* a header above may have declared a function of theirs static */
 
     struct digest digest;
 };

@@ -27,6 +27,7 @@ HEADERS = {
 #endif
 #define CLASH 1
 #define QUIET _Pragma("nv_diag_suppress 177")
+#define __QUIET__ QUIET
 #define LAZY sizeof TEXT(LATE)
 #if 0
 SKIPPED
@@ -79,6 +80,7 @@ DECLARATIONS = [
     "__device__ int twice(int x) { return 2 * x; }\n",
     "inline __device__ void idle() { int unused; }\n",
     "inline __device__ void quiet() { QUIET }\n",
+    "inline __device__ void hushed() { __QUIET__ }\n",
     "struct Tile { int cells[TILE]; };\n",
 ]
 DECLARATIONS = DECLARATIONS * 2 + [  # with these, nothing may be precompiled

@@ -132,15 +132,31 @@ struct Place {
     int size;
     __device__ constexpr Place(const char *file = __builtin_FILE()) : size(length(file)) {}
 };
+struct Token {};
+struct Line {
+    int number;
+    __device__ constexpr Line(Token, int line = __builtin_LINE()) : number(line) {}
+};
+__device__ constexpr int operator+(Line line) { return line.number; }
+constexpr Token token{};
+enum Choice { first };
 #define QUIET _Pragma("nv_diag_suppress 177")
+#define __QUIET__ QUIET
+#define __CONSTANT__ const
 """
 
 
 @pytest.mark.skipif(release_of(TOOLKIT) < (12, 9), reason="no __builtin_FILE")
 @pytest.mark.parametrize(
     "between, value",
-    [("enum { size = Place{}.size };", "size"), ("inline __device__ void f() { QUIET }", "1")],
-    ids=["the source's name", "a pragma"],
+    [
+        ("enum { size = Place{}.size };", "size"),
+        ("\n\n\n\n\ntypedef char Lines[+token];", "sizeof(Lines)"),
+        ("inline __device__ void f() { QUIET }", "1"),
+        ("inline __device__ void f() { __QUIET__ }", "1"),
+        ("enum Choice __CONSTANT__ choice = first;", "1"),
+    ],
+    ids=["the source's name", "its line", "a pragma", "a pragma with underscores", "const"],
 )
 def test_what_a_header_lends_to_a_declaration_works_as_in_the_source(series, between, value):
     series.header(LOCATION)
