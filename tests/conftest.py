@@ -1,5 +1,6 @@
 """The fixtures that all suites share."""
 
+import os
 import shutil
 from contextlib import ExitStack
 
@@ -11,7 +12,7 @@ from harness import processes, toolkits, users  # noqa: E402
 from harness.cli import Cli  # noqa: E402
 from harness.daemon import Daemon, short_folder  # noqa: E402
 from harness.nvrtc import Nvrtc  # noqa: E402
-from harness.paths import BUILD, TOOLKIT  # noqa: E402
+from harness.paths import BUILD, SANITIZED, TOOLKIT  # noqa: E402
 
 # What these test is the same whichever release the toolkit is, or they choose their own releases.
 SAME_ON_EVERY_RELEASE = {
@@ -35,9 +36,25 @@ SAME_ON_EVERY_RELEASE = {
     )
 }
 
+# With $CUPJ_TEST_ONCE set, a plain build runs these end-to-end tests, and a sanitized one all
+# others. A sanitizer would slow them much, or change how libraries load and what limits hold.
+FOR_THE_PLAIN_BUILD = {
+    f"test_{topic}.py"
+    for topic in (
+        *("awkward_headers", "earlier_release", "examples", "install", "loading", "own_result"),
+        *("run", "sandbox", "user_toolkit_bounds"),
+    )
+}
+
+
+def is_left_to_the_other_build(item):
+    is_split = "CUPJ_TEST_ONCE" in os.environ and item.path.parent.name == "e2e"
+    return is_split and (item.path.name in FOR_THE_PLAIN_BUILD) == SANITIZED
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not is_left_to_the_other_build(item)]
     for item in items:
         if (
             item.path.name in SAME_ON_EVERY_RELEASE

@@ -20,8 +20,8 @@ RUNS = [
     for release in os.environ.get("CUPJ_RELEASES", "").split()
     for brought in (False, True)
 ] or [("12.1", True), ("12.8", False), ("13.0", False), (toolkits.NEWEST, True)]
-if SANITIZED and "CUPJ_RELEASES" not in os.environ:  # the other two run the same code of cupj's
-    RUNS = RUNS[-2:]
+if "CUPJ_TEST_ONCE" in os.environ:
+    RUNS = RUNS[:2] if SANITIZED else RUNS[2:]
 COUNT = int(os.environ.get("CUPJ_CASES", 120))
 # Each batch has a new daemon, as one stops making precompiled headers after many go unused.
 BATCH = 120

@@ -4,12 +4,9 @@ import re
 
 import pytest
 
-from harness.paths import SANITIZED
 from harness.processes import output_of
 from harness.sources import CUB_REDUCTION, kernel, source
 from harness.toolkits import RELEASE, needs_cub, needs_cuda_std, nvcc, since, with_own_headers
-
-only_about_text = pytest.mark.skipif(SANITIZED, reason="slow, and about the headers' text alone")
 
 C_HEADERS = "cassert cfloat cinttypes climits cmath cstdarg cstddef cstdint cstdio cstdlib cstring"
 C_HEADERS += " assert.h float.h inttypes.h limits.h math.h stdarg.h stdbool.h stddef.h stdint.h"
@@ -114,7 +111,6 @@ def test_a_source_that_counts_on_long_long_still_builds(daemon):
     ],
     ids=["driver and halves", "pipeline", "cuda/std"],
 )
-@only_about_text
 def test_the_c_headers_go_with_the_toolkits(daemon, headers, order):
     before = "".join([including(C_HEADERS), including(headers)][::order])
     body = 'printf("%" PRIu64, (uint64_t)*x); *x = *x > FLT_MAX ? INFINITY : NAN;'
@@ -143,7 +139,6 @@ def test_cub_works_with_the_platforms_integers(daemon):
 
 @needs_cuda_std
 @pytest.mark.parametrize("standard", [17, 20])
-@only_about_text
 def test_all_headers_go_together(daemon, standard):
     body = """std::complex<float> z(*x, 1); std::atomic<std::uint64_t> n(0); n += 2;
         *x = std::abs(std::pow(std::sqrt(z), 2.f)) + std::sqrt(*x) + std::abs(*x) + n.load();
@@ -155,7 +150,6 @@ def test_all_headers_go_together(daemon, standard):
 
 @pytest.mark.parametrize("others", ["", pytest.param("limits type_traits", marks=needs_cuda_std)])
 @pytest.mark.parametrize("prefix", ["", "std::"])
-@only_about_text
 def test_math_and_algorithms_work_after_using_namespace_std(daemon, prefix, others):
     calls = "sqrt(*x) sqrt(2) sqrtf(*x) fma(*x,*x,*x) fma(*x,2,1.) pow(*x,2.) pow(2,*x) abs(*x)"
     calls += " isnan(*x) isnormal(*x) fpclassify(*x) isless(*x,1) min(*x,1.f) max(1,2)"
