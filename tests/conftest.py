@@ -41,8 +41,8 @@ SAME_ON_EVERY_RELEASE = {
 FOR_THE_PLAIN_BUILD = {
     f"test_{topic}.py"
     for topic in (
-        *("awkward_headers", "earlier_release", "examples", "install", "loading", "own_result"),
-        *("run", "sandbox", "user_toolkit_bounds"),
+        *("awkward_headers", "earlier_release", "examples", "fidelity", "install", "jit_options"),
+        *("loading", "own_result", "release_gaps", "run", "sandbox", "user_toolkit_bounds"),
     )
 }
 

@@ -21,7 +21,7 @@ RUNS = [
     for brought in (False, True)
 ] or [("12.1", True), ("12.8", False), ("13.0", False), (toolkits.NEWEST, True)]
 if "CUPJ_TEST_ONCE" in os.environ:
-    RUNS = RUNS[:2] if SANITIZED else RUNS[2:]
+    RUNS = RUNS[2:] if SANITIZED else RUNS[:2]
 COUNT = int(os.environ.get("CUPJ_CASES", 120))
 # Each batch has a new daemon, as one stops making precompiled headers after many go unused.
 BATCH = 120
