@@ -5,7 +5,7 @@
 
 #define PROTOCOL_VERSION 1
 /* Counts the releases that added to it, so that a client can tell what a daemon will understand. */
-#define PROTOCOL_REVISION 1
+#define PROTOCOL_REVISION 2
 #define SYSTEM_SOCKET_FOLDER "/run/cupj"
 #define SYSTEM_SOCKET SYSTEM_SOCKET_FOLDER "/cupj.sock"
 

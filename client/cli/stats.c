@@ -27,6 +27,19 @@ static void show_hit_rate(const cJSON *tiers)
     }
 }
 
+static void show_programs(const cJSON *programs)
+{
+    const cJSON *program;
+    cJSON_ArrayForEach (program, programs) {
+        double total = 0, misses = json_number(program, tier_words[TIER_MISS]);
+        for (int tier = 0; tier < TIER_COUNT; tier++)
+            total += json_number(program, tier_words[tier]);
+        if (total > 0)
+            print(stdout, "%-13s %.0f served, %.0f run, of which %.0f not kept\n", program->string,
+                  total - misses, misses, json_number(program, "not_kept"));
+    }
+}
+
 static void show_store(const char *label, const cJSON *store)
 {
     const char *state = json_text(store, "state");
@@ -72,6 +85,7 @@ static void show_text(const struct reply *reply)
           json_number(stats, "requests"), json_number(stats, "failures"),
           json_number(stats, "compiles"), json_number(stats, "links"));
     show_hit_rate(json_member(stats, "cache"));
+    show_programs(json_member(stats, "programs"));
     print(stdout, "time saved    %s\n", quantity_of_time(json_number(stats, "saved_ms")).text);
     print(stdout, "queue         %.0f\n", json_number(stats, "queue"));
     print(stdout, "workers       %.0f of %.0f busy, %.0f idle, %.0f parked, %.0f died\n",

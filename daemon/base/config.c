@@ -105,6 +105,8 @@ static const struct setting {
      parse_size, AT(user_toolkit_size)},
     {{"--user-toolkit-idle", "SECONDS", "how long one stays unused (a day)"},
      parse_seconds, AT(user_toolkit_idle_ms)},
+    {{"--program-results", "on|off", "keep clients' results of nvcc and ptxas (on)"},
+     parse_on_off, AT(program_results)},
     {{"--workers", "N", "jobs at once (a core and 2 GiB each)"}, parse_workers, AT(workers)},
     {{"--job-timeout", "SECONDS", "a job's time (600)"}, parse_seconds, AT(job_timeout_ms)},
     {{"--job-memory", "SIZE", "a job's resident memory (1/2 of memory, to 8G)"},
@@ -182,6 +184,7 @@ static void set_defaults(struct config *config)
                               .cache_size = 4 * GIB,
                               .pch_size = least(memory / 8, 4 * GIB),
                               .user_toolkits = true,
+                              .program_results = true,
                               .user_toolkit_size = least(memory / 8, 4 * GIB),
                               .user_toolkit_idle_ms = 24 * 3600 * 1000UL};
 }

@@ -19,6 +19,7 @@ struct config {
     size_t job_memory, memory_size, cache_size, pch_size, user_toolkit_size;
     enum gpu_mode gpu;
     bool user_toolkits;
+    bool program_results;
     bool share_users;
     bool private;
     const char *remote, *remote_key, *remote_password, *remote_ca; /* or NULL */

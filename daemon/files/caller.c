@@ -6,6 +6,8 @@
 
 #include "proto/writer.h"
 
+#define BATCH_BYTES (16 * MIB)
+
 static const struct error unreachable = {
     CODE_BAD_REQUEST, "the request offered files, but its client did not answer for them",
     "keep the connection open for writing until the reply, or leave out \"files\""};
@@ -51,23 +53,24 @@ static void on_deadline(void *context)
     }
 }
 
-void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, size_t count,
-              bool contents)
+/* Opens the ask's message in `writer`. False if there is nobody to send it to. */
+static bool begin(struct ask *ask, const struct origin *origin, enum want want,
+                  struct writer *writer)
 {
+    static word_list want_words = {"stamps", "contents", "run", NULL};
     struct caller *caller = origin->caller;
     assert(!ask->pending);
     ask->pending = true;
-    ask->count = count;
-    ask->contents = contents;
+    ask->want = want;
     ask->sent_at = loop_now();
     list_init(&ask->link);
     if (!origin->serves) {
         defer(&ask->deferred, answer_all_absent);
-        return;
+        return false;
     }
     if (caller->unreachable) {
         fail(ask, &unreachable);
-        return;
+        return false;
     }
     ask->number = ++caller->last_ask;
     list_append(&caller->asks, &ask->link);
@@ -76,17 +79,49 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
     if (!timer_running(caller->deadline))
         timer_start(caller->deadline, caller->patience_ms);
 
+    writer_open(writer, NULL, '{');
+    writer_json(writer, "id", bytes_of(origin->id));
+    writer_number(writer, "ask", ask->number);
+    writer_text(writer, "want", want_words[want]);
+    return true;
+}
+
+void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, size_t count,
+              bool contents)
+{
     struct writer writer = {0};
-    writer_open(&writer, NULL, '{');
-    writer_json(&writer, "id", bytes_of(origin->id));
-    writer_number(&writer, "ask", ask->number);
-    writer_text(&writer, "want", contents ? "contents" : "stamps");
+    ask->count = count;
+    if (!begin(ask, origin, contents ? WANT_CONTENTS : WANT_STAMPS, &writer))
+        return;
     if (ask->guesses)
         writer_number(&writer, "needed", count - ask->guesses);
     if (memmem(paths.data, paths.size, "/", sizeof "/"))
         writer_bool(&writer, "folders", true);
     writer_blob(&writer, "paths", paths);
-    caller->send(caller, writer_finish(&writer));
+    origin->caller->send(origin->caller, writer_finish(&writer));
+}
+
+void ask_for_items(struct ask *ask, const struct origin *origin, const struct manifest *manifest,
+                   const uint32_t *indexes, size_t count)
+{
+    struct buffer paths = {0};
+    size_t taken = 0;
+    for (size_t bytes = 0; taken < count && bytes < BATCH_BYTES; taken++) {
+        const struct manifest_item *item = &manifest->items[indexes[taken]];
+        buffer_add(&paths, item->path, strlen(item->path) + 1);
+        bytes += item->size;
+    }
+    ask_send(ask, origin, buffer_bytes(&paths), taken, true);
+    buffer_free(&paths);
+}
+
+void ask_to_run(struct ask *ask, const struct origin *origin)
+{
+    struct writer writer = {0};
+    assert(origin->serves);
+    ask->untimed = true;
+    if (begin(ask, origin, WANT_RUN, &writer))
+        origin->caller->send(origin->caller, writer_finish(&writer));
 }
 
 void ask_cancel(struct ask *ask)
@@ -104,7 +139,9 @@ uint64_t ask_waited_ms(const struct ask *ask)
 
 static bool fits(const struct ask *ask, const struct answer *answer)
 {
-    for (size_t i = 0; ask->contents && !answer->contents && i < answer->count; i++)
+    if (ask->want == WANT_RUN || answer->progress)
+        return ask->want == WANT_RUN && answer->progress;
+    for (size_t i = 0; ask->want == WANT_CONTENTS && !answer->contents && i < answer->count; i++)
         if (answer->stamps[i].kind == STAMP_FILE)
             return false;
     return answer->count == ask->count;
@@ -117,7 +154,8 @@ bool caller_answer(struct caller *caller, const struct answer *answer)
             continue;
         if (!fits(ask, answer))
             return false;
-        ask_cancel(ask);
+        if (!answer->progress || answer->progress->state != PROGRESS_RUNNING)
+            ask_cancel(ask);
         ask->answered(ask, answer);
         break;
     }

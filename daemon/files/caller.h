@@ -1,11 +1,13 @@
-/* The client behind a connection, as one who can be asked about files. */
+/* The client behind a connection, as one who can be asked about files, or to run a program. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "daemon/base/digest.h"
 #include "daemon/base/loop.h"
+#include "daemon/cache/manifest.h"
+#include "daemon/job/outcome.h"
 #include "proto/error.h"
+#include "proto/program.h"
 #include "proto/stamp.h"
 
 struct caller {
@@ -31,6 +33,15 @@ struct origin {
     bool serves;    /* if not, every path is absent and nobody is asked */
 };
 
+/* What a client says of the program that it was asked to run. */
+struct progress {
+    enum progress_state state;
+    struct arena *arena;    /* hold it to keep the rest */
+    struct outcome outcome; /* volatile, with the reason as its message, if it is not kept */
+    struct bytes paths;     /* that the program looked at, each with a NUL; one for each stamp */
+    size_t size;            /* of all that */
+};
+
 struct answer {
     uint64_t number;
     size_t count;
@@ -38,6 +49,13 @@ struct answer {
     /* One for each stamp; NULL if contents were not asked for. */
     const struct bytes *contents;
     const struct digest *digests;
+    const struct progress *progress; /* for ask_to_run(), and otherwise NULL */
+};
+
+enum want {
+    WANT_STAMPS,
+    WANT_CONTENTS,
+    WANT_RUN
 };
 
 struct ask {
@@ -52,11 +70,16 @@ struct ask {
     struct deferred deferred;
     uint64_t number, sent_at;
     size_t count;
-    bool contents;
+    enum want want;
 };
 
 void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, size_t count,
               bool contents);
+/* Asks for the contents of the first few of `count` items, as many as make one batch. */
+void ask_for_items(struct ask *ask, const struct origin *origin, const struct manifest *manifest,
+                   const uint32_t *indexes, size_t count);
+/* It has no deadline, and stays pending while the answers say that the program is running. */
+void ask_to_run(struct ask *ask, const struct origin *origin);
 /* Safe on a zeroed or answered ask. */
 void ask_cancel(struct ask *ask);
 /* 0 unless it is pending. */

@@ -4,9 +4,6 @@
 #include <string.h>
 
 #include "daemon/files/aliases.h"
-#include "proto/protocol.h"
-
-#define BATCH_BYTES (16 * MIB)
 
 void check_clear(struct check *check)
 {
@@ -75,21 +72,12 @@ static void on_contents(struct ask *ask, const struct answer *answer)
 
 static void ask_for_contents(struct check *check)
 {
-    struct buffer paths = {0};
-    size_t count = 0;
-    for (size_t bytes = 0; check->unsure_done + count < check->unsure_count && bytes < BATCH_BYTES;
-         count++) {
-        const struct manifest_item *item =
-            &check->manifest->items[check->unsure[check->unsure_done + count]];
-        buffer_add(&paths, item->path, strlen(item->path) + 1);
-        bytes += item->size;
-    }
     check->ask.answered = on_contents;
-    if (count)
-        ask_send(&check->ask, check->origin, buffer_bytes(&paths), count, true);
-    else
+    if (check->unsure_done == check->unsure_count)
         conclude(check, VERDICT_HOLDS);
-    buffer_free(&paths);
+    else
+        ask_for_items(&check->ask, check->origin, check->manifest,
+                      check->unsure + check->unsure_done, check->unsure_count - check->unsure_done);
 }
 
 /* The first item that its stamp rules out, or NULL. Notes those that their stamps leave open. */

@@ -7,7 +7,8 @@
 enum venue {
     VENUE_SANDBOX, /* a fresh fork of the toolkit's server. It takes one of the --workers slots */
     VENUE_GPU,     /* the driver's worker that holds the context on the job's device */
-    VENUE_COUNT
+    VENUE_COUNT,   /* of those that have workers */
+    VENUE_CLIENT   /* the client's own process. Its result is only that user's word */
 };
 
 /* The figures in `stats` that count started jobs. */

@@ -57,3 +57,24 @@ void counters_add_build(struct counters *counters, const struct build *build, ui
         buffer_free(&reason);
     }
 }
+
+void counters_add_program(struct counters *counters, const struct step *step,
+                          enum program_kind program, const char *name, uint64_t latency_us)
+{
+    counters->programs[program].by_tier[step->tier]++;
+    if (step->tier != TIER_MISS)
+        return;
+    bool kept = !step->error && !(step->outcome->flags & OUTCOME_VOLATILE);
+    counters->programs[program].not_kept += !kept;
+    struct buffer reason = {0};
+    buffer_printf(&reason, "%s, ", program_words[program]);
+    if (!kept)
+        buffer_printf(&reason, "not kept: %.500s",
+                      step->error ? step->error->message : step->outcome->message);
+    else if (step->changed)
+        buffer_printf(&reason, "changed: %.500s", step->changed);
+    else
+        buffer_add_text(&reason, "new");
+    log_build(CODE_OK, step->origin->caller, name, latency_us, buffer_text(&reason));
+    buffer_free(&reason);
+}

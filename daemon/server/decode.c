@@ -9,7 +9,7 @@
 #include "proto/json_check.h"
 
 static word_list op_words = {"build", "answer", "ping",  "stats", "devices", "inspect",
-                             "clear", "stop",   "adopt", "bring", NULL};
+                             "clear", "stop",   "adopt", "bring", "program", "progress", NULL};
 
 static int by_name(const void *a, const void *b)
 {
@@ -220,6 +220,19 @@ static const struct field *const op_fields[OP_COUNT] = {
                         {"size", field_whole, AT(offer.size), NULL},
                         {"library", field_blob, AT(files[USER_FILE_LIBRARY]), NULL},
                         {"builtins", field_blob, AT(files[USER_FILE_BUILTINS]), NULL}, {0}),
+    [OP_PROGRAM] = FIELDS({"program", field_program, AT(program), program_words},
+                          {"name", field_text, AT(program.name), NULL},
+                          {"command", field_blob, AT(program.command), NULL},
+                          {"source", field_blob, AT(program.source), NULL},
+                          {"raw", field_bool, AT(program.raw), NULL}, {0}),
+    [OP_PROGRESS] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
+                           {"state", field_word, AT(progress.progress.state), progress_words},
+                           {"reason", field_text, AT(progress.reason), NULL},
+                           {"paths", field_blob, AT(progress.progress.paths), NULL},
+                           {"stamps", field_blob, AT(stamps), NULL},
+                           {"tied", field_bool, AT(progress.tied), NULL},
+                           {"wall_us", field_whole, AT(progress.progress.outcome.wall_us), NULL},
+                           {"outputs", field_program_outputs, AT(progress.outputs), NULL}, {0}),
 };
 /* clang-format on */
 
@@ -227,7 +240,7 @@ static bool decode_answer(struct command *command, struct arena *arena, struct e
 {
     struct answer *answer = &command->answer;
     answer->count = command->stamps.size / sizeof(struct stamp);
-    if (!answer->count || command->stamps.size % sizeof(struct stamp) ||
+    if ((!answer->count && command->op == OP_ANSWER) || command->stamps.size % sizeof(struct stamp) ||
         answer->count > 2 * LIMIT_SERVED_PATHS)
         return error_set(error, CODE_BAD_REQUEST, "stamps must be 48 bytes for each path");
     const struct stamp *stamps = (const void *)command->stamps.data;
@@ -306,6 +319,11 @@ bool decode_command(struct message *message, struct arena *arena, struct command
         return recipe_check(&command->build, error);
     case OP_ANSWER:
         return decode_answer(command, arena, error);
+    case OP_PROGRAM:
+        return programs_make_job(&command->program, arena, error);
+    case OP_PROGRESS:
+        return decode_answer(command, arena, error) &&
+               programs_make_progress(&command->progress, &command->answer, arena, error);
     case OP_INSPECT:
         return decode_image(&command->image, arena, error);
     case OP_ADOPT:

@@ -3,6 +3,7 @@
 
 #include "daemon/files/caller.h"
 #include "daemon/planner/request.h"
+#include "daemon/server/programs.h"
 #include "daemon/toolkit/deposits.h"
 #include "proto/message.h"
 
@@ -17,6 +18,8 @@ enum op {
     OP_STOP,
     OP_ADOPT,
     OP_BRING,
+    OP_PROGRAM,
+    OP_PROGRESS,
     OP_COUNT
 };
 
@@ -31,6 +34,8 @@ struct command {
     const char *library;                        /* adopt */
     struct offer offer;                         /* bring */
     struct bytes stamp, files[USER_FILE_COUNT]; /* bring, as it came */
+    struct program_request program;
+    struct progress_fields progress;
 };
 
 /* The op alone, which is known before the blobs are. -1 if there is none. */

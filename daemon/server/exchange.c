@@ -33,6 +33,7 @@ static void cancel(void *context)
     struct exchange *exchange = context;
     defer_cancel(&exchange->deferred);
     build_cancel(&exchange->build);
+    step_cancel(&exchange->step);
     exchange_reply(exchange, (struct buffer){0});
 }
 
@@ -52,6 +53,12 @@ void exchange_build(struct exchange *exchange)
 {
     exchange->incoming->cancel = cancel;
     build_start(&exchange->build);
+}
+
+void exchange_step(struct exchange *exchange)
+{
+    exchange->incoming->cancel = cancel;
+    step_start(&exchange->step);
 }
 
 static void decode(void *context)

@@ -18,7 +18,8 @@ struct exchange {
 
     /* For the op. */
     uint64_t began_at;
-    struct build build;
+    struct build build; /* a program has only its origin */
+    struct step step;   /* a program's */
     struct deferred deferred;
     struct buffer reply;
 };
@@ -37,3 +38,5 @@ void exchange_reply_with(struct exchange *exchange, size_t size, loop_callback *
 void exchange_wait(struct exchange *exchange, struct link *event);
 /* Starts its build, which is set up. */
 void exchange_build(struct exchange *exchange);
+/* Likewise for its step. */
+void exchange_step(struct exchange *exchange);

@@ -70,6 +70,40 @@ static void op_build(struct exchange *exchange)
     exchange_build(exchange);
 }
 
+static void write_program(void *context)
+{
+    struct exchange *exchange = context;
+    exchange->reply = reply_program(&exchange->step, exchange->command.program.raw);
+}
+
+static void on_program_done(struct step *step)
+{
+    struct exchange *exchange = step->context;
+    const struct program_request *request = &exchange->command.program;
+    counters_add_program(&ops_of(exchange)->counters, step, request->program, request->name,
+                         (uv_hrtime() - exchange->incoming->began_ns) / 1000);
+    exchange_reply_with(exchange, step->tier == TIER_MISS ? 0 : step->entry->body.size,
+                        write_program);
+}
+
+static void op_program(struct exchange *exchange)
+{
+    if (!service_of(exchange)->config->program_results) {
+        deny(exchange, "it runs with --program-results off");
+        return;
+    }
+    if (turn_away_if_stopping(exchange))
+        return;
+    exchange->build.origin =
+        (struct origin){&exchange->connection->caller, exchange->incoming->id, true};
+    exchange->step = (struct step){.service = service_of(exchange),
+                                   .origin = &exchange->build.origin,
+                                   .job = exchange->command.program.job,
+                                   .done = on_program_done,
+                                   .context = exchange};
+    exchange_step(exchange);
+}
+
 static void op_answer(struct exchange *exchange)
 {
     struct caller *caller = &exchange->connection->caller;
@@ -79,7 +113,8 @@ static void op_answer(struct exchange *exchange)
     }
     caller_give_up(caller);
     error_set(exchange->error, CODE_BAD_REQUEST,
-              "the answer needs a stamp for each path, and contents if they were wanted");
+              "the answer needs a stamp for each path, and contents if they were wanted; only a "
+              "run is answered by progress");
     exchange_fail(exchange);
 }
 
@@ -129,14 +164,17 @@ static void op_inspect(struct exchange *exchange)
 static void op_clear(struct exchange *exchange)
 {
     const struct caller *caller = &exchange->connection->caller;
-    uid_t scope = service_scope(service_of(exchange), caller->uid);
-    if (scope == SCOPE_SHARED && !is_owner(caller)) {
+    struct service *service = service_of(exchange);
+    bool shared = service_scope(service, caller->uid) == SCOPE_SHARED;
+    /* Even then, the results of a user's programs are that user's own. */
+    size_t entries = service_clear(service, caller->uid);
+    if (shared && !is_owner(caller)) {
         deny(exchange, "under --share-users the cache is everyone's, and only the daemon's owner "
-                       "or root may clear it");
+                       "or root may clear it; your own results of nvcc and ptxas are cleared");
         return;
     }
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
-    writer_number(&writer, "entries", service_clear(service_of(exchange), scope));
+    writer_number(&writer, "entries", entries + (shared ? service_clear(service, SCOPE_SHARED) : 0));
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -210,7 +248,7 @@ static void refuse(struct exchange *exchange)
     struct caller *caller = &exchange->connection->caller;
     int op = decode_op(&exchange->incoming->message);
     /* The ask that a bad answer was meant for cannot be told, and must not wait. */
-    if (op == OP_ANSWER)
+    if (op == OP_ANSWER || op == OP_PROGRESS)
         caller_give_up(caller);
     else if (op == OP_BUILD)
         counters_add_refusal(&ops_of(exchange)->counters, caller, exchange->error);
@@ -223,6 +261,6 @@ void ops_run(struct exchange *exchange)
         [OP_BUILD] = op_build, [OP_ANSWER] = op_answer,   [OP_PING] = op_ping,
         [OP_STATS] = op_stats, [OP_DEVICES] = op_devices, [OP_INSPECT] = op_inspect,
         [OP_CLEAR] = op_clear, [OP_STOP] = op_stop,       [OP_ADOPT] = op_adopt,
-        [OP_BRING] = op_bring};
+        [OP_BRING] = op_bring, [OP_PROGRAM] = op_program, [OP_PROGRESS] = op_answer};
     (exchange->error->code == CODE_OK ? ops[exchange->command.op] : refuse)(exchange);
 }

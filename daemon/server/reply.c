@@ -212,6 +212,24 @@ size_t reply_build_size(const struct build *build)
     return size;
 }
 
+/* After a miss, the client has the outputs already. */
+struct buffer reply_program(const struct step *step, bool raw)
+{
+    struct writer writer = reply_begin(step->origin->id, step->error);
+    if (step->error)
+        return writer_finish(&writer);
+    const struct outcome *outcome = step->outcome;
+    writer_text(&writer, "cache", tier_words[step->tier]);
+    writer_fraction(&writer, "wall_ms", outcome->wall_us);
+    if (step->tier != TIER_MISS) {
+        writer_open(&writer, "outputs", '{');
+        for (size_t i = 0; i < outcome->named_count; i++)
+            write_data(&writer, outcome->named[i].type, outcome->named[i].data, raw);
+        writer_close(&writer, '}');
+    }
+    return writer_finish(&writer);
+}
+
 struct buffer reply_inspect(const char *id, const struct input *image, struct arena *arena)
 {
     struct writer writer = reply_begin(id, NULL);

@@ -9,6 +9,7 @@ struct writer reply_begin(const char *id, const struct error *error);
 struct buffer reply_build(const struct build *build);
 /* About how many bytes reply_build() will go through. */
 size_t reply_build_size(const struct build *build);
+struct buffer reply_program(const struct step *step, bool raw);
 struct buffer reply_inspect(const char *id, const struct input *image, struct arena *arena);
 /* Writes major * 100 + minor as "major.minor", after `prefix`. */
 void reply_version(struct writer *writer, const char *key, const char *prefix, unsigned version);

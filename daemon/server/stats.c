@@ -87,6 +87,17 @@ static void write_counters(struct writer *writer, const struct service *service,
     for (size_t tier = 0; tier < TIER_COUNT; tier++)
         writer_number(writer, tier_words[tier], counters->by_tier[tier].count);
     writer_close(writer, '}');
+
+    writer_open(writer, "programs", '{');
+    writer_text(writer, "state", service->config->program_results ? "ok" : "off");
+    for (size_t program = 0; program < PROGRAM_COUNT; program++) {
+        writer_open(writer, program_words[program], '{');
+        for (size_t tier = 0; tier < TIER_COUNT; tier++)
+            writer_number(writer, tier_words[tier], counters->programs[program].by_tier[tier]);
+        writer_number(writer, "not_kept", counters->programs[program].not_kept);
+        writer_close(writer, '}');
+    }
+    writer_close(writer, '}');
 }
 
 static void describe(struct buffer *out, const char *metric, const char *type, const char *help)
@@ -106,6 +117,20 @@ static void add_histogram(struct buffer *out, const struct histogram *histogram,
                   (double)histogram->sum_us / 1e6);
     buffer_printf(out, "cupj_build_seconds_count{cache=\"%s\"} %" PRIu64 "\n", tier,
                   histogram->count);
+}
+
+static void add_programs(struct buffer *out, const struct counters *counters)
+{
+    describe(out, "program_runs_total", "counter", "Runs of nvcc and ptxas, by cache tier.");
+    for (size_t program = 0; program < PROGRAM_COUNT; program++)
+        for (size_t tier = 0; tier < TIER_COUNT; tier++)
+            buffer_printf(out, "cupj_program_runs_total{program=\"%s\",cache=\"%s\"} %" PRIu64 "\n",
+                          program_words[program], tier_words[tier],
+                          counters->programs[program].by_tier[tier]);
+    describe(out, "program_not_kept_total", "counter", "Their misses whose result was not kept.");
+    for (size_t program = 0; program < PROGRAM_COUNT; program++)
+        buffer_printf(out, "cupj_program_not_kept_total{program=\"%s\"} %" PRIu64 "\n",
+                      program_words[program], counters->programs[program].not_kept);
 }
 
 /* No label holds anything that a client wrote. */
@@ -129,6 +154,7 @@ static void write_prometheus(struct writer *writer, const struct figure *figures
              "Time from a build's arrival to its result, by cache tier.");
     for (size_t tier = 0; tier < TIER_COUNT; tier++)
         add_histogram(&out, &counters->by_tier[tier], tier_words[tier]);
+    add_programs(&out, counters);
     writer_string(writer, "text", buffer_bytes(&out));
     buffer_free(&out);
 }

@@ -1,9 +1,7 @@
 /* A flight is one run of a job, and its passengers are the steps that wait for it.
  *
- * The first of them, the feeder, answers the worker's questions about files. If it leaves, the next
- * takes over. If it stalls, all are asked, and the first to answer is the new feeder. The served
- * files stay true to what the worker was told, so each passenger can still check the result against
- * its own. The last one to leave cancels the job. */
+ * The first of them is its feeder. It serves the files for a worker (worker_flight.c), or runs the
+ * job itself (client_flight.c). The last one to leave cancels the job. */
 #pragma once
 
 #include "daemon/files/ahead.h"
@@ -15,6 +13,7 @@ struct landing {
     bool own; /* this passenger alone fed it, and need not check it */
     const struct error *error;
     const char *no_pch;  /* see pch_use_finished() */
+    bool alone;          /* the others should not wait for each other again */
     bool fleet_has_news; /* it never ran, as another node had the job */
 };
 

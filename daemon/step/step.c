@@ -12,6 +12,12 @@ enum {
 
 static void advance(struct step *step);
 
+static uid_t scope_of(const struct step *step)
+{
+    uid_t uid = step->origin->caller->uid;
+    return kind_of(step->job)->venue == VENUE_CLIENT ? uid : service_scope(step->service, uid);
+}
+
 static void compute_key(struct step *step)
 {
     const struct kind *kind = kind_of(step->job);
@@ -19,7 +25,7 @@ static void compute_key(struct step *step)
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
     hasher_text(&hasher, kind->key_version(step->job, step->tools));
-    hasher_number(&hasher, service_scope(step->service, step->origin->caller->uid));
+    hasher_number(&hasher, scope_of(step));
     kind->identify(step->job, step->tools, &hasher);
     step->key = hasher_result(&hasher);
 }
@@ -84,6 +90,16 @@ static void fail(struct step *step, const struct error *error)
     step->done(step);
 }
 
+/* Whether a program's result was ruled out by its first path, which stands for the random names of
+ * its files. Each other run has names of its own too, so none is worth waiting for. */
+static bool differs_by_names(const struct step *step)
+{
+    const struct entry *entry = step->candidates.items[step->tried - 1];
+    return kind_of(step->job)->venue == VENUE_CLIENT &&
+           entry->outcome.flags & OUTCOME_SHOWS_FOLDER && entry->manifest.count &&
+           step->check.changed == entry->manifest.items[0].path;
+}
+
 static void on_checked(struct check *check, enum verdict verdict)
 {
     struct step *step = OWNER(check, struct step, check);
@@ -94,6 +110,8 @@ static void on_checked(struct check *check, enum verdict verdict)
     } else {
         if (check->changed && !step->changed)
             step->changed = arena_text(step->job->arena, bytes_of(check->changed));
+        if (step->tier == TIER_JOINED && differs_by_names(step))
+            step->flights = MOST_SHARED_FLIGHTS;
         advance(step);
     }
 }
@@ -114,7 +132,7 @@ static void on_landed(struct passenger *passenger, const struct landing *landing
         step->leases++;
         step->searched = TIER_DISK;
     } else {
-        step->flights++;
+        step->flights += landing->alone ? MOST_SHARED_FLIGHTS : 1;
     }
     if (landing->error) {
         fail(step, landing->error);
@@ -146,7 +164,7 @@ static bool search_farther(struct step *step)
 {
     struct fetch *fetch = NEW(struct fetch);
     *fetch = (struct fetch){.key = step->key,
-                            .scope = service_scope(step->service, step->origin->caller->uid),
+                            .scope = scope_of(step),
                             .done = on_fetched,
                             .context = step};
     while (step->searched < TIER_REMOTE) {

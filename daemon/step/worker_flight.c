@@ -1,0 +1,244 @@
+/* A flight whose job is a task for a worker.
+ *
+ * Its feeder answers the worker's questions about files. If it leaves, the next takes over. If it
+ * stalls, all are asked, and the first to answer is the new feeder. The served files stay true to
+ * what the worker was told, so each passenger can still check the result against its own. */
+#include "daemon/nvrtc/pch_use.h"
+#include "daemon/step/flight_type.h"
+
+enum {
+    STALL_MS = 500,
+    SLOW_ANSWER_MS = 50 /* a feeder's answers that take this long add up to a stall */
+};
+
+/* Its state is its task's. While that is new, it claims the fleet's lease and then chooses a
+ * precompiled header. */
+struct worker_flight {
+    struct flight flight;
+    struct task *task;
+    uint64_t lost_ms; /* to this feeder's slow answers */
+    struct pch_use pch;
+};
+
+static struct worker_flight *self_of(const struct flight *flight)
+{
+    return OWNER(flight, struct worker_flight, flight);
+}
+
+static struct passenger *feeder(const struct worker_flight *self)
+{
+    return flight_feeder(&self->flight);
+}
+
+/* An error is the founder's. It is the others' too only if no client's files had a part in it. */
+static void land(struct worker_flight *self, struct landing landing)
+{
+    flight_land(&self->flight, landing, self->task->has_asked || self->task->served->count);
+}
+
+/* Under --share-users, one user's compile must not choose which of another's files are read. */
+static bool may_feed(const struct passenger *passenger)
+{
+    return passenger->origin->caller->uid == passenger->flight->uid;
+}
+
+static void make_feeder(struct passenger *passenger)
+{
+    struct flight *flight = passenger->flight;
+    if (passenger != flight->founder)
+        flight->founder = NULL;
+    if (passenger != flight_feeder(flight))
+        self_of(flight)->lost_ms = 0;
+    list_remove(&passenger->link);
+    list_append(flight->passengers.next, &passenger->link);
+}
+
+static void cancel_asks(struct worker_flight *self)
+{
+    LIST_EACH (passenger, struct passenger, link, &self->flight.passengers)
+        ask_cancel(&passenger->ask);
+}
+
+static bool may_buffer(const struct caller *caller, struct error *error)
+{
+    /* New requests are refused first, so that those in hand can finish. */
+    if (*caller->buffered / 2 <= LIMIT_BUFFERED_BYTES)
+        return true;
+    error_limit(error, CODE_BUSY, "this user's requests and the files served for them",
+                LIMIT_BUFFERED_BYTES);
+    return error_hint(error, "send fewer requests at once");
+}
+
+/* Gives the worker what the feeder has said of the wanted path. Past a limit, the flight lands. */
+static void serve(struct worker_flight *self, const struct stamp *stamp,
+                  const struct digest *digest, struct blob *content)
+{
+    const struct caller *caller = feeder(self)->origin->caller;
+    if (content)
+        stamps_put(self->flight.service->stamps, caller->uid, caller->connection, stamp, digest);
+    struct error error;
+    const struct served_path *path =
+        served_add(self->task->served, self->task->wanted, stamp, digest, content, &error);
+    if (path && may_buffer(caller, &error)) {
+        task_answer(self->task, path);
+        pch_use_fed(&self->pch);
+    } else {
+        self->flight.founder = feeder(self);
+        land(self, (struct landing){.error = &error});
+    }
+}
+
+static void on_answered(struct ask *ask, const struct answer *answer)
+{
+    struct passenger *passenger = OWNER(ask, struct passenger, ask);
+    struct worker_flight *self = self_of(passenger->flight);
+    if (!answer) {
+        flight_leave(passenger);
+        passenger->landed(passenger, &(struct landing){.error = ask->failure});
+        return;
+    }
+    uint64_t took_ms = loop_now() - ask->sent_at;
+    self->lost_ms += took_ms >= SLOW_ANSWER_MS ? took_ms : 0;
+    cancel_asks(self);
+    make_feeder(passenger);
+    struct blob *content = answer->stamps->kind == STAMP_FILE ? blob_new(*answer->contents) : NULL;
+    flight_charge(&self->flight,
+                  (content ? content->size : 0) + ahead_keep(&passenger->ahead, answer));
+    serve(self, answer->stamps, answer->digests, content);
+    blob_release(content);
+}
+
+static void ask_for_wanted(struct passenger *passenger)
+{
+    passenger->ask.answered = on_answered;
+    passenger->ask.untimed = true; /* it counts in the task's time */
+    if (!passenger->ask.pending)
+        ahead_ask(&passenger->ahead, &passenger->ask, passenger->origin,
+                  self_of(passenger->flight)->task->wanted);
+}
+
+static void on_asked(void *context)
+{
+    struct worker_flight *self = context;
+    const struct served_path *early = ahead_find(&feeder(self)->ahead, self->task->wanted);
+    if (!may_feed(feeder(self))) {
+        land(self, (struct landing){0});
+    } else if (early) {
+        cancel_asks(self);
+        serve(self, &early->stamp, &early->item.digest, early->content);
+    } else {
+        ask_for_wanted(feeder(self));
+    }
+}
+
+static void on_guessed(void *context, struct bytes paths)
+{
+    ahead_add_guesses(&feeder(context)->ahead, paths);
+}
+
+static bool is_stalled(const struct flight *flight)
+{
+    const struct worker_flight *self = self_of(flight);
+    const struct passenger *first = feeder(self);
+    return task_is_held_up(self->task) || pch_use_waited_ms(&self->pch) >= STALL_MS ||
+           (first && ask_waited_ms(&first->ask) >= STALL_MS);
+}
+
+/* All who can stand in for the feeder do so at once, however many of them have stalled too. */
+static void work_around_stall(struct worker_flight *self)
+{
+    pch_use_skip(&self->pch);
+    LIST_EACH (passenger, struct passenger, link, &self->flight.passengers) {
+        const struct caller *caller = passenger->origin->caller;
+        if (task_is_held_up(self->task)) {
+            if (task_move(self->task, caller->uid, caller->connection))
+                make_feeder(passenger);
+        } else if (self->task->wanted && may_feed(passenger)) {
+            ask_for_wanted(passenger);
+        } else if (self->task->wanted) {
+            flight_send_away(passenger);
+        }
+    }
+}
+
+static void look(struct flight *flight)
+{
+    struct worker_flight *self = self_of(flight);
+    /* Until it starts, it may wait in the share of a connection that has left. */
+    if (flight->passengers.next != flight->passengers.previous || self->task->state <= TASK_WAITING)
+        timer_start(flight->lookout, LOOK_EVERY_MS);
+    if (self->task->wanted && !feeder(self)->ask.pending)
+        on_asked(self); /* the feeder has left */
+    else if (is_stalled(flight) || self->lost_ms >= STALL_MS)
+        work_around_stall(self);
+}
+
+static void submit(struct worker_flight *self)
+{
+    const struct caller *caller = feeder(self)->origin->caller;
+    task_submit(self->task, caller->uid, caller->connection);
+}
+
+static void on_queued(void *context)
+{
+    struct worker_flight *self = context;
+    pch_use_queued(&self->pch);
+}
+
+static void on_done(void *context, struct entry *entry, const struct error *error)
+{
+    struct worker_flight *self = context;
+    cancel_asks(self);
+    if (error && error->code == CODE_WORKER_DIED && pch_use_revoke(&self->pch) && feeder(self)) {
+        submit(self);
+        return;
+    }
+    if (entry && kind_is_cached(kind_of(self->task->job)))
+        flight_store(&self->flight, entry);
+    const char *no_pch = entry ? pch_use_finished(&self->pch, &entry->outcome) : NULL;
+    land(self, (struct landing){.entry = entry, .error = error, .no_pch = no_pch});
+}
+
+static void on_prepared(struct pch_use *use)
+{
+    submit(OWNER(use, struct worker_flight, pch));
+}
+
+static struct flight *create(struct service *service, const struct flight_plan *plan, uid_t uid)
+{
+    static const struct task_events events = {on_queued, on_asked, on_done, on_guessed};
+    struct worker_flight *self = NEW(struct worker_flight);
+    self->task = task_new(&service->tasks, plan->job, plan->server, &events, self);
+    self->task->key = plan->key;
+    self->task->scope = service_scope(service, uid);
+    self->pch = (struct pch_use){.store = &service->pch,
+                                 .stamps = service->stamps,
+                                 .task = self->task,
+                                 .ready = on_prepared};
+    return &self->flight;
+}
+
+static void start(struct flight *flight)
+{
+    pch_use_prepare(&self_of(flight)->pch, flight_feeder(flight)->origin);
+}
+
+static bool is_landing(const struct flight *flight)
+{
+    return self_of(flight)->task->state == TASK_DECODING;
+}
+
+static void lose_feeder(struct flight *flight)
+{
+    pch_use_skip(&self_of(flight)->pch);
+    timer_start(flight->lookout, 0);
+}
+
+static void clear(struct flight *flight)
+{
+    pch_use_clear(&self_of(flight)->pch);
+    task_free(self_of(flight)->task);
+}
+
+const struct flight_type worker_flight = {create,     start,       look, is_stalled,
+                                          is_landing, lose_feeder, clear};
