@@ -1,9 +1,9 @@
-add_library(client-base OBJECT base/clock.c base/filesystem.c)
+add_library(client-base OBJECT base/clock.c base/filesystem.c base/stamper.c)
 
 add_library(cupj-objects OBJECT
     lib/client.c lib/connection.c lib/encode.c lib/call.c lib/provide.c lib/record.c
     lib/request.c lib/result.c lib/retarget.c lib/serve.c lib/socket.c
-    lib/bring.c lib/names.c)
+    lib/ask.c lib/bring.c lib/names.c)
 target_link_libraries(cupj-objects PRIVATE proto)
 set(library_objects
     $<TARGET_OBJECTS:cupj-objects> $<TARGET_OBJECTS:client-base> $<TARGET_OBJECTS:proto>)
@@ -34,14 +34,16 @@ add_executable(cupj-client
     cli/arguments.c cli/build.c cli/control.c cli/devices.c cli/doctor.c cli/inspect.c
     cli/launch.c cli/main.c cli/output.c cli/preload.c cli/print.c cli/progress.c cli/run.c
     cli/session.c cli/stats.c cli/visible.c cli/warm.c base/locate.c
-    cli/detach.c cli/socket_files.c cli/unit.c dropin/child.c)
+    cli/detach.c cli/socket_files.c cli/unit.c dropin/child.c dropin/tally.c)
 target_link_libraries(cupj-client PRIVATE cupj-static client-base flags proto)
 
 add_subdirectory(dropin)
 add_subdirectory(examples)
+add_subdirectory(programs)
+add_subdirectory(trace)
 # All that runs a job, without the tests and the examples.
 add_custom_target(programs)
-add_dependencies(programs cupjd cupj-client dropin dropin-12 dropin-13)
+add_dependencies(programs cupjd cupj-client dropin dropin-12 dropin-13 cupj-programs cupj-trace)
 
 set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
 install(TARGETS cupj EXPORT cupj LIBRARY DESTINATION lib INCLUDES DESTINATION include)

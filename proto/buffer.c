@@ -1,6 +1,7 @@
 #include "proto/buffer.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -189,6 +190,20 @@ bool buffer_read(struct buffer *buffer, int fd, size_t limit)
     }
     errno = EFBIG;
     return false;
+}
+
+bool bytes_write(int fd, struct bytes bytes)
+{
+    while (bytes.size) {
+        ssize_t written = write(fd, bytes.data, bytes.size);
+        if (written >= 0)
+            bytes = bytes_after(bytes, (size_t)written);
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
 }
 
 struct bytes reader_bytes(struct reader *reader, size_t size)

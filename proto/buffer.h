@@ -58,6 +58,9 @@ void buffer_add_u64(struct buffer *buffer, uint64_t number);
 void buffer_add_sized(struct buffer *buffer, struct bytes bytes);
 /* Appends what `fd` still holds. False, with errno set, on failure or past `limit` (EFBIG). */
 bool buffer_read(struct buffer *buffer, int fd, size_t limit);
+/* Writes all of `bytes`, also to a descriptor that does not block. False, with errno set, if not.
+ */
+bool bytes_write(int fd, struct bytes bytes);
 
 struct reader {
     struct bytes left;

@@ -10,6 +10,7 @@
 #include "client/base/locate.h"
 #include "client/cli/command.h"
 #include "client/cli/preload.h"
+#include "client/dropin/tally.h"
 
 /* The longest that the command is held back for a daemon. */
 #define REACH_MS 2000
@@ -76,6 +77,7 @@ static void name_daemon(const struct session *session, bool answered)
     if (realpath("/proc/self/exe", self))
         setenv("CUPJ_CLIENT", self, true);
     keep_daemon_awake(socket);
+    tally_create();
     free(answering);
     free(socket);
 }
@@ -139,7 +141,7 @@ static enum exit_status run_run(struct session *session, const struct arguments 
 
 const struct command run_command = {
     .name = "run",
-    .summary = "run a program whose NVRTC compiles go to the daemon",
+    .summary = "run a program whose compiles by NVRTC, nvcc and ptxas go through cupj",
     .rest = "COMMAND...",
     .flags = flags,
     .run = run_run,

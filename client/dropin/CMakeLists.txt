@@ -17,15 +17,18 @@ endfunction()
 
 add_library(dropin-objects OBJECT
     child.c compile.c function.c imports.c libcupj.c library.c lock.c lookup.c objects.c program.c
-    report.c route.c watch.c wrappers.c ../base/clock.c ../../proto/buffer.c ../../proto/build_id.c
-    ../../proto/dynamic.c ../../proto/nvrtc.c ../../proto/text.c)
+    report.c route.c tally.c watch.c wrappers.c ../base/clock.c ../../proto/buffer.c ../../proto/build_id.c
+    ../../proto/dynamic.c ../../proto/nvrtc.c ../../proto/program.c ../../proto/protocol.c
+    ../../proto/text.c)
 # A sanitizer's runtime calls these before it is ready.
 set_source_files_properties(interpose.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 
 # The first version stays empty: the loader would give its symbols to a reference that has none,
 # such as a weak one by which a program asks whether NVRTC is there.
 add_dropin(dropin libcupj-preload.so
-    "CUPJ_PRELOAD {}; libnvrtc.so.12 {}; libnvrtc.so.13 {}; libnvrtc.so.14 {};" linked.c)
+    "CUPJ_PRELOAD {}; libnvrtc.so.12 {}; libnvrtc.so.13 {}; libnvrtc.so.14 {};"
+    linked.c programs.c)
+add_dependencies(dropin cupj-programs)
 
 foreach(major 12 13)
     add_dropin(dropin-${major} libnvrtc.so.${major}

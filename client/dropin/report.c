@@ -122,8 +122,63 @@ static void print_reasons(const struct counts *counts, const char *what)
         print("%zu %s (%s)\n", counts->rows[i].count, what, counts->rows[i].text);
 }
 
+static void print_program(enum program_kind program, const struct program_tally *tally)
+{
+    if (tally->served || tally->run)
+        print("%s: %zu served, which saved %.2f s; %zu run\n", program_words[program],
+              tally->served, (double)tally->saved_ms / 1000, tally->run);
+    if (tally->not_kept)
+        print("%s: %zu not kept (the first: %.255s)\n", program_words[program], tally->not_kept,
+              tally->first_reason);
+}
+
+static void count_program(struct program_tally *tally, const struct verdict *verdict)
+{
+    if (verdict->state == VERDICT_SERVED) {
+        tally->served++;
+        tally->saved_ms += (uint64_t)verdict->saved_ms;
+        return;
+    }
+    tally->run++;
+    if (verdict->not_kept.code != CODE_OK && tally->not_kept++ == 0) {
+        struct buffer plain = {0};
+        text_add_plain(&plain, bytes_of(verdict->not_kept.message), "");
+        snprintf(tally->first_reason, sizeof tally->first_reason, "%s", buffer_text(&plain));
+        buffer_free(&plain);
+    }
+}
+
+void report_program(enum program_kind program, const struct verdict *verdict, struct tally *tally)
+{
+    const char *name = program_words[program];
+    if (is_on("CUPJ_DEBUG") && verdict->state == VERDICT_SERVED)
+        report_line("%s %s: by the daemon (%s)", name, verdict->source, tier_words[verdict->tier]);
+    else if (is_on("CUPJ_DEBUG") && verdict->not_kept.code == CODE_OK)
+        report_line("%s %s: in this process (miss)", name, verdict->source);
+    else if (is_on("CUPJ_DEBUG"))
+        report_line("%s %s: in this process (not kept: %s)", name, verdict->source,
+                    verdict->not_kept.message);
+
+    struct program_tally own = {0};
+    count_program(tally ? &tally->programs[program] : &own, verdict);
+    if (is_on("CUPJ_SUMMARY"))
+        print_program(program, &own);
+}
+
+static void print_programs(void)
+{
+    static bool printed;
+    if (!is_on("CUPJ_SUMMARY") || !tally_is_ours() || printed)
+        return;
+    printed = true;
+    const struct tally *tally = tally_open();
+    for (int program = 0; tally && program < PROGRAM_COUNT; program++)
+        print_program(program, &tally->programs[program]);
+}
+
 void report_summary(void)
 {
+    print_programs();
     if (!summary.owner || summary.owner != getpid())
         return;
     summary.owner = 0;

@@ -2,7 +2,8 @@
  * under $CUPJ_REQUIRE, and all of them at the process's end under $CUPJ_SUMMARY. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "client/dropin/tally.h"
+#include "client/programs/serve.h"
 
 /* One line on standard error. */
 void report_line(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -15,6 +16,8 @@ void report_served(const char *name, const char *tier, double saved_ms);
 void report_no_pch(const char *name, const char *why);
 /* `where` is "in this process" or the like. */
 void report_not_served(const char *name, const char *where, const char *why);
+/* For a run of nvcc or ptxas. `tally` may be NULL. */
+void report_program(enum program_kind program, const struct verdict *verdict, struct tally *tally);
 
 /* Safe in a signal handler, and in the child of vfork(). */
 void report_summary(void);

@@ -15,8 +15,7 @@
 
 enum {
     START_MS = 10 * 1000, /* for cupj-client to start a private daemon */
-    HANG_MS = 1000,       /* a call that took this long and got no reply ... */
-    SHUN_MS = 60 * 1000   /* ... is not made again for this long */
+    HANG_MS = 1000 /* a call that took this long and got no reply has met a daemon that hangs */
 };
 
 static _Atomic int64_t shunned_until;

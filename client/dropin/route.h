@@ -6,7 +6,8 @@
 #include "client/lib/cupj.h"
 
 enum {
-    WHY_SIZE = 512
+    WHY_SIZE = 512,
+    SHUN_MS = 60 * 1000 /* how long a daemon that hung is left alone */
 };
 
 struct library;

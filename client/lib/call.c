@@ -16,13 +16,9 @@
 #define WINDOW_REQUESTS 256
 #define WINDOW_BYTES (64 * MIB)
 
-#define PING_AFTER_MS 1000
 #define RECONNECT_FOR_MS 2000
 #define RECONNECT_EVERY_MS 10
 #define MOST_RESENDS 3
-
-/* Requests are numbered from 1, so the reply to this matches none. */
-#define PING "{\"id\":0,\"op\":\"ping\"}\n"
 
 /* Stands for the NULL result, in which memory ran out, while NULL still means "unanswered". */
 static max_align_t no_memory;
@@ -47,8 +43,6 @@ struct call {
         uint64_t first_id;
         size_t next; /* the requests before this one are sent or answered */
         size_t flying, flying_bytes;
-        int64_t silent_ms;
-        bool pinged;
         bool stopping; /* the daemon has turned a request away, and will hang up */
     } attempt;
 };
@@ -159,38 +153,12 @@ static bool handle_input(struct call *call)
     }
 }
 
-/* A long compile is silent, and so is a daemon that has hung. A ping tells them apart. */
-static bool bear_silence(struct call *call, int64_t waited_ms)
-{
-    struct attempt *attempt = &call->attempt;
-    /* A wait much longer than a tick means that this process was stopped, not the daemon. */
-    attempt->silent_ms += least(waited_ms, 2L * TICK_MS);
-    if (attempt->pinged)
-        return attempt->silent_ms < call->patience_ms ||
-               error_set(call->error, CODE_UNAVAILABLE, "the daemon has been silent for %d ms",
-                         call->patience_ms);
-    if (attempt->silent_ms < least(PING_AFTER_MS, call->patience_ms / 3))
-        return true;
-    struct buffer ping = {0};
-    buffer_add_text(&ping, PING);
-    attempt->pinged = true;
-    return connection_send(attempt->connection, ping, call->error);
-}
-
 static bool await_input(struct call *call)
 {
-    struct attempt *attempt = &call->attempt;
-    int64_t start = clock_ms();
-    bool alive;
-    if (!may_go_on(call, start) ||
-        !connection_wait(attempt->connection, (int)least(call->deadline - start, TICK_MS), &alive,
-                         call->error))
-        return false;
-    if (!alive)
-        return attempt->connection->ended || bear_silence(call, clock_ms() - start);
-    attempt->silent_ms = 0;
-    attempt->pinged = false;
-    return true;
+    int64_t now = clock_ms();
+    return may_go_on(call, now) &&
+           connection_await(call->attempt.connection, (int)least(call->deadline - now, TICK_MS),
+                            call->patience_ms, call->error);
 }
 
 enum ending {

@@ -8,8 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/base/clock.h"
+
 #define READ_SIZE (64 * KIB)
 #define KEPT_INPUT (1 * MIB)
+#define PING_AFTER_MS 1000
+
+/* Requests are numbered from 1, so the reply to this matches none. */
+#define PING "{\"id\":0,\"op\":\"ping\"}\n"
 
 struct connection *connection_open(const char *named, struct error *error)
 {
@@ -124,8 +130,9 @@ static bool fill(struct connection *connection, int flags, bool *alive, struct e
     return true;
 }
 
-bool connection_wait(struct connection *connection, int milliseconds, bool *alive,
-                     struct error *error)
+/* `alive` tells whether the daemon sent or took any bytes. */
+static bool move_bytes(struct connection *connection, int milliseconds, bool *alive,
+                       struct error *error)
 {
     bool writing = connection_unsent(connection) > 0;
     *alive = false;
@@ -140,6 +147,39 @@ bool connection_wait(struct connection *connection, int milliseconds, bool *aliv
     if (watch.revents & POLLOUT)
         *alive = flush(connection);
     return watch.revents == POLLOUT || fill(connection, MSG_DONTWAIT, alive, error);
+}
+
+/* A long compile is silent, and so is a daemon that has hung. A ping tells them apart. */
+static bool bear_silence(struct connection *connection, int64_t waited_ms, int patience_ms,
+                         struct error *error)
+{
+    /* A wait much longer than a tick means that this process was stopped, not the daemon. */
+    connection->silent_ms += waited_ms < 2L * TICK_MS ? waited_ms : 2L * TICK_MS;
+    if (connection->pinged)
+        return connection->silent_ms < patience_ms ||
+               error_set(error, CODE_UNAVAILABLE, "the daemon has been silent for %d ms",
+                         patience_ms);
+    if (connection->silent_ms < PING_AFTER_MS && connection->silent_ms < patience_ms / 3)
+        return true;
+    struct buffer ping = {0};
+    buffer_add_text(&ping, PING);
+    connection->pinged = true;
+    return connection_send(connection, ping, error);
+}
+
+bool connection_await(struct connection *connection, int milliseconds, int patience_ms,
+                      struct error *error)
+{
+    int64_t start = clock_ms();
+    bool alive;
+    if (!move_bytes(connection, milliseconds, &alive, error))
+        return false;
+    if (!alive)
+        return connection->ended ||
+               bear_silence(connection, clock_ms() - start, patience_ms, error);
+    connection->silent_ms = 0;
+    connection->pinged = false;
+    return true;
 }
 
 bool connection_receive(struct connection *connection, struct message *message, struct bytes *line,

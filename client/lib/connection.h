@@ -23,6 +23,9 @@ struct connection {
     size_t line_size;       /* how much of the next line is known to hold no newline */
     struct message message; /* that line once it is whole, until its blobs have come too */
     bool ended;
+
+    int64_t silent_ms;
+    bool pinged;
 };
 
 /* Fails as socket_connect() does. */
@@ -37,10 +40,10 @@ bool connection_is_idle(const struct connection *connection);
 size_t connection_unsent(const struct connection *connection);
 /* Takes `message`, and sends what can go without waiting. */
 bool connection_send(struct connection *connection, struct buffer message, struct error *error);
-/* Moves bytes both ways, waiting at most `milliseconds`, which is at most a tick. `alive` tells
- * whether the daemon sent or took any. */
-bool connection_wait(struct connection *connection, int milliseconds, bool *alive,
-                     struct error *error);
+/* Moves bytes both ways, waiting at most `milliseconds`, which is at most a tick. Fails once the
+ * daemon has been silent for `patience_ms`, though it was pinged. The ping has the id 0. */
+bool connection_await(struct connection *connection, int milliseconds, int patience_ms,
+                      struct error *error);
 /* Takes the next whole message, or sets `message->json` to NULL. The caller frees the message; its
  * blobs and `line` last until the next wait. */
 bool connection_receive(struct connection *connection, struct message *message, struct bytes *line,

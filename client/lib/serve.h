@@ -5,6 +5,6 @@
 #include "proto/message.h"
 
 /* Relative paths start at `cwd`, or at the current folder if that is NULL. The caller owns
- * `answer`, which is marked as failed if memory ran out. */
-bool serve_ask(const struct message *ask, const char *cwd, struct buffer *answer,
+ * `encoded`, which is marked as failed if memory ran out. */
+bool serve_ask(const struct message *message, const char *cwd, struct buffer *encoded,
                struct error *error);

@@ -8,8 +8,8 @@
 #include "daemon/server/fields.h"
 #include "proto/json_check.h"
 
-static word_list op_words = {"build", "answer", "ping",  "stats", "devices", "inspect",
-                             "clear", "stop",   "adopt", "bring", "program", "progress", NULL};
+static word_list op_words = {"build", "answer", "ping",  "stats",   "devices",  "inspect", "clear",
+                             "stop",  "adopt",  "bring", "program", "progress", NULL};
 
 static int by_name(const void *a, const void *b)
 {
@@ -240,8 +240,8 @@ static bool decode_answer(struct command *command, struct arena *arena, struct e
 {
     struct answer *answer = &command->answer;
     answer->count = command->stamps.size / sizeof(struct stamp);
-    if ((!answer->count && command->op == OP_ANSWER) || command->stamps.size % sizeof(struct stamp) ||
-        answer->count > 2 * LIMIT_SERVED_PATHS)
+    if ((!answer->count && command->op == OP_ANSWER) ||
+        command->stamps.size % sizeof(struct stamp) || answer->count > 2 * LIMIT_SERVED_PATHS)
         return error_set(error, CODE_BAD_REQUEST, "stamps must be 48 bytes for each path");
     const struct stamp *stamps = (const void *)command->stamps.data;
     if ((uintptr_t)stamps % _Alignof(struct stamp))

@@ -174,7 +174,8 @@ static void op_clear(struct exchange *exchange)
         return;
     }
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
-    writer_number(&writer, "entries", entries + (shared ? service_clear(service, SCOPE_SHARED) : 0));
+    writer_number(&writer, "entries",
+                  entries + (shared ? service_clear(service, SCOPE_SHARED) : 0));
     exchange_reply(exchange, writer_finish(&writer));
 }
 

@@ -64,7 +64,8 @@ bool programs_make_progress(struct progress_fields *fields, struct answer *answe
 
     outcome->flags = fields->tied && answer->count ? OUTCOME_SHOWS_FOLDER : 0;
     outcome->named = arena_zeroed(arena, PROGRAM_OUTPUT_COUNT, sizeof *outcome->named);
-    progress->size = paths.size + answer->count * (sizeof(struct stamp) + sizeof(struct manifest_item));
+    progress->size =
+        paths.size + answer->count * (sizeof(struct stamp) + sizeof(struct manifest_item));
     for (size_t i = 0; i < PROGRAM_OUTPUT_COUNT; i++) {
         if (fields->outputs[i].data)
             outcome->named[outcome->named_count++] =

@@ -163,10 +163,8 @@ static void on_fetched(struct fetch *fetch)
 static bool search_farther(struct step *step)
 {
     struct fetch *fetch = NEW(struct fetch);
-    *fetch = (struct fetch){.key = step->key,
-                            .scope = scope_of(step),
-                            .done = on_fetched,
-                            .context = step};
+    *fetch = (struct fetch){
+        .key = step->key, .scope = scope_of(step), .done = on_fetched, .context = step};
     while (step->searched < TIER_REMOTE) {
         if (service_fetch(step->service, ++step->searched, fetch)) {
             step->fetch = fetch;

@@ -1,0 +1,284 @@
+#include "client/programs/command.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/base/filesystem.h"
+#include "client/base/stamper.h"
+#include "client/lib/status.h"
+#include "client/programs/options.h"
+#include "proto/text.h"
+
+/* Change it when a fix could change a result, or what a probe finds. */
+#define KEY_VERSION "1"
+
+/* What the options add up to. */
+struct meaning {
+    const char *extension, *output, *dependency_file; /* or NULL */
+    bool makes_dependencies;
+    bool records_paths; /* so the names of the inputs are part of the key */
+    bool linked_later;  /* and so is that of the output: two units must not share internal names */
+};
+
+static const struct option source_option = {"", EFFECT_PATH, NULL};
+
+#define EACH_OPTION(given, command)                                                                \
+    for (const struct given *given = (const void *)buffer_bytes(&(command)->options).data;         \
+         (const char *)given < buffer_bytes(&(command)->options).data + (command)->options.size;   \
+         given++)
+
+static bool is_nvcc(const struct command *command)
+{
+    return command->invocation->program == PROGRAM_NVCC;
+}
+
+static void add_word(struct command *command, const char *word)
+{
+    buffer_add(&command->words, &word, sizeof word);
+}
+
+static void add_words_of(struct command *command, char *text)
+{
+    for (char *word; (word = strtok_r(text, WHITE_SPACE, &text));)
+        add_word(command, word);
+}
+
+static const char *variable(const struct command *command, const char *name)
+{
+    const char *value = is_nvcc(command) ? secure_getenv(name) : NULL;
+    return value ? value : "";
+}
+
+static bool gather_words(struct command *command, struct error *error)
+{
+    const char *before = variable(command, "NVCC_PREPEND_FLAGS");
+    const char *after = variable(command, "NVCC_APPEND_FLAGS");
+    if (strpbrk(before, "\"'\\") || strpbrk(after, "\"'\\"))
+        return error_set(error, CODE_BAD_REQUEST,
+                         "NVCC_PREPEND_FLAGS or NVCC_APPEND_FLAGS has quotes");
+    struct buffer *text = &command->extra_text;
+    buffer_add(text, before, strlen(before) + 1);
+    buffer_add(text, after, strlen(after) + 1);
+    if (text->failed)
+        return error_no_memory(error);
+    add_words_of(command, text->data);
+    for (char **word = command->invocation->words + 1; *word; word++)
+        add_word(command, *word);
+    add_words_of(command, text->data + strlen(before) + 1);
+    add_word(command, NULL);
+    return !command->words.failed || error_no_memory(error);
+}
+
+static bool read_options(struct command *command, struct error *error)
+{
+    for (char **words = (char **)(void *)command->words.data; *words;) {
+        const char *word = *words;
+        struct given given = {&source_option, bytes_of(""), word};
+        if (word[0] == '-' && !options_take(command->invocation->program, &words, &given))
+            return error_set(error, CODE_BAD_REQUEST, "cupj does not know the option %s", word);
+        if (word[0] != '-' && command->source)
+            return error_set(error, CODE_BAD_REQUEST, "it has more than one input");
+        if (word[0] != '-')
+            command->source = *words++;
+        buffer_add(&command->options, &given, sizeof given);
+    }
+    return !command->options.failed || error_no_memory(error);
+}
+
+/* Whether the options for another program, which commas or blanks part, have one that starts so. */
+static bool passes(const struct given *given, const char *start)
+{
+    for (const char *at = given->value; (at = strstr(at, start)); at++)
+        if (at == given->value || strchr(", =\"", at[-1]))
+            return true;
+    return false;
+}
+
+static struct meaning interpret(const struct command *command)
+{
+    struct meaning meaning = {0};
+    EACH_OPTION (given, command) {
+        switch (given->option->effect) {
+        case EFFECT_PHASE:
+            meaning.extension = given->option->extension;
+            meaning.linked_later |= bytes_equal(given->name, bytes_of("dc")) ||
+                                    bytes_equal(given->name, bytes_of("device-c"));
+            break;
+        case EFFECT_OUTPUT:
+            meaning.output = given->value;
+            break;
+        case EFFECT_DEPENDENCIES:
+            meaning.makes_dependencies = true;
+            break;
+        case EFFECT_DEPENDENCY_FILE:
+            meaning.dependency_file = given->value;
+            break;
+        case EFFECT_RECORDS_PATHS:
+            meaning.records_paths = true;
+            break;
+        case EFFECT_LINKED_LATER:
+            meaning.linked_later |= strcmp(given->value, "false") != 0;
+            break;
+        case EFFECT_TARGET:
+            meaning.linked_later |= strstr(given->value, "lto") != NULL;
+            break;
+        case EFFECT_PASSED:
+            meaning.linked_later |= passes(given, "-c") || passes(given, "--compile-only");
+            break;
+        default:
+            break;
+        }
+    }
+    /* The internal names of an object carry a hash of its source's path. */
+    meaning.records_paths |=
+        meaning.linked_later || (meaning.extension && strcmp(meaning.extension, ".o") == 0);
+    return meaning;
+}
+
+static void name_after(char path[PATH_MAX], const char *model, const char *extension)
+{
+    const char *dot = strrchr(basename(model), '.');
+    snprintf(path, PATH_MAX, "%.*s%s", (int)(dot ? dot - model : PATH_MAX), model, extension);
+}
+
+/* Some of the programs write through a link, and others replace it. */
+static bool may_write(const char *path, const struct stamp *source, struct error *error)
+{
+    struct stat status;
+    if (strcmp(path, "-") != 0 && strlen(path) < PATH_MAX - 1 &&
+        (lstat(path, &status) != 0 ||
+         (S_ISREG(status.st_mode) && status.st_nlink == 1 &&
+          (status.st_ino != source->inode || status.st_dev != source->device))))
+        return true;
+    return error_set(error, CODE_BAD_REQUEST, "the output %s is not a file of its own", path);
+}
+
+static bool name_files(struct command *command, const struct meaning *meaning, struct error *error)
+{
+    if (!command->source || (is_nvcc(command) && !meaning->extension))
+        return error_set(error, CODE_BAD_REQUEST, "it is not a compile of one source");
+    char *code = command->files[PROGRAM_CODE], *dependencies = command->files[PROGRAM_DEPENDENCIES];
+    if (meaning->output || !is_nvcc(command))
+        snprintf(code, PATH_MAX, "%s", meaning->output ? meaning->output : "elf.o");
+    else
+        name_after(code, basename(command->source), meaning->extension);
+    if (meaning->makes_dependencies && meaning->dependency_file)
+        snprintf(dependencies, PATH_MAX, "%s", meaning->dependency_file);
+    else if (meaning->makes_dependencies)
+        name_after(dependencies, code, ".d");
+
+    struct stamper stamper = stamper_new(error);
+    stamper.contents = &command->text;
+    struct stamp source = stamper_take(&stamper, command->source);
+    if (source.kind != STAMP_FILE)
+        return error_set(error, CODE_BAD_REQUEST, "%s is no readable file, or is too large",
+                         command->source);
+    return may_write(code, &source, error) && may_write(dependencies, &source, error);
+}
+
+static void gather_preloads(struct command *command)
+{
+    const char *list = secure_getenv("LD_PRELOAD");
+    while (list && *(list += strspn(list, " :"))) {
+        struct bytes item = {list, strcspn(list, " :")};
+        if (!bytes_equal(item, bytes_of(command->invocation->preload)))
+            buffer_printf(&command->preloads, ":%.*s", (int)item.size, item.data);
+        list += item.size;
+    }
+}
+
+static bool may_be_random(const struct given *given, const struct meaning *meaning)
+{
+    enum effect effect = given->option->effect;
+    if (effect == EFFECT_OUTPUT || effect == EFFECT_DEPENDENCY_FILE)
+        return !meaning->linked_later;
+    return effect == EFFECT_PATH && !meaning->records_paths;
+}
+
+static bool is_left_out(const struct command *command, const struct given *given)
+{
+    return given->option->effect == EFFECT_OUTPUT && command->names.output;
+}
+
+/* ptxas has no __FILE__ and no headers, so the whole path of its input may be random. */
+static void find_names(struct command *command, const struct meaning *meaning)
+{
+    struct names *names = &command->names;
+    if (!meaning->linked_later && !meaning->makes_dependencies)
+        names->output = meaning->output;
+    if (!is_nvcc(command) && !meaning->records_paths)
+        names_add(names, command->source);
+    if (is_nvcc(command) && !meaning->records_paths) {
+        names_find(names, command->cwd, "");
+        names_find(names, command->real_cwd, "");
+    }
+    EACH_OPTION (given, command)
+        if (is_nvcc(command) && may_be_random(given, meaning) && !is_left_out(command, given))
+            names_find(names, given->value, command->cwd);
+
+    EACH_OPTION (given, command)
+        if (!may_be_random(given, meaning))
+            names_drop(names, bytes_of(given->value));
+    if (meaning->records_paths) {
+        names_drop(names, bytes_of(command->cwd));
+        names_drop(names, bytes_of(command->real_cwd));
+    }
+    names_drop(names, bytes_of(command->invocation->path));
+    names_drop(names, buffer_bytes(&command->text));
+}
+
+static void add_to_key(struct command *command, struct bytes text)
+{
+    names_mask(&command->names, text, &command->key);
+    buffer_add_char(&command->key, '\0');
+}
+
+/* The names' lengths count for nvcc, so that sizeof(__FILE__) is right. */
+static void make_key(struct command *command, const struct meaning *meaning)
+{
+    add_to_key(command, bytes_of(KEY_VERSION));
+    add_to_key(command, bytes_of(command->invocation->path));
+    add_to_key(command, bytes_of(command->invocation->words[0]));
+    add_to_key(command, buffer_bytes(&command->preloads));
+    if (is_nvcc(command) || meaning->records_paths) {
+        add_to_key(command, bytes_of(command->cwd));
+        add_to_key(command, bytes_of(command->real_cwd));
+    }
+    for (char **word = (char **)(void *)command->words.data; *word; word++) {
+        const char *output = command->names.output;
+        bool has_output = output && output >= *word && output <= strchr(*word, '\0');
+        add_to_key(command,
+                   has_output ? (struct bytes){*word, (size_t)(output - *word)} : bytes_of(*word));
+    }
+    for (size_t i = 0; is_nvcc(command) && i < command->names.count; i++)
+        buffer_add_u32(&command->key, (uint32_t)command->names.items[i].size);
+}
+
+bool command_parse(struct command *command, const struct invocation *invocation,
+                   struct error *error)
+{
+    *command = (struct command){.invocation = invocation};
+    if (!gather_words(command, error) || !read_options(command, error))
+        return false;
+    struct meaning meaning = interpret(command);
+    if (!name_files(command, &meaning, error))
+        return false;
+    if (!folder_current(command->cwd) || !getcwd(command->real_cwd, PATH_MAX))
+        return error_set(error, CODE_BAD_REQUEST, "the current folder has no name: %m");
+    gather_preloads(command);
+    find_names(command, &meaning);
+    make_key(command, &meaning);
+    return !(command->key.failed || command->preloads.failed) || error_no_memory(error);
+}
+
+void command_free(struct command *command)
+{
+    struct buffer *buffers[] = {&command->text,       &command->preloads, &command->key,
+                                &command->extra_text, &command->words,    &command->options};
+    for (size_t i = 0; i < COUNT(buffers); i++)
+        buffer_free(buffers[i]);
+}
