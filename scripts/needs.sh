@@ -26,6 +26,9 @@ RUNTIME_WHEELS=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cu
 CUDA13_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-nvjitlink==13.0.88 nvidia-curand==10.4.0.35
     nvidia-nvfatbin==13.0.85 "${RUNTIME_WHEELS[@]}")
 NVCC_WHEELS=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 "${RUNTIME_WHEELS[@]}")
+# The wheels of CUDA 12 have a ptxas, but no nvcc.
+OTHER_NVCC_WHEELS=(nvidia-cuda-nvcc==13.4.92 nvidia-nvvm==13.4.92 nvidia-cuda-crt==13.4.92
+    nvidia-cuda-runtime==13.4.92 nvidia-cuda-cccl==13.3.4.3.1)
 
 # Each minor release of CUDA, with the versions of its wheels. There was no 12.7.
 RELEASE_PARTS_12=(cuda-nvrtc-cu12 nvjitlink-cu12 cuda-runtime-cu12 cuda-cccl-cu12 cuda-nvcc-cu12

@@ -90,8 +90,8 @@ static void look_at_kind(struct stamper *stamper, const char *name, bool with_ti
                       (long long)status.st_mtime);
 }
 
-static void look_at_file(struct stamper *stamper, const char *name, bool wants_content,
-                         struct sight *sight)
+static void take_stamp(struct stamper *stamper, const char *name, bool wants_content,
+                       struct sight *sight)
 {
     stamper->contents = wants_content ? &sight->content : NULL;
     sight->stamp = stamper_take(stamper, name);
@@ -99,12 +99,28 @@ static void look_at_file(struct stamper *stamper, const char *name, bool wants_c
         look_at_kind(stamper, name, false, sight);
 }
 
-/* The daemon does not remember a stamp with whole seconds, as in a container image, from one
- * process to the next. To read all of nvcc's programs each time would cost more than a hit. */
+/* The daemon forgets a stamp with whole seconds, as in a container image, when the process ends.
+ * One with a checksum mixed in it can keep, and to make that costs far less than to send the file.
+ */
+static void look_at_file(struct stamper *stamper, const char *name, bool wants_content,
+                         struct sight *sight)
+{
+    take_stamp(stamper, name, wants_content, sight);
+    struct stamp *stamp = &sight->stamp;
+    if (stamp->kind != STAMP_FILE || stamp->trust != TRUST_CONNECTION)
+        return;
+    uint64_t checksum = probe_checksum(buffer_bytes(&sight->content));
+    if (wants_content || checksum_blocks(name, false, &checksum)) {
+        stamp->ctime_ns ^= (int64_t)checksum;
+        stamp->trust = TRUST_USER;
+    }
+}
+
+/* With whole seconds, only the ends count: to read all of nvcc's programs would cost many hits. */
 static void look_at_program(struct stamper *stamper, const char *name, bool wants_content,
                             struct sight *sight)
 {
-    look_at_file(stamper, name, false, sight);
+    take_stamp(stamper, name, false, sight);
     struct stamp *stamp = &sight->stamp;
     if (stamp->kind != STAMP_FILE && stamp->kind != STAMP_TOO_LARGE)
         return;

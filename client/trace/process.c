@@ -20,7 +20,7 @@ static const struct {
     {"cicc", HABIT_RECORD_TIME},
     {"cudafe++", HABIT_NONE},
     {"fatbinary", HABIT_COMPRESS},
-    {"@(cc1|cc1plus|clang?(++)?(-+([0-9])))", HABIT_PREPROCESS},
+    {"cc1?(plus)", HABIT_PREPROCESS},
     {"?(*-)@(gcc|g++|cc|c++|as)?(-+([0-9.]))", HABIT_NONE},
     {"@(sh|dash|bash)", HABIT_SHELL},
 };
