@@ -90,9 +90,9 @@ void cupj_add_name(cupj_request *request, const char *expression);
 /* "sm_90", or several with commas between. With none, the daemon builds for its node's GPUs. */
 void cupj_add_arch(cupj_request *request, const char *arch);
 /* Sets "emit", "linker", "toolkit", "device", "cwd" or "tmp"; or, to "true" or "false", "verify",
- * "exact", "empty_outputs" or "files". "cwd" is the current folder at the time of the build, unless
- * set; "files" is true. "native" is the architecture to use in place of the node's GPUs. The last
- * value of each holds. */
+ * "exact", "empty_outputs", "dependencies" or "files". "cwd" is the current folder at the time of
+ * the build, unless set; "files" is true. "native" is the architecture to use in place of the
+ * node's GPUs. The last value of each holds. */
 void cupj_set(cupj_request *request, const char *field, const char *value);
 /* What was last set, or "". "nvrtc" is a field too, and is never sent: it tells a reader of the
  * record file where the library of that "toolkit" lay. */
@@ -158,6 +158,9 @@ const char *cupj_result_no_pch(const cupj_result *result);
 double cupj_result_wall_ms(const cupj_result *result);
 /* NULL if the request had no such name expression. */
 const char *cupj_result_lowered_name(const cupj_result *result, const char *expression);
+/* For a build with "dependencies" set: the paths of the files that its compiles read through this
+ * client, one after the other, each ended by a NUL. NULL if the reply has no such list. */
+const char *cupj_result_dependencies(const cupj_result *result, size_t *size);
 /* The reply as one line of JSON. An image's data shows as {"bytes":N}. */
 const char *cupj_result_json(const cupj_result *result);
 /* For an "exact" build: NVRTC's status, or -1 if it did not run to an end; and its log's own bytes.

@@ -41,6 +41,7 @@ enum field {
     FIELD_EXACT,
     FIELD_FILES,
     FIELD_EMPTY_OUTPUTS,
+    FIELD_DEPENDENCIES,
     FIELD_COUNT
 };
 extern word_list field_words;

@@ -20,7 +20,7 @@ struct cupj_result {
     cupj_status status;
     cJSON *json;
     const char *line;
-    struct bytes raw_log;
+    struct bytes raw_log, dependencies;
     struct image *images;
     size_t image_count;
     const cJSON **names; /* the lowered names, sorted by their expressions */
@@ -67,7 +67,7 @@ static size_t length_of(const cJSON *object, const char *key)
 static size_t measure(const struct message *reply, struct bytes line)
 {
     size_t size = padded(sizeof(cupj_result)) + padded(line.size + 1) + reply->blob_size +
-                  2 * ALIGNMENT + padded(length_of(reply->json, "names") * sizeof(cJSON *));
+                  3 * ALIGNMENT + padded(length_of(reply->json, "names") * sizeof(cJSON *));
     const cJSON *images = json_member(reply->json, "images"), *image;
     cJSON_ArrayForEach (image, images)
         size += sizeof(struct image) + padded(length_of(image, "kernels") * sizeof(cJSON *)) +
@@ -133,7 +133,9 @@ static bool lay_out(cupj_result *result, const struct message *reply, struct byt
         if (!carve_blob(&space, reply, json_member(json, "data"), &image->data))
             return false;
     }
-    return carve_blob(&space, reply, json_member(reply->json, "raw_log"), &result->raw_log);
+    return carve_blob(&space, reply, json_member(reply->json, "raw_log"), &result->raw_log) &&
+           carve_blob(&space, reply, json_member(reply->json, "dependencies"),
+                      &result->dependencies);
 }
 
 static cupj_result *result_new(cupj_status status, struct message *reply, struct bytes line,
@@ -256,6 +258,14 @@ const char *cupj_result_lowered_name(const cupj_result *result, const char *expr
             ? bsearch(&wanted, result->names, result->name_count, sizeof(cJSON *), by_key)
             : NULL;
     return found ? cJSON_GetStringValue(*found) : NULL;
+}
+
+const char *cupj_result_dependencies(const cupj_result *result, size_t *size)
+{
+    struct bytes paths = result ? result->dependencies : (struct bytes){0};
+    if (size)
+        *size = paths.size;
+    return paths.data;
 }
 
 const char *cupj_result_json(const cupj_result *result)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/base/string_set.h"
 #include "daemon/planner/diagnose.h"
 #include "daemon/planner/recipe.h"
 #include "daemon/planner/targets.h"
@@ -337,6 +338,23 @@ struct summary build_summary(const struct build *build)
     if (!counted)
         summary.tier = TIER_MISS;
     return summary;
+}
+
+/* Wherever a step's entry came from, this client has served or confirmed each file of its manifest.
+ * So the list is whole, and tells the client of no path that it has not been asked about. */
+void build_dependencies(const struct build *build, struct buffer *out)
+{
+    struct string_set listed = {0};
+    for (size_t i = 0; i < build->step_count; i++) {
+        const struct manifest *manifest = &build->steps[i]->entry->manifest;
+        for (size_t n = 0; n < manifest->count; n++) {
+            const char *path = manifest->items[n].path;
+            bool is_file = manifest->items[n].kind == STAMP_FILE && *basename(path);
+            if (is_file && string_set_add(&listed, path))
+                buffer_add(out, path, strlen(path) + 1);
+        }
+    }
+    string_set_free(&listed);
 }
 
 void build_reason(const struct summary *summary, struct buffer *out)

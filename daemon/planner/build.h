@@ -53,5 +53,8 @@ struct summary {
 /* Whether that step only does again what an earlier one does, for a repeated architecture. */
 bool build_repeats(const struct build *build, size_t step);
 struct summary build_summary(const struct build *build);
+/* Adds the path of each file that a compile got from the client, once and with a NUL. The build
+ * must have succeeded. */
+void build_dependencies(const struct build *build, struct buffer *out);
 /* Why it was a miss. */
 void build_reason(const struct summary *summary, struct buffer *out);

@@ -48,5 +48,5 @@ struct request {
     enum linker linker;
     struct jit_value jit[JIT_COUNT];
     const char *device, *toolkit, *cwd, *tmp; /* or NULL */
-    bool verify, raw, files, empty_outputs;
+    bool verify, raw, files, empty_outputs, dependencies;
 };

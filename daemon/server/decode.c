@@ -204,6 +204,7 @@ static const struct field *const op_fields[OP_COUNT] = {
                         {"toolkit", field_toolkit, AT(build.toolkit), NULL},
                         {"exact", field_exact, AT(build.purpose), NULL},
                         {"tmp", field_text, AT(build.tmp), NULL},
+                        {"dependencies", field_bool, AT(build.dependencies), NULL},
                         {"empty_outputs", field_bool, AT(build.empty_outputs), NULL}, {0}),
     [OP_ANSWER] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
                          {"stamps", field_blob, AT(stamps), NULL},

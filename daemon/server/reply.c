@@ -195,7 +195,15 @@ struct buffer reply_build(const struct build *build)
     if (build->warning)
         writer_text(&writer, "warning", build->warning);
     write_result[build->request->purpose](&writer, build);
-    return writer_finish(&writer);
+    struct buffer paths = {0};
+    if (ok && build->request->dependencies) {
+        build_dependencies(build, &paths);
+        write_data(&writer, "dependencies", buffer_bytes(&paths), build->request->raw);
+        writer.line.failed |= paths.failed;
+    }
+    struct buffer reply = writer_finish(&writer);
+    buffer_free(&paths);
+    return reply;
 }
 
 size_t reply_build_size(const struct build *build)
@@ -206,6 +214,8 @@ size_t reply_build_size(const struct build *build)
         size += outcome ? outcome->log.size : 0;
         for (size_t n = 0; outcome && n < outcome->named_count; n++)
             size += outcome->named[n].data.size;
+        if (build->request->dependencies && build->steps[i]->entry)
+            size += build->steps[i]->entry->manifest.paths.size;
     }
     for (size_t i = 0; i < build->image_count; i++)
         size += build->images[i].part.data.size;

@@ -57,6 +57,16 @@ def test_four_daemons_asked_at_once_make_one_compile(start_node, store):
     assert [store.call("TTL", name) > 86400 for name in store.call("KEYS", "*")] == [True] * 3
 
 
+def test_a_remote_hit_lists_the_files_that_it_depends_on(start_node, tmp_path):
+    (tmp_path / "h.h").touch()
+    first, second = start_node(), start_node()
+    source, fields = '#include "h.h"' + SIMPLE, {"files": True, "cwd": str(tmp_path)}
+    first.build(source, **fields)
+    wait_for(first, uploads=1)
+    reply = second.build(source, dependencies=True, **fields)
+    assert (reply["cache"], reply["dependencies"]) == ("remote", b"h.h\0")
+
+
 def test_a_link_travels_too_and_a_remote_hit_stays_on_the_node(start_node, tmp_path):
     first, second = start_node(), start_node("--cache-dir", tmp_path / "cache")
     image = first.build(CALLER, CALLEE).image

@@ -149,7 +149,8 @@ def test_the_library_exports_its_api_and_nothing_else(library, flag):
     symbols = output_of("nm", flag, "--defined-only", BUILD / "lib" / library)
     version = "@@CUPJ_1" if flag == "--dynamic" else ""
     expected = {f"cupj_{name}{version}" for name in EXPORTS.split()}
-    for name, minor in ("provide_nvrtc", 1), ("result_is_reply", 1), ("result_no_pch", 2):
+    added = {"provide_nvrtc": 1, "result_is_reply": 1, "result_no_pch": 2, "result_dependencies": 3}
+    for name, minor in added.items():
         expected.add(f"cupj_{name}{version and f'{version}.{minor}'}")
     assert set(re.findall(r"^\w+ [^A] (\S+)", symbols, re.MULTILINE)) == expected
 
