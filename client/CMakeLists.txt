@@ -34,7 +34,7 @@ add_executable(cupj-client
     cli/arguments.c cli/build.c cli/control.c cli/devices.c cli/doctor.c cli/inspect.c
     cli/launch.c cli/main.c cli/output.c cli/preload.c cli/print.c cli/progress.c cli/run.c
     cli/session.c cli/stats.c cli/visible.c cli/warm.c base/locate.c
-    cli/detach.c cli/socket_files.c cli/unit.c dropin/child.c dropin/tally.c)
+    cli/depfile.c cli/detach.c cli/socket_files.c cli/unit.c dropin/child.c dropin/tally.c)
 target_link_libraries(cupj-client PRIVATE cupj-static client-base flags proto)
 
 add_subdirectory(dropin)

@@ -31,9 +31,14 @@ static bool is_long(const struct flag *flag)
     return flag->name[1] == '-';
 }
 
+static bool is_letter(const struct flag *flag)
+{
+    return !flag->name[2];
+}
+
 static int code_of(const struct flag_set *set, size_t index)
 {
-    return is_long(set->flags[index]) ? FIRST_LONG + (int)index : set->flags[index]->name[1];
+    return is_letter(set->flags[index]) ? set->flags[index]->name[1] : FIRST_LONG + (int)index;
 }
 
 static struct syntax syntax_of(const struct flag_set *set)
@@ -48,7 +53,7 @@ static struct syntax syntax_of(const struct flag_set *set)
             *option++ = (struct option){.name = flag->name + strlen("--"),
                                         .has_arg = flag->value ? required_argument : no_argument,
                                         .val = code_of(set, i)};
-        } else {
+        } else if (is_letter(flag)) {
             *letter++ = flag->name[1];
             if (flag->value)
                 *letter++ = ':';
@@ -57,8 +62,37 @@ static struct syntax syntax_of(const struct flag_set *set)
     return syntax;
 }
 
+static bool takes_path(const struct flag *flag)
+{
+    return strcmp(flag->value, "DIR") == 0 || strcmp(flag->value, "FILE") == 0;
+}
+
+/* Takes a compiler's word and returns its value, or NULL if `*words` starts with another flag.
+ * getopt_long_only() would not do, as it knows no "-isystemdir". */
+static const char *take_word(const struct flag *flag, char ***words)
+{
+    size_t length = strlen(flag->name);
+    if (is_letter(flag) || is_long(flag) || strncmp(**words, flag->name, length) != 0)
+        return NULL;
+    const char *rest = **words + length;
+    if (*rest && !(flag->value && (*rest == '=' || takes_path(flag))))
+        return NULL;
+    ++*words;
+    if (!flag->value)
+        return "true";
+    if (*rest)
+        return rest + (*rest == '=');
+    return **words ? *(*words)++ : "";
+}
+
 struct argument flag_set_take(const struct flag_set *set, char ***words)
 {
+    for (size_t i = 0; i < set->count; i++) {
+        const char *value = take_word(set->flags[i], words);
+        if (value)
+            return (struct argument){set->flags[i], value};
+    }
+
     char *word = strcmp(**words, "-h") == 0 ? "--help" : **words;
     char *line[] = {"", word, (*words)[1], NULL};
     struct syntax syntax = syntax_of(set);

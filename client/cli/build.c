@@ -4,15 +4,22 @@
 #include <unistd.h>
 
 #include "client/cli/command.h"
+#include "client/cli/depfile.h"
 #include "client/cli/output.h"
 #include "client/cli/visible.h"
 #include "proto/jit.h"
 
+/* The first revision of the protocol that has "dependencies". */
+#define DEPENDENCIES_REVISION 2
+
 enum build_flag {
     FLAG_OUTPUT,
     FLAG_ARCH,
+    FLAG_NVCC_ARCH,
     FLAG_EMIT,
+    FLAG_STANDARD,
     FLAG_INCLUDE,
+    FLAG_SYSTEM_INCLUDE,
     FLAG_DEFINE,
     FLAG_UNDEFINE,
     FLAG_PRE_INCLUDE,
@@ -23,14 +30,20 @@ enum build_flag {
     FLAG_TOOLKIT,
     FLAG_DEVICE,
     FLAG_TIMEOUT,
+    FLAG_DEPENDENCIES,
+    FLAG_DEPFILE,
+    FLAG_QUIET,
     FLAG_JSON
 };
 
 static const struct flag flags[] = {
     [FLAG_OUTPUT] = {"-o", "OUT", "default: named after the first input; - is standard output"},
     [FLAG_ARCH] = {"--arch", "A[,B...]", "such as sm_90; default: this node's GPUs"},
+    [FLAG_NVCC_ARCH] = {"-arch", "A[,B...]", "the same, as nvcc spells it"},
     [FLAG_EMIT] = {"--emit", "KIND", "cubin (default), ptx, ltoir, relocatable or fatbin"},
+    [FLAG_STANDARD] = {"-std", "DIALECT", "such as c++17 or c++20"},
     [FLAG_INCLUDE] = {"-I", "DIR", "search this folder for headers"},
+    [FLAG_SYSTEM_INCLUDE] = {"-isystem", "DIR", "search this folder after those of -I"},
     [FLAG_DEFINE] = {"-D", "MACRO[=VALUE]", "define a macro"},
     [FLAG_UNDEFINE] = {"-U", "MACRO", "undefine a macro"},
     [FLAG_PRE_INCLUDE] = {"--pre-include", "FILE", "include this header before each source"},
@@ -41,6 +54,9 @@ static const struct flag flags[] = {
     [FLAG_TOOLKIT] = {"--toolkit", "VERSION", "such as 12 or 13.0, or an NVRTC build id"},
     [FLAG_DEVICE] = {"--device", "UUID", "the GPU for native, --verify and the driver's linker"},
     [FLAG_TIMEOUT] = {"--timeout", "SECONDS", "give up after this long"},
+    [FLAG_DEPENDENCIES] = {"-MD", NULL, "write a dependency file for make or ninja"},
+    [FLAG_DEPFILE] = {"-MF", "FILE", "where it goes; default: OUT with the extension .d"},
+    [FLAG_QUIET] = {"--quiet", NULL, "show nothing but warnings and errors"},
     [FLAG_JSON] = {"--json", NULL, "print the reply, and write a file only if -o is given"},
     {0},
 };
@@ -48,7 +64,8 @@ static const struct flag flags[] = {
 struct build {
     const struct arguments *arguments;
     cupj_request *request;
-    char *output; /* NULL if nothing is to be written */
+    char *output;  /* NULL if nothing is to be written */
+    char *depfile; /* NULL without -MD */
     int timeout_ms;
 };
 
@@ -60,6 +77,11 @@ static const char *given(const struct build *build, enum build_flag flag)
 static bool is_given_as(const struct build *build, enum build_flag flag, const char *value)
 {
     return given(build, flag) && strcmp(given(build, flag), value) == 0;
+}
+
+static bool is_arch(const struct flag *flag)
+{
+    return flag == &flags[FLAG_ARCH] || flag == &flags[FLAG_NVCC_ARCH];
 }
 
 static void add_option(cupj_request *request, const char *prefix, const char *value)
@@ -95,7 +117,7 @@ static void add_jit_flags(cupj_request *request, const struct arguments *argumen
 
 static void apply_flag(cupj_request *request, const struct flag *flag, const char *value)
 {
-    if (flag == &flags[FLAG_ARCH])
+    if (is_arch(flag))
         cupj_add_arch(request, value);
     else if (flag == &flags[FLAG_NAME])
         cupj_add_name(request, value);
@@ -104,6 +126,14 @@ static void apply_flag(cupj_request *request, const struct flag *flag, const cha
     else if (flag == &flags[FLAG_INCLUDE] || flag == &flags[FLAG_DEFINE] ||
              flag == &flags[FLAG_UNDEFINE])
         add_option(request, flag->name, value);
+}
+
+/* NVRTC has no system folders, and searches those of -I in order. So these go in last. */
+static void add_system_folders(cupj_request *request, const struct arguments *arguments)
+{
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (arguments->flags[i].flag == &flags[FLAG_SYSTEM_INCLUDE])
+            add_option(request, "-I", arguments->flags[i].value);
 }
 
 static bool add_standard_input(cupj_request *request)
@@ -125,11 +155,16 @@ static bool fill_request(const struct build *build)
     for (size_t i = 0; i < COUNT(fields); i++)
         if (given(build, fields[i]))
             cupj_set(build->request, flags[fields[i]].name + strlen("--"), given(build, fields[i]));
+    if (build->depfile)
+        cupj_set(build->request, "dependencies", "true");
+    if (given(build, FLAG_STANDARD))
+        add_option(build->request, "--std=", given(build, FLAG_STANDARD));
     for (size_t i = 0; i < arguments->flag_count; i++)
         apply_flag(build->request, arguments->flags[i].flag, arguments->flags[i].value);
     add_jit_flags(build->request, arguments);
     for (char **option = arguments->rest; *option; option++)
         cupj_add_option(build->request, *option);
+    add_system_folders(build->request, arguments);
 
     for (size_t i = 0; i < arguments->operand_count; i++) {
         if (strcmp(arguments->operands[i], "-") != 0)
@@ -144,10 +179,9 @@ static bool wants_native(const struct build *build)
 {
     const struct arguments *arguments = build->arguments;
     for (size_t i = 0; i < arguments->flag_count; i++)
-        if (arguments->flags[i].flag == &flags[FLAG_ARCH] &&
-            strstr(arguments->flags[i].value, "native"))
+        if (is_arch(arguments->flags[i].flag) && strstr(arguments->flags[i].value, "native"))
             return true;
-    return !given(build, FLAG_ARCH);
+    return !given(build, FLAG_ARCH) && !given(build, FLAG_NVCC_ARCH);
 }
 
 static void choose_device(const struct build *build, struct session *session)
@@ -196,6 +230,21 @@ static bool choose_output(struct build *build)
     return !build->output || spares_inputs(build, build->output);
 }
 
+static bool choose_depfile(struct build *build)
+{
+    const char *path = given(build, FLAG_DEPFILE);
+    if (!given(build, FLAG_DEPENDENCIES))
+        return !path || complain("-MF needs -MD");
+    if (!build->output || is_given_as(build, FLAG_OUTPUT, "-"))
+        return complain("-MD needs an output file to be the rule's target; name one with -o");
+    if (!path && output_is_stream(build->output))
+        return complain("-MD needs -MF, since %s is not a regular file", build->output);
+    if (given(build, FLAG_JSON) && is_given_as(build, FLAG_DEPFILE, "-"))
+        return complain("--json and -MF - both need standard output");
+    build->depfile = path ? needed(strdup(path)) : output_path_with_extension(build->output, "d");
+    return true;
+}
+
 /* The caller frees it. */
 static char *image_path(const struct build *build, const cupj_result *result, size_t image)
 {
@@ -204,22 +253,59 @@ static char *image_path(const struct build *build, const cupj_result *result, si
     return output_path_for_arch(build->output, cupj_image_arch(result, image));
 }
 
-static bool write_images(const struct build *build, const cupj_result *result)
+/* The inputs, and then the headers. */
+static struct path_list files_read(const struct build *build, const cupj_result *result)
+{
+    struct path_list files = {0};
+    for (size_t i = 0; i < build->arguments->operand_count; i++)
+        if (strcmp(build->arguments->operands[i], "-") != 0)
+            path_list_add(&files, build->arguments->operands[i]);
+    struct bytes headers;
+    headers.data = cupj_result_dependencies(result, &headers.size);
+    for (; headers.size; headers = bytes_after(headers, strlen(headers.data) + 1))
+        if (headers.data[0])
+            path_list_add(&files, headers.data);
+    return files;
+}
+
+static bool make_rules(const struct build *build, const cupj_result *result,
+                       const struct output *images, struct buffer *rules)
+{
+    struct path_list targets = {0}, files = files_read(build, result);
+    for (size_t i = 0; i < cupj_image_count(result); i++)
+        path_list_add(&targets, images[i].path);
+    bool made = depfile_spares(build->depfile, &targets) &&
+                depfile_spares(build->depfile, &files) && depfile_format(&targets, &files, rules);
+    path_list_free(&targets);
+    path_list_free(&files);
+    return made;
+}
+
+/* The dependency file is written with the images. Were one old and the other new, make could take
+ * a stale image for a fresh one. */
+static bool write_outputs(const struct build *build, const cupj_result *result)
 {
     size_t count = cupj_image_count(result);
     if (count > 1 && output_is_stream(build->output) && strcmp(build->output, "/dev/null") != 0)
         return complain("%zu images cannot share one stream; name a file, or use --emit fatbin",
                         count);
-    bool written = true;
-    for (size_t i = 0; i < count && written; i++) {
-        char *path = image_path(build, result, i);
-        struct bytes image = {cupj_image_data(result, i), cupj_image_size(result, i)};
-        if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
-            print(stdout, "%s", image.data);
-        else
-            written = spares_inputs(build, path) && output_write(path, image);
-        free(path);
+    struct output *outputs = needed(calloc(count + 1, sizeof *outputs));
+    struct buffer rules = {0};
+    bool ready = true;
+    for (size_t i = 0; i < count; i++) {
+        outputs[i] = (struct output){image_path(build, result, i),
+                                     {cupj_image_data(result, i), cupj_image_size(result, i)}};
+        ready = ready && spares_inputs(build, outputs[i].path);
     }
+    if (ready && build->depfile) {
+        ready = make_rules(build, result, outputs, &rules);
+        outputs[count++] = (struct output){needed(strdup(build->depfile)), buffer_bytes(&rules)};
+    }
+    bool written = ready && output_write(outputs, count);
+    while (count)
+        free(outputs[--count].path);
+    free(outputs);
+    buffer_free(&rules);
     return written;
 }
 
@@ -248,17 +334,46 @@ static void print_summary(const struct build *build, const struct reply *reply)
             print(stderr, "  %s = %s\n", name->string, name->valuestring);
 }
 
-static enum exit_status deliver(const struct build *build, const struct reply *reply)
+/* An older daemon refuses the field by a name that the user never gave. */
+static bool lacks_dependencies(struct session *session, const cupj_result *result)
 {
-    enum exit_status status = print_status(reply->result);
-    if (status == EXIT_DONE && cupj_image_size(reply->result, 0) == 0) {
-        complain("the daemon sent no image");
-        status = EXIT_SERVICE;
+    if (cupj_result_status(result) == CUPJ_OK)
+        return !cupj_result_dependencies(result, NULL);
+    if (cupj_result_status(result) != CUPJ_BAD_REQUEST || !cupj_result_is_reply(result))
+        return false;
+    struct reply ping = session_ask(session, "ping");
+    bool is_older = reply_status(&ping) == CUPJ_OK &&
+                    json_number(ping.json, "revision") < DEPENDENCIES_REVISION;
+    reply_free(&ping);
+    return is_older;
+}
+
+static enum exit_status judge(const struct build *build, struct session *session,
+                              const cupj_result *result)
+{
+    if (build->depfile && lacks_dependencies(session, result)) {
+        complain(
+            "-MD needs cupjd 0.4.0 or later: this daemon does not say which files a build read");
+        print(stderr, "hint: upgrade it and restart it, or use the socket that `cupj-client start "
+                      "--private` prints\n");
+        return EXIT_SERVICE;
     }
+    enum exit_status status = print_status(result);
+    if (status == EXIT_DONE && cupj_image_size(result, 0) == 0) {
+        complain("the daemon sent no image");
+        return EXIT_SERVICE;
+    }
+    return status;
+}
+
+static enum exit_status deliver(const struct build *build, struct session *session,
+                                const struct reply *reply)
+{
+    enum exit_status status = judge(build, session, reply->result);
     if (status == EXIT_DONE && build->output) {
-        if (!write_images(build, reply->result))
+        if (!write_outputs(build, reply->result))
             status = EXIT_USAGE;
-        else if (!given(build, FLAG_JSON))
+        else if (!given(build, FLAG_JSON) && !given(build, FLAG_QUIET))
             print_summary(build, reply);
     }
     if (given(build, FLAG_JSON))
@@ -272,14 +387,17 @@ static enum exit_status run(struct session *session, const struct arguments *arg
 {
     struct build build = {.arguments = arguments, .request = cupj_request_new(), .timeout_ms = -1};
     enum exit_status status = EXIT_USAGE;
-    if (choose_timeout(&build) && choose_output(&build) && fill_request(&build)) {
+    if (choose_timeout(&build) && choose_output(&build) && choose_depfile(&build) &&
+        fill_request(&build)) {
         choose_device(&build, session);
-        struct reply reply = session_build(session, build.request, build.timeout_ms, "building");
-        status = deliver(&build, &reply);
+        const char *label = given(&build, FLAG_QUIET) ? NULL : "building";
+        struct reply reply = session_build(session, build.request, build.timeout_ms, label);
+        status = deliver(&build, session, &reply);
         reply_free(&reply);
     }
     cupj_request_free(build.request);
     free(build.output);
+    free(build.depfile);
     return status;
 }
 

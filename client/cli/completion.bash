@@ -16,7 +16,8 @@ _cupj() {
     --emit) words='cubin ptx ltoir relocatable fatbin' ;;
     --linker) words='nvjitlink driver' ;;
     --gpu) words='auto hold off' ;;
-    --arch) words='native sm_75 sm_80 sm_86 sm_89 sm_90 sm_90a sm_100 sm_120' ;;
+    -std) words='c++11 c++14 c++17 c++20' ;;
+    --arch | -arch) words='native sm_75 sm_80 sm_86 sm_89 sm_90 sm_90a sm_100 sm_120' ;;
     --jit) words=$(_cupj_first_words "$program" build | grep -v '^-') ;;
     *)
         if [[ $current == -* ]]; then

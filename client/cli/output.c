@@ -22,11 +22,22 @@ static const char *extension_of(const char *path)
     return dot && dot != base ? dot : base + strlen(base);
 }
 
+/* The path of `name` in the folder that holds `path`. The caller frees it. */
+static char *path_beside(const char *path, const char *name)
+{
+    return formatted("%.*s%s", (int)(basename(path) - path), path, name);
+}
+
+char *output_path_with_extension(const char *path, const char *extension)
+{
+    return formatted("%.*s.%s", (int)(extension_of(path) - path), path, extension);
+}
+
 char *output_default_path(const char *input, const char *kind)
 {
     const char *base = is_standard(input) ? "a" : basename(input);
     const char *extension = !kind || strcmp(kind, "relocatable") == 0 ? "cubin" : kind;
-    return formatted("%.*s.%s", (int)(extension_of(base) - base), base, extension);
+    return output_path_with_extension(base, extension);
 }
 
 char *output_path_for_arch(const char *path, const char *arch)
@@ -50,6 +61,22 @@ bool output_overwrites(const char *path, const char *input)
            written.st_dev == source.st_dev && written.st_ino == source.st_ino;
 }
 
+static bool is_same_file(const char *path, const char *other)
+{
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+bool output_is_same(const char *path, const char *other)
+{
+    char *folder = path_beside(path, "."), *other_folder = path_beside(other, ".");
+    bool same = strcmp(basename(path), basename(other)) == 0 && is_same_file(folder, other_folder);
+    free(folder);
+    free(other_folder);
+    return same || is_same_file(path, other);
+}
+
 static bool write_all(int fd, struct bytes bytes)
 {
     while (bytes.size) {
@@ -68,38 +95,82 @@ static bool write_and_close(int fd, struct bytes bytes)
     return fd >= 0 && close(fd) == 0 && written;
 }
 
-static bool replace(const char *path, struct bytes image)
+static bool write_stream(const struct output *output)
 {
-    char *temporary = formatted("%.*s.cupj-XXXXXX", (int)(basename(path) - path), path);
+    if (!is_standard(output->path))
+        return write_and_close(open(output->path, O_WRONLY | O_NOCTTY | O_CLOEXEC),
+                               output->content) ||
+               complain("cannot write %s: %m", output->path);
+    if (isatty(STDOUT_FILENO)) {
+        print(stdout, "%.*s", (int)output->content.size, output->content.data);
+        return true;
+    }
+    return write_all(STDOUT_FILENO, output->content) ||
+           complain("cannot write to standard output: %m");
+}
+
+/* A new file that waits beside the one that it is to replace. Zero is none. */
+struct draft {
+    char *path, *target;
+    bool exists;
+};
+
+static bool draft_write(struct draft *draft, const struct output *output)
+{
+    /* A link stays, and its target is replaced. */
+    char *target = realpath(output->path, NULL);
+    draft->target = target ? target : needed(strdup(output->path));
+    draft->path = path_beside(draft->target, ".cupj-XXXXXX");
     mode_t mask = umask(0);
     umask(mask);
-    int fd = mkostemp(temporary, O_CLOEXEC);
-    if (fd >= 0)
+    int fd = mkostemp(draft->path, O_CLOEXEC);
+    draft->exists = fd >= 0;
+    if (draft->exists)
         fchmod(fd, 0666 & ~mask);
-    bool replaced = write_and_close(fd, image) && rename(temporary, path) == 0;
-    if (!replaced)
-        complain("cannot write %s: %m", path);
-    if (!replaced && fd >= 0)
-        unlink(temporary);
-    free(temporary);
+    return write_and_close(fd, output->content) || complain("cannot write %s: %m", draft->target);
+}
+
+static bool draft_publish(struct draft *draft)
+{
+    if (draft->exists && rename(draft->path, draft->target) != 0)
+        return complain("cannot write %s: %m", draft->target);
+    draft->exists = false;
+    return true;
+}
+
+static void draft_free(struct draft *draft)
+{
+    if (draft->exists)
+        unlink(draft->path);
+    free(draft->path);
+    free(draft->target);
+}
+
+static bool replace_files(const struct output *outputs, size_t count)
+{
+    struct draft *drafts = needed(calloc(count + 1, sizeof *drafts));
+    bool replaced = true;
+    for (size_t i = 0; i < count && replaced; i++)
+        replaced = output_is_stream(outputs[i].path) || draft_write(&drafts[i], &outputs[i]);
+    for (size_t i = 0; i < count; i++) {
+        replaced = replaced && draft_publish(&drafts[i]);
+        draft_free(&drafts[i]);
+    }
+    free(drafts);
     return replaced;
 }
 
-bool output_write(const char *path, struct bytes image)
+bool output_write(const struct output *outputs, size_t count)
 {
-    if (is_standard(path))
-        return write_all(STDOUT_FILENO, image) || complain("cannot write to standard output: %m");
-    if (output_is_stream(path))
-        return write_and_close(open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC), image) ||
-               complain("cannot write %s: %m", path);
+    for (size_t i = 0; i < count; i++)
+        if (output_is_stream(outputs[i].path) && !write_stream(&outputs[i]))
+            return false;
 
-    /* Signals wait, so that no temporary file is left. A link stays, and its target is replaced. */
+    /* Signals wait, so that no draft is left, and no new file beside an old one. */
     sigset_t all, before;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &before);
-    char *target = realpath(path, NULL);
-    bool replaced = replace(target ? target : path, image);
-    free(target);
+    bool replaced = replace_files(outputs, count);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return replaced;
 }

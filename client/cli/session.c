@@ -107,8 +107,8 @@ struct reply session_build(struct session *session, const cupj_request *request,
     cupj_result *result;
     do {
         struct progress progress = progress_begin(label);
-        cupj_build_many(session->client, &request, 1, timeout_ms, progress_show, &progress,
-                        &result);
+        cupj_build_many(session->client, &request, 1, timeout_ms, label ? progress_show : NULL,
+                        &progress, &result);
         progress_end(&progress);
     } while (recovered(session, result));
     return reply_of(result);

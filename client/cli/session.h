@@ -35,7 +35,7 @@ char *session_socket(const struct session *session);
 struct reply session_call(struct session *session, const char *op, const char *field,
                           struct bytes value);
 struct reply session_ask(struct session *session, const char *op);
-/* Shows `label` on a terminal if the build takes long. */
+/* Shows `label` on a terminal if the build takes long, unless it is NULL. */
 struct reply session_build(struct session *session, const cupj_request *request, int timeout_ms,
                            const char *label);
 

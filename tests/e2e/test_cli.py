@@ -71,6 +71,16 @@ def test_logs_and_hints_go_to_stderr(cli):
     assert "sm_90a" in done.stderr
 
 
+def test_quiet_leaves_only_warnings_and_errors(cli):
+    def said(text, status=0):
+        return cli.run("build", cli.write("a.cu", text), *SM_90, "--quiet", status=status).stderr
+
+    assert said(SIMPLE) == ""
+    assert "never referenced" in said(kernel("int unused;"))
+    assert said("template <int> __global__ void k() {}").startswith("warning: the image has no")
+    assert "undeclared_name" in said(BROKEN, status=1)
+
+
 def test_a_failed_build_leaves_the_old_output_and_nothing_else(cli):
     cli.write("out.cubin", "old")
     cli.run("build", cli.write("a.cu", BROKEN), *SM_90, "-o", "out.cubin", status=1)

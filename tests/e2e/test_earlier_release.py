@@ -50,6 +50,13 @@ def test_its_disk_cache_opens_and_its_links_are_served(earlier, start_daemon, nv
     assert (disk["state"], disk["entries"], disk["damaged"]) == ("ok", 3, 0)
 
 
+def test_its_daemon_cannot_serve_md_and_the_client_says_so(earlier, tmp_path):
+    with earlier_daemon(earlier) as daemon, Cli(tmp_path, socket=daemon.socket) as cli:
+        done = cli.run("build", cli.write("k.cu", SIMPLE), "-arch=sm_90", "-MD", status=3)
+    assert "-MD needs cupjd 0.4.0 or later" in done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["k.cu", "n.h"]
+
+
 def test_it_shares_a_fleet_cache_with_this_release(earlier, start_daemon, nvrtc, tmp_path):
     inputs = [(nvrtc.relocatable(CALLER), nvrtc.relocatable(CALLEE, name=name)) for name in "ab"]
     inputs[1] = inputs[1][::-1]
