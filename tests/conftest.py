@@ -13,6 +13,7 @@ from harness.cli import Cli  # noqa: E402
 from harness.daemon import Daemon, short_folder  # noqa: E402
 from harness.nvrtc import Nvrtc  # noqa: E402
 from harness.paths import BUILD, SANITIZED, TOOLKIT  # noqa: E402
+from harness.programs import Job  # noqa: E402
 
 # What these test is the same whichever release the toolkit is, or they choose their own releases.
 SAME_ON_EVERY_RELEASE = {
@@ -20,19 +21,9 @@ SAME_ON_EVERY_RELEASE = {
     for topic in (
         *("daemon", "disk_cache", "faults", "fleet", "hand_over", "install", "limits"),
         *("private_daemon", "protocol", "release_gaps", "scaling", "scheduling", "slow_clients"),
-        *(
-            "systemd",
-            "users",
-            "future_nvrtc",
-            "loading",
-            "chaos",
-            "nonsense_worker",
-            "own_files",
-            "flags",
-            "client_deadlines",
-            "user_toolkits",
-            "user_toolkit_bounds",
-        ),
+        *("systemd", "users", "future_nvrtc", "loading", "chaos", "nonsense_worker", "own_files"),
+        *("flags", "client_deadlines", "user_toolkits", "user_toolkit_bounds", "depfiles"),
+        *("programs", "program_flights", "program_protocol", "program_staleness"),
     )
 }
 
@@ -95,6 +86,12 @@ def cli(daemon, tmp_path):
     """cupj-client, run in `tmp_path` against the shared daemon."""
     with Cli(tmp_path, socket=daemon.socket) as runner:
         yield runner
+
+
+@pytest.fixture
+def job(daemon, tmp_path):
+    """Runs nvcc and ptxas in `tmp_path`, with the shared daemon."""
+    return Job(daemon.socket, tmp_path)
 
 
 @pytest.fixture(scope="session")

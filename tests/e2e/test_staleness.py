@@ -2,22 +2,15 @@
 
 import os
 import random
-import time
 
 import pytest
 
 from harness import processes, toolkits
 from harness.cli import Cli
+from harness.files import overwrite_keeping_mtime, point, settle
 from harness.sources import new_kernel, source, stored_number, storing
 
 USES_VALUE = storing("VALUE", before="#include <value.h>")
-TRUSTED_AFTER_SECONDS = 0.12
-
-
-def settle(folder):
-    """Waits until the library trusts the stamp of every file in `folder`."""
-    newest = max(path.lstat().st_ctime for path in folder.rglob("*"))
-    processes.wait_until(lambda: time.time() > newest + TRUSTED_AFTER_SECONDS, "the files are old")
 
 
 def build(cli, *options):
@@ -30,17 +23,6 @@ def settled_value(cli, *options):
     first, second = build(cli, *options).expect("ok"), build(cli, *options).expect("ok")
     assert (second["cache"], second.ptx) == ("memory", first.ptx)
     return stored_number(first.ptx)
-
-
-def overwrite_keeping_mtime(path, text):
-    before = path.stat()
-    path.write_text(text)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-
-def point(link, target):
-    link.unlink(missing_ok=True)
-    link.symlink_to(target)
 
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(cli):

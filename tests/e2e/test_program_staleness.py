@@ -1,0 +1,161 @@
+"""A hit of nvcc is never stale."""
+
+import os
+import shutil
+
+import pytest
+
+from harness import processes, toolkits
+from harness.files import overwrite_keeping_mtime, point, settle
+from harness.programs import HIT, MISS, QUICK, Gate, Job, Run
+from harness.sources import storing
+
+
+@pytest.fixture(params=[toolkits.nvcc_program, toolkits.other_nvcc], ids=["own", "other"])
+def value(request, job):
+    """Gives what kernel.cu stores, once a compile and the hit that follows it agree."""
+
+    def settled_value(*options, job=job):
+        settle(job.folder)
+        (_, first), second = (job.compile(*options, nvcc=request.param()) for _ in range(2))
+        assert second == (HIT, first)
+        return first
+
+    return settled_value
+
+
+def test_an_edit_that_keeps_size_and_mtime_is_seen(job, value):
+    job.write_kernel()
+    header = job.write("value.h", "#define VALUE 1")
+    assert value("-I.") == 1
+    overwrite_keeping_mtime(header, "#define VALUE 2")
+    assert value("-I.") == 2
+
+
+def test_a_new_file_earlier_on_the_path_wins_until_it_goes(job, value):
+    job.write_kernel()
+    job.write("late/value.h", "#define VALUE 1")
+    assert value("-Iearly", "-Ilate") == 1
+    early = job.write("early/value.h", "#define VALUE 2")
+    assert value("-Iearly", "-Ilate") == 2
+    early.unlink()
+    assert value("-Iearly", "-Ilate") == 1
+
+
+def test_has_include_follows_a_file_that_comes_and_goes(job, value):
+    probe = '#if __has_include("extra.h")\n#define FOUND 1\n#else\n#define FOUND 0\n#endif'
+    job.write_kernel("FOUND", before=probe)
+    assert value() == 0
+    extra = job.write("extra.h", "")
+    assert value() == 1
+    extra.unlink()
+    assert value() == 0
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "options"),
+    [("value.h", "{}/value.h", ["-I."]), ("current", "{}", ["-isystem", "current"])],
+    ids=["to a file", "to a folder"],
+)
+def test_a_retargeted_symlink_is_followed(job, value, link, target, options):
+    job.write_kernel()
+    job.write("one/value.h", "#define VALUE 1")
+    job.write("two/value.h", "#define VALUE 2")
+    point(job.folder / link, target.format("one"))
+    assert value(*options) == 1
+    point(job.folder / link, target.format("two"))
+    assert value(*options) == 2
+
+
+def test_a_relative_include_path_means_each_folders_own_headers(daemon, tmp_path, value):
+    here, there = (Job(daemon.socket, tmp_path / name) for name in ("tmpaaaaaa", "tmpbbbbbb"))
+    for number, job in enumerate([here, there]):
+        job.write_kernel()
+        job.write("inc/value.h", f"#define VALUE {number}")
+    assert [value("-Iinc", job=job) for job in (here, there, here)] == [0, 1, 0]
+
+
+def write_compiler(job, name, number):
+    return job.write(name, f'#!/bin/sh\nexec {shutil.which("gcc")} -DVALUE={number} "$@"\n', 0o755)
+
+
+def test_a_changed_host_compiler_is_seen(job, value):
+    job.write_kernel(before="")
+    job.variables["PATH"] = f"{job.folder}/early:{job.folder}/late:/usr/bin:/bin"
+    late = write_compiler(job, "late/gcc", 1)
+    assert value() == 1
+    overwrite_keeping_mtime(late, late.read_text().replace("VALUE=1", "VALUE=2"))
+    assert value() == 2
+    write_compiler(job, "early/gcc", 3)
+    assert value() == 3
+
+
+@pytest.mark.parametrize(
+    ("variable", "form"),
+    [("NVCC_APPEND_FLAGS", "-I{}"), ("CPATH", "{}"), ("INCLUDES", "-I{}")],
+    ids=["an option", "read by gcc", "read by nvcc.profile"],
+)
+def test_a_changed_variable_is_seen(job, value, variable, form):
+    job.write_kernel()
+    for number in 1, 2:
+        job.variables[variable] = form.format(number)
+        job.write(f"{number}/value.h", f"#define VALUE {number}")
+        assert value() == number
+
+
+def test_a_variable_that_nothing_reads_costs_no_hit(job):
+    job.write_kernel(1, before="")
+    job.compile()
+    job.variables |= {"RANK": 3, "CUDA_VISIBLE_DEVICES": 3, "TMPDIR": job.folder}
+    assert job.compile() == (HIT, 1)
+
+
+def test_a_header_that_names_a_random_folder_keeps_meaning_that_one(daemon, tmp_path):
+    first, second = (Job(daemon.socket, tmp_path / name) for name in ("tmpaaaaaa", "tmpbbbbbb"))
+    first.write("../common/via.h", f'#include "{first.folder}/value.h"')
+    for job in first, second:
+        job.write_kernel(before="#include <via.h>")
+        job.write("value.h", "#define VALUE 1")
+    assert first.compile("-I../common") == (MISS, 1)
+    first.write("value.h", "#define VALUE 2")
+    assert second.compile("-I../common") == (MISS, 2)
+
+
+def test_two_copies_of_a_header_are_one_to_pragma_once_only_while_their_times_agree(job):
+    job.write_kernel("__COUNTER__", before='#include "a/once.h"\n#include "b/once.h"')
+    copies = [job.write(f"{name}/once.h", "#pragma once\n#if __COUNTER__\n#endif") for name in "ab"]
+    for times, count in ([5, 5], 1), ([5, 6], 2):
+        for copy, time in zip(copies, times, strict=True):
+            os.utime(copy, (time, time))
+        assert job.compile() == (MISS, count)
+
+
+def test_a_header_edited_during_the_compile_leaves_no_result(job):
+    job.write_kernel()
+    header = job.write("value.h", "#define VALUE 1")
+    with Gate(job) as gate:
+        options = "-I.", "-ccbin", gate.compiler
+        process = job.start(toolkits.nvcc_program(), *QUICK, *options, "kernel.cu")
+        gate.wait_until_reached()
+        header.write_text("#define VALUE 2")
+    assert "value.h changed during the compile" in Run.of(process).route
+    assert job.compile(*options) == (MISS, 2)
+
+
+@pytest.mark.parametrize(
+    ("link", "why"),
+    [
+        (["-static"], "it runs a program that cannot be traced, such as a static one"),
+        ([], "which cupj does not know"),
+    ],
+    ids=["static", "unknown"],
+)
+def test_nothing_is_kept_of_a_compiler_that_cannot_be_followed(job, link, why):
+    job.write("kernel.cu", storing(1))
+    text = '#include <unistd.h>\nint main(int n, char **w) { *w = "g++"; return execvp(*w, w); }'
+    compiler = job.folder / "g++"
+    processes.output_of("cc", *link, "-o", job.folder / "launcher", "-x", "c", "-", input=text)
+    compiler.symlink_to("launcher")
+    for _ in range(2):
+        route, number = job.compile("-ccbin", compiler)
+        assert (why in route, number) == (True, 1)

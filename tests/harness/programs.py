@@ -1,0 +1,115 @@
+"""Running nvcc and ptxas, plainly and under `cupj-client run`."""
+
+import os
+import re
+import signal
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import processes, toolkits
+from harness.dropin import routes, sanitizer_variables
+from harness.paths import CUPJ_CLIENT
+from harness.sources import stored_number, storing
+
+MISS, HIT, JOINED = "in this process (miss)", "by the daemon (memory)", "by the daemon (joined)"
+
+# Without cuda_runtime.h, a compile takes a fifth of the time.
+QUICK = "-ptx", "-arch=sm_90", "-D__CUDA_RUNTIME_H__", "-D__global__=__attribute__((global))"
+
+
+@dataclass
+class Run:
+    """What the program's caller sees, and where cupj says that the work was done."""
+
+    status: int
+    stdout: str
+    stderr: str
+    route: str | None = field(compare=False)
+
+    @classmethod
+    def of(cls, process):
+        stdout, stderr = process.communicate(timeout=processes.PATIENCE_SECONDS)
+        processes.assert_no_sanitizer_report(stderr)
+        own = re.sub(r"^cupj\[\d+\].*\n", "", stderr, flags=re.MULTILINE)
+        return cls(process.returncode, stdout, own, next(iter(routes(stderr)), None))
+
+
+class Job:
+    """Runs programs in `folder`. `variables` are theirs."""
+
+    def __init__(self, socket, folder, launcher=(CUPJ_CLIENT,)):
+        self.folder, self.launcher = Path(folder), launcher
+        self.variables = {"CUPJ_SOCKET": socket, "CUPJ_DEBUG": 1}
+
+    def write(self, name, text, mode=0o644):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        return path
+
+    def _start(self, command, variables):
+        return subprocess.Popen(
+            [str(word) for word in command],
+            cwd=self.folder,
+            env=processes.clean_environment(**{**self.variables, **variables}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def start(self, *command, flags=()):
+        return self._start([*self.launcher, "run", *flags, "--", *command], sanitizer_variables())
+
+    def run(self, *command):
+        return Run.of(self.start(*command))
+
+    def run_plainly(self, *command):
+        return Run.of(self._start(command, {}))
+
+    def write_kernel(self, expression="VALUE", before="#include <value.h>"):
+        self.write("kernel.cu", storing(expression, before))
+
+    def compile(self, *options, nvcc=None):
+        """The route of kernel.cu, and the number that it stores."""
+        (self.folder / "kernel.ptx").unlink(missing_ok=True)
+        run = self.run(nvcc or toolkits.nvcc_program(), *QUICK, *options, "kernel.cu")
+        assert run.status == 0, run.stderr
+        return run.route, stored_number((self.folder / "kernel.ptx").read_text())
+
+
+class Gate:
+    """A host compiler that keeps busy until the gate opens, and so holds a compile in flight.
+
+    It waits once it has preprocessed the source, and says so by stopping the gate's keeper.
+    """
+
+    def __init__(self, job):
+        self._keeper = subprocess.Popen(["sleep", "infinity"])
+        pid = self._keeper.pid
+        self.compiler = job.write(
+            "gate/g++",
+            '#!/bin/sh\ng++ "$@" || exit\nlast() { case "$@" in *kernel.cu*) return; esac; false; }\n'
+            f'if last "$@"; then while kill -STOP {pid} 2>/dev/null; do :; done; fi\n',
+            0o755,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.open()
+
+    def open(self):
+        self._keeper.kill()
+        self._keeper.wait()
+
+    def wait_until_reached(self):
+        os.waitpid(self._keeper.pid, os.WUNTRACED)
+
+
+def signal_group(process, number=signal.SIGKILL):
+    os.killpg(process.pid, number)
