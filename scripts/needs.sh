@@ -163,3 +163,7 @@ need_toolkit() {
     need_wheels cuda13 "${CUDA13_WHEELS[@]}"
     toolkit=$deps/cuda13/nvidia/cu13
 }
+
+need_nvcc() {
+    [[ -x $toolkit/bin/nvcc ]] || need_wheels nvcc "${NVCC_WHEELS[@]}"
+}

@@ -14,6 +14,9 @@ from pathlib import Path
 HEADLINES = {
     "hit-nvrtc": "Cache hit, small kernel",
     "own-nvrtc": "Cache hit, CUB headers checked on disk",
+    "nvcc-hit": "nvcc on a CUB kernel, cache hit",
+    "JAX-second": "JAX job, second process",
+    "Triton-second": "Triton autotuning, second process",
     "CuPy-second": "CuPy job, second process",
     "CuPy-first": "CuPy job, first process",
     "known-threads": "New CUB kernels from all threads",
@@ -70,7 +73,7 @@ def draw(machine: str, bars: list[Bar]) -> Iterator[str]:
     powers = [math.log10(bar.speedup) for bar in bars]
     axis = Axis(min(0, math.floor(min(powers))), max(1, math.ceil(max(powers))))
     bottom = TOP + ROW_HEIGHT * len(bars)
-    title = "Speed-up over NVRTC in the process (log scale)"
+    title = "Speed-up over compiling without cupj (log scale)"
 
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" width="{WIDTH}" '

@@ -12,19 +12,11 @@ from contextlib import ExitStack, redirect_stderr
 from io import StringIO
 from pathlib import Path
 
+from figures import CUB
 from harness.daemon import Daemon
 from harness.store import Store, wait_for
 
 ROUNDS = 3
-CUB = """
-#include <cub/block/block_load.cuh>
-#include <cub/block/block_reduce.cuh>
-#include <cub/block/block_scan.cuh>
-extern "C" __global__ void sum(int *x) {
-    __shared__ cub::BlockReduce<int, 128>::TempStorage room;
-    *x = cub::BlockReduce<int, 128>(room).Sum(x[threadIdx.x] + NUMBER);
-}
-"""
 COUNTS = "total_commands_processed", "total_net_input_bytes", "total_net_output_bytes"
 
 

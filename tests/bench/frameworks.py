@@ -1,9 +1,10 @@
-"""CuPy and PyTorch behind the drop-in, against plain runs. It needs a GPU, and both frameworks.
+"""Unchanged frameworks under `cupj-client run`, against plain runs. It needs a GPU.
 
-    frameworks.py BUILD-TREE [--rounds N] [--tsv FILE] [--no-crowd] [--nvrtc LIBRARY]
+    frameworks.py BUILD-TREE [CASE...] [--rounds N] [--tsv FILE] [--nvrtc LIBRARY]
 
 Each process starts with the framework's cache and NVIDIA's empty. A time is the workload's own:
 from its first call to its last, without imports. Every run must print the plain run's checksum.
+A case whose framework is not installed is left out.
 """
 
 import argparse
@@ -16,14 +17,19 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
+
+from figures import Pairs, add_rows
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 CUPY, TORCH = WORKLOADS / "cupy_cold_start.py", WORKLOADS / "torch_special.py"
-CROWD = 8
+JAX, TRITON = WORKLOADS / "jax_train.py", WORKLOADS / "triton_tune.py"
+CROWD, RANKS = 8, 4
 
 # Runs a workload, and reports the CPU time that its thread spends in CuPy's calls to NVRTC.
 COUNTING = """
@@ -52,7 +58,7 @@ class Node:
         own = {name: str(self.folder) for name in ("XDG_RUNTIME_DIR", "XDG_CACHE_HOME")}
         empty = {
             name: tempfile.mkdtemp(dir=self.folder)
-            for name in ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+            for name in ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "TRITON_CACHE_DIR")
         }
         socket = str(self.folder / "socket")
         return {
@@ -60,6 +66,7 @@ class Node:
             **own,
             **empty,
             "USE_PYTORCH_KERNEL_CACHE": "0",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "CUPJ_SOCKET": socket,
         }
 
@@ -68,6 +75,9 @@ class Node:
 
     def launch(self, *words: str | Path) -> subprocess.Popen[str]:
         return subprocess.Popen(words, env=self.environment(), stdout=subprocess.PIPE, text=True)
+
+    def stats(self) -> Any:
+        return json.loads(self.command("stats", "--json"))
 
     def under_cupj(self, *flags: str | Path) -> list[str | Path]:
         return [self.client, "run", "--require", *flags, "--", sys.executable]
@@ -104,7 +114,7 @@ class Bench:
     def __init__(self, client: Path) -> None:
         self.client = client
         self.checksums: dict[Path, str] = {}
-        self.rows: dict[tuple[str, str, str], list[tuple[float, float]]] = defaultdict(list)
+        self.rows: dict[tuple[str, str], Pairs] = defaultdict(list)
 
     def figure(self, process: subprocess.Popen[str], workload: Path, name: str) -> float:
         said = dict(re.findall(r"(\w+) (\S+)", process.communicate()[0]))
@@ -121,26 +131,23 @@ class Bench:
             plain = self.seconds(node, [sys.executable], workload)
             first = self.seconds(node, node.under_cupj("--record", record), workload)
             second = self.seconds(node, node.under_cupj(), workload)
-            target = "at least 2.2x" if workload == CUPY else "at least 0.91x"
-            self.rows[f"{name}-first", f"{name}, first process", target].append((first, plain))
-            self.rows[f"{name}-second", f"{name}, second process", "at least 30x"].append(
-                (second, plain)
-            )
+            self.rows[f"{name}-first", f"{name}, first process"].append((first, plain))
+            self.rows[f"{name}-second", f"{name}, second process"].append((second, plain))
             if workload == CUPY:
                 start = time.perf_counter()
                 other.command("warm", record)
                 both = time.perf_counter() - start + self.seconds(other, other.under_cupj(), CUPY)
-                self.rows["CuPy-warm", "warm, then CuPy", "at least 4x"].append((both, plain))
+                self.rows["CuPy-warm", "warm, then CuPy"].append((both, plain))
 
     def other_nvrtc(self, library: Path) -> None:
         """Its code may round otherwise, and so has a checksum of its own."""
-        usual = self.checksums.pop(CUPY)
+        usual, self.checksums = self.checksums, {}
         with new_node(self.client) as node:
             plain = self.seconds(node, ["env", f"LD_PRELOAD={library}", sys.executable], CUPY)
             first = self.seconds(node, node.under_cupj("--nvrtc", library), CUPY)
-        self.checksums[CUPY] = usual
+        self.checksums = usual
         title = "CuPy, first process, with the other NVRTC"
-        self.rows["CuPy-other", title, "at least 2.2x"].append((first, plain))
+        self.rows["CuPy-other", title].append((first, plain))
 
     def crowd(self) -> None:
         def compiling(node: Node, start: list[str | Path]) -> float:
@@ -150,50 +157,59 @@ class Bench:
         with new_node(self.client) as node:
             plain = compiling(node, [sys.executable])
             ours = compiling(node, node.under_cupj()) + node.daemon_cpu_seconds()
-            stats = json.loads(node.command("stats", "--json"))
+            stats = node.stats()
         title = f"{CROWD} CuPy processes, CPU time compiling"
         print(f"{title}: {stats['compiles']} compiles for {stats['requests']} requests\n")
-        self.rows["CuPy-crowd", title, "at least 6x"].append((ours, plain))
+        self.rows["CuPy-crowd", title].append((ours, plain))
 
-    def table(self) -> Iterator[list[str]]:
-        for (identifier, title, target), rounds in self.rows.items():
-            ratios = [plain / ours for ours, plain in rounds]
-            ours, plain = (statistics.median(column) for column in zip(*rounds, strict=True))
-            figures = [statistics.median(ratios), min(ratios), max(ratios)]
-            yield [identifier, title, target, *(f"{x:.2f}" for x in (ours, plain, *figures))]
+    def ranks(self, name: str, workload: Path) -> None:
+        with new_node(self.client) as node:
+            for process in [node.launch(*node.under_cupj(), workload) for _ in range(RANKS)]:
+                self.figure(process, workload, "seconds")
+            counts = node.stats()["programs"]["ptxas"]
+        ran = counts["miss"] + counts["not_kept"]
+        print(f"{RANKS} ranks of {name}: ptxas ran {ran} times for {sum(counts.values())} starts\n")
 
 
-def add_to_table(path: Path, bench: Bench) -> None:
-    columns = path.read_text().splitlines()[1].split("\t")
-    with path.open("a") as table:
-        for identifier, title, _, _, _, ratio, _, _ in bench.table():
-            row = {"id": identifier, "title": title, "ratio": ratio}
-            print(*(row.get(column, "") for column in columns), sep="\t", file=table)
+# Each case with the module that it needs, whether it has rounds, and what it measures.
+CASES: dict[str, tuple[str, bool, Callable[[Bench], None]]] = {
+    "cupy": ("cupy", True, lambda bench: bench.one_process("CuPy", CUPY)),
+    "torch": ("torch", True, lambda bench: bench.one_process("PyTorch", TORCH)),
+    "jax": ("flax", True, lambda bench: bench.one_process("JAX", JAX)),
+    "triton": ("triton", True, lambda bench: bench.one_process("Triton", TRITON)),
+    "cupy-crowd": ("cupy", False, Bench.crowd),
+    "jax-ranks": ("flax", False, lambda bench: bench.ranks("JAX", JAX)),
+    "triton-ranks": ("triton", False, lambda bench: bench.ranks("Triton", TRITON)),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
+    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--no-crowd", action="store_true")
     parser.add_argument("--tsv", type=Path, help="a table of cupj-bench's to add the rows to")
     parser.add_argument("--nvrtc", type=Path, help="a second NVRTC for CuPy's first process")
     arguments = parser.parse_args()
 
     bench = Bench(arguments.build.resolve() / "bin/cupj-client")
-    for _ in range(arguments.rounds):
-        bench.one_process("CuPy", CUPY)
-        bench.one_process("PyTorch", TORCH)
-        if arguments.nvrtc:
-            bench.other_nvrtc(arguments.nvrtc.resolve())
-    if not arguments.no_crowd:
-        bench.crowd()
+    for name in arguments.cases:
+        module, has_rounds, measure = CASES[name]
+        for _ in range(0 if not find_spec(module) else arguments.rounds if has_rounds else 1):
+            measure(bench)
+            if name == "cupy" and arguments.nvrtc:
+                bench.other_nvrtc(arguments.nvrtc.resolve())
 
-    print("| Case | cupj | Plain | Ratio | Spread | Target |\n|---|---|---|---|---|---|")
-    for _, title, target, ours, plain, ratio, least, most in bench.table():
-        print(f"| {title} | {ours} s | {plain} s | {ratio}x | {least} to {most} | {target} |")
+    print("| Case | cupj | Plain | Ratio (min to max) |\n|---|---|---|---|")
+    speedups = {}
+    for (identifier, title), pairs in bench.rows.items():
+        ours, plain = (statistics.median(column) for column in zip(*pairs, strict=True))
+        ratios = sorted(baseline / cost for cost, baseline in pairs)
+        speedups[identifier] = statistics.median(ratios)
+        ratio = f"{speedups[identifier]:.3g}x ({ratios[0]:.3g} to {ratios[-1]:.3g})"
+        print(f"| {title} | {ours:.2f} s | {plain:.2f} s | {ratio} |")
     if arguments.tsv:
-        add_to_table(arguments.tsv, bench)
+        add_rows(arguments.tsv, speedups)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 
+from figures import Pairs, ms
 from harness import processes
 from harness.daemon import Daemon
 from harness.paths import CUPJ_CLIENT
@@ -30,8 +31,6 @@ for number in sys.argv[2:]:
     assert nvrtc.nvrtcCompileProgram(program, 1, options) == 0
     print(time.perf_counter() - start)
 """
-
-Pairs = list[tuple[float, float]]
 
 
 def compile_seconds(library: Path, daemon: Daemon | None, *numbers: int) -> list[float]:
@@ -58,10 +57,6 @@ def measure(library: Path) -> tuple[str, dict[str, Pairs]]:
     assert (stats["user_toolkits"]["uploads"], stats["compiles"]) == (1, MISSES + 1)
     [brought] = stats["brought"]
     return f"{brought['version']}, {brought['bytes'] / 1e6:.0f} MB", rows
-
-
-def ms(seconds: float) -> str:
-    return f"{seconds * 1e3:,.{0 if abs(seconds) >= 0.1 else 1 if abs(seconds) >= 0.01 else 2}f} ms"
 
 
 def figures(pairs: Pairs) -> str:

@@ -9,6 +9,7 @@ import pytest
 from harness import dropin, processes
 from harness.cli import Cli
 from harness.paths import REPOSITORY
+from harness.programs import HIT, MISS
 
 pytestmark = pytest.mark.gpu
 
@@ -58,6 +59,22 @@ device.sync()
 assert x.get().tolist() == [7, 7]
 """
 
+JAX = """
+import jax, jax.numpy as jnp
+assert jax.jit(lambda x: (x * 3 + 1).sum())(jnp.arange(8)) == 92
+"""
+
+TRITON = """
+import torch, triton, triton.language as tl
+@triton.jit
+def twice(x):
+    at = x + tl.arange(0, 4)
+    tl.store(at, 2 * tl.load(at))
+x = torch.tensor([1, 2, 3, 4]).cuda()
+twice[(1,)](x)
+assert x.tolist() == [2, 4, 6, 8]
+"""
+
 # Kills the daemon once it has made a few of the job's kernels.
 KILLER = """
 import json, os, runpy, socket, sys, threading, time
@@ -101,6 +118,20 @@ def test_a_framework_works_with_every_compile_served(cli, script):
             pytest.skip("also without cupj, the driver is too old to link this NVRTC's code")
     assert done.returncode == 0, done.stderr
     assert {route.split(" (")[0] for route in dropin.routes(done.stderr)} == {"by the daemon"}
+
+
+@pytest.mark.parametrize("framework", ["jax", "triton"])
+def test_a_second_process_is_served_every_ptxas(cli, tmp_path, framework):
+    pytest.importorskip(framework)
+    script = tmp_path / "script.py"  # Triton reads a kernel's source from its file.
+    script.write_text(globals()[framework.upper()])
+    for process, route in enumerate([MISS, HIT]):
+        cli.variables.update(
+            TRITON_CACHE_DIR=tmp_path / f"triton-{process}", XLA_PYTHON_CLIENT_PREALLOCATE="false"
+        )
+        routes = dropin.routes(cli.run("run", "--", sys.executable, script).stderr)
+        assert route in routes
+    assert set(routes) == {HIT}
 
 
 def test_killing_the_daemon_in_a_job_changes_no_result(cli):

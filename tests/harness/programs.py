@@ -92,7 +92,8 @@ class Gate:
         pid = self._keeper.pid
         self.compiler = job.write(
             "gate/g++",
-            '#!/bin/sh\ng++ "$@" || exit\nlast() { case "$@" in *kernel.cu*) return; esac; false; }\n'
+            '#!/bin/sh\ng++ "$@" || exit\n'
+            'last() { case "$@" in *kernel.cu*) return; esac; false; }\n'
             f'if last "$@"; then while kill -STOP {pid} 2>/dev/null; do :; done; fi\n',
             0o755,
         )
