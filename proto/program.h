@@ -9,6 +9,9 @@ enum program_kind {
     PROGRAM_COUNT
 };
 extern word_list program_words;
+/* What may follow a program's word in the name of its file, for fnmatch() with FNM_EXTMATCH. Triton
+ * has a ptxas-blackwell, and a wrapper script may start an nvcc.real. */
+#define PROGRAM_SUFFIX "?(-blackwell|.real|-+([0-9.]))"
 
 /* The first two are files. */
 enum program_output {

@@ -34,6 +34,7 @@ FOR_THE_PLAIN_BUILD = {
     for topic in (
         *("awkward_headers", "earlier_release", "examples", "fidelity", "install", "jit_options"),
         *("loading", "own_result", "release_gaps", "run", "sandbox", "user_toolkit_bounds"),
+        *("programs", "program_flights", "program_staleness"),
     )
 }
 

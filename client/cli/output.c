@@ -77,21 +77,10 @@ bool output_is_same(const char *path, const char *other)
     return same || is_same_file(path, other);
 }
 
-static bool write_all(int fd, struct bytes bytes)
-{
-    while (bytes.size) {
-        ssize_t written = write(fd, bytes.data, bytes.size);
-        if (written < 0 && errno != EINTR)
-            return false;
-        bytes = bytes_after(bytes, written > 0 ? (size_t)written : 0);
-    }
-    return true;
-}
-
 /* A network file system may report a full disk only on close(). */
 static bool write_and_close(int fd, struct bytes bytes)
 {
-    bool written = fd >= 0 && write_all(fd, bytes);
+    bool written = fd >= 0 && bytes_write(fd, bytes);
     return fd >= 0 && close(fd) == 0 && written;
 }
 
@@ -105,7 +94,7 @@ static bool write_stream(const struct output *output)
         print(stdout, "%.*s", (int)output->content.size, output->content.data);
         return true;
     }
-    return write_all(STDOUT_FILENO, output->content) ||
+    return bytes_write(STDOUT_FILENO, output->content) ||
            complain("cannot write to standard output: %m");
 }
 

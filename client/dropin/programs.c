@@ -1,6 +1,7 @@
 /* If this process is an nvcc or a ptxas, hands it to libcupj-programs.so before its main() begins.
  * Any other program pays for one readlink(). */
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,14 +16,15 @@
 #include "client/dropin/route.h"
 #include "client/dropin/tally.h"
 #include "client/programs/serve.h"
+#include "client/trace/notes.h"
 
-/* Triton has a ptxas-blackwell. */
 static int program_of(const char *path)
 {
     const char *slash = strrchr(path, '/');
     for (int program = 0; slash && program < PROGRAM_COUNT; program++) {
         size_t size = strlen(program_words[program]);
-        if (strncmp(slash + 1, program_words[program], size) == 0 && strchr(".-", slash[1 + size]))
+        if (strncmp(slash + 1, program_words[program], size) == 0 &&
+            fnmatch(PROGRAM_SUFFIX, slash + 1 + size, FNM_EXTMATCH) == 0)
             return program;
     }
     return -1;
@@ -73,6 +75,7 @@ __attribute__((constructor)) static void begin(int count, char **words)
     ssize_t size = readlink("/proc/self/exe", path, sizeof path - 1);
     path[size > 0 ? size : 0] = '\0';
     int program = program_of(path);
-    if (program >= 0)
+    /* The child that does the work gets here too if /etc/ld.so.preload names the drop-in. */
+    if (program >= 0 && !secure_getenv(NOTES_VARIABLE))
         serve(program, path, words);
 }

@@ -19,7 +19,7 @@
 /* What the options add up to. */
 struct meaning {
     const char *extension, *output, *dependency_file; /* or NULL */
-    bool makes_dependencies;
+    bool makes_dependencies, makes_object;
     bool records_paths; /* so the names of the inputs are part of the key */
     bool linked_later;  /* and so is that of the output: two units must not share internal names */
 };
@@ -105,6 +105,7 @@ static struct meaning interpret(const struct command *command)
         switch (given->option->effect) {
         case EFFECT_PHASE:
             meaning.extension = given->option->extension;
+            meaning.makes_object = strcmp(meaning.extension, ".o") == 0;
             meaning.linked_later |= bytes_equal(given->name, bytes_of("dc")) ||
                                     bytes_equal(given->name, bytes_of("device-c"));
             break;
@@ -134,8 +135,7 @@ static struct meaning interpret(const struct command *command)
         }
     }
     /* The internal names of an object carry a hash of its source's path. */
-    meaning.records_paths |=
-        meaning.linked_later || (meaning.extension && strcmp(meaning.extension, ".o") == 0);
+    meaning.records_paths |= meaning.linked_later || meaning.makes_object;
     return meaning;
 }
 
@@ -161,6 +161,10 @@ static bool name_files(struct command *command, const struct meaning *meaning, s
 {
     if (!command->source || (is_nvcc(command) && !meaning->extension))
         return error_set(error, CODE_BAD_REQUEST, "it is not a compile of one source");
+    if ((meaning->output && !*meaning->output) ||
+        (meaning->dependency_file && !*meaning->dependency_file))
+        return error_set(error, CODE_BAD_REQUEST, "an output has an empty name");
+    command->replaces_code = meaning->makes_object;
     char *code = command->files[PROGRAM_CODE], *dependencies = command->files[PROGRAM_DEPENDENCIES];
     if (meaning->output || !is_nvcc(command))
         snprintf(code, PATH_MAX, "%s", meaning->output ? meaning->output : "elf.o");
@@ -180,12 +184,14 @@ static bool name_files(struct command *command, const struct meaning *meaning, s
     return may_write(code, &source, error) && may_write(dependencies, &source, error);
 }
 
+/* A `run` under another `run` may have added the drop-in of a second installation. */
 static void gather_preloads(struct command *command)
 {
     const char *list = secure_getenv("LD_PRELOAD");
     while (list && *(list += strspn(list, " :"))) {
         struct bytes item = {list, strcspn(list, " :")};
-        if (!bytes_equal(item, bytes_of(command->invocation->preload)))
+        if (!bytes_equal(item, bytes_of(command->invocation->preload)) &&
+            !bytes_contain(item, "libcupj-preload.so"))
             buffer_printf(&command->preloads, ":%.*s", (int)item.size, item.data);
         list += item.size;
     }
@@ -204,11 +210,19 @@ static bool is_left_out(const struct command *command, const struct given *given
     return given->option->effect == EFFECT_OUTPUT && command->names.output;
 }
 
+/* The host compiler makes other names from an object's, as for -fprofile-use. And nvcc hands the
+ * name to a shell. */
+static bool may_leave_out_output(const struct meaning *meaning)
+{
+    return meaning->output && !meaning->linked_later && !meaning->makes_dependencies &&
+           !meaning->makes_object && !strpbrk(meaning->output, "$`\"\\");
+}
+
 /* ptxas has no __FILE__ and no headers, so the whole path of its input may be random. */
 static void find_names(struct command *command, const struct meaning *meaning)
 {
     struct names *names = &command->names;
-    if (!meaning->linked_later && !meaning->makes_dependencies)
+    if (may_leave_out_output(meaning))
         names->output = meaning->output;
     if (!is_nvcc(command) && !meaning->records_paths)
         names_add(names, command->source);

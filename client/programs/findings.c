@@ -31,8 +31,7 @@ static void add_text(struct gatherer *gatherer, enum program_output output, stru
     struct findings *findings = gatherer->findings;
     const struct names *names = gatherer->names;
     findings->ties |= names_mask(names, text, &findings->outputs[output]);
-    /* The path of the output has no placeholder. */
-    findings->ties |= names_in_code(names, text) & 1U << names->count;
+    findings->ties |= names_in_code(names, text) & names_without_placeholder(names);
 }
 
 static bool take_outputs(struct gatherer *gatherer, const struct run *run, struct error *error)
@@ -58,8 +57,21 @@ static bool take_outputs(struct gatherer *gatherer, const struct run *run, struc
     return true;
 }
 
-/* What went into a fatbin, before it was compressed. */
-static void search_packed(struct gatherer *gatherer)
+/* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them. */
+static name_set names_outside_line_markers(const struct names *names, struct bytes text)
+{
+    name_set found = 0;
+    while (text.size) {
+        const char *end = memchr(text.data, '\n', text.size);
+        struct bytes line = {text.data, end ? (size_t)(end - text.data) + 1 : text.size};
+        if (!bytes_start_with(line, "# "))
+            found |= names_in_text(names, line);
+        text = bytes_after(text, line.size);
+    }
+    return found;
+}
+
+static void search_preserved(struct gatherer *gatherer)
 {
     const char *scratch = gatherer->notes->scratch;
     DIR *folder = *scratch && gatherer->names->count ? opendir(scratch) : NULL;
@@ -68,6 +80,9 @@ static void search_packed(struct gatherer *gatherer)
         snprintf(path, sizeof path, "%s/%s", scratch, entry->d_name);
         if (text_starts_with(entry->d_name, PACKED_PREFIX))
             gatherer->findings->ties |= names_in_code(gatherer->names, read_file(gatherer, path));
+        else if (text_starts_with(entry->d_name, PREPROCESSED_PREFIX))
+            gatherer->findings->ties |=
+                names_outside_line_markers(gatherer->names, read_file(gatherer, path));
     }
     if (folder)
         closedir(folder);
@@ -159,7 +174,7 @@ bool findings_gather(struct findings *findings, const struct command *command,
                                 .stamper = stamper_new(error)};
     error->code = CODE_OK;
     if (is_whole(findings, run, error) && take_outputs(&gatherer, run, error)) {
-        search_packed(&gatherer);
+        search_preserved(&gatherer);
         search_inputs(&gatherer);
         list_probes(&gatherer);
     }

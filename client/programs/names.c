@@ -102,6 +102,11 @@ static name_set search(const struct names *names, size_t count, struct bytes whe
     return found;
 }
 
+name_set names_without_placeholder(const struct names *names)
+{
+    return 1U << names->count;
+}
+
 name_set names_in_text(const struct names *names, struct bytes text)
 {
     return search(names, names->count, text, has);

@@ -28,6 +28,8 @@ void names_add(struct names *names, const char *path);
 /* Forgets those that `text` has. */
 void names_drop(struct names *names, struct bytes text);
 
+/* The output's bit. */
+name_set names_without_placeholder(const struct names *names);
 name_set names_in_text(const struct names *names, struct bytes text);
 name_set names_in_code(const struct names *names, struct bytes code);
 /* Appends the names in the set. */

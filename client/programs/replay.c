@@ -30,6 +30,8 @@ bool replay(const struct command *command, const struct message *reply, struct e
             done = !texts[i].failed || error_no_memory(error);
         }
     }
+    if (done && command->replaces_code)
+        unlink(command->files[PROGRAM_CODE]);
     for (int i = PROGRAM_FILE_COUNT - 1; i >= 0 && done; i--)
         done = !command->files[i][0] || write_file(command->files[i], outputs[i], error);
     if (done) {

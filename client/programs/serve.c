@@ -50,8 +50,8 @@ static bool run_program(struct server *server, const struct message *ask)
         return false;
     verdict->state = VERDICT_RAN;
     verdict->status = server->run.status;
-    /* After a hang-up, just one of those who wait takes over. */
-    if (WIFSIGNALED(verdict->status))
+    /* After a hang-up, just one of those who wait takes over. nvcc catches SIGTERM, and fails. */
+    if (WIFSIGNALED(verdict->status) || (verdict->status && server->run.was_signalled))
         return error_set(&server->error, CODE_CANCELLED, "it was killed");
     if (is_refused(server))
         return true;

@@ -143,8 +143,8 @@ static void pass_on_signals(const struct supervisor *supervisor)
 {
     struct signalfd_siginfo signal;
     while (read(supervisor->fds[SIGNALS], &signal, sizeof signal) == sizeof signal)
-        if (signal.ssi_signo != SIGCHLD)
-            kill(supervisor->child, (int)signal.ssi_signo);
+        if (signal.ssi_signo != SIGCHLD && kill(supervisor->child, (int)signal.ssi_signo) == 0)
+            supervisor->run->was_signalled = true;
 }
 
 /* A number that changes whenever one of the compile's processes has run. */

@@ -9,6 +9,7 @@ struct run {
     struct notes *notes;
     struct buffer logs[2]; /* standard output and standard error */
     int status;            /* as wait() gives it */
+    bool was_signalled;
     uint64_t wall_us;
 };
 

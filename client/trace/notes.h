@@ -10,8 +10,10 @@
 
 /* Has the descriptor of the memory. */
 #define NOTES_VARIABLE "CUPJ_TRACE"
-/* Begins the name of a link in the scratch folder to each input of fatbinary. */
+/* These begin the names of links in the scratch folder: to each input of fatbinary, which it may
+ * compress, and to each output of the preprocessor. */
 #define PACKED_PREFIX "packed-"
+#define PREPROCESSED_PREFIX "preprocessed-"
 
 struct note {
     struct stamp stamp;

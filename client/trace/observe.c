@@ -1,6 +1,7 @@
 #include "client/trace/observe.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -8,7 +9,7 @@
 
 #include "client/trace/process.h"
 
-/* What these give does not reach a result. */
+/* What these give does not reach a result, or is in the key as $PWD is. */
 static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};
 static word_list harmless_variables = {"TMPDIR", "TMP",  "TEMP",      "TEMPDIR",
                                        "PWD",    "TERM", "MAKEFLAGS", NULL};
@@ -104,11 +105,11 @@ void observe_opening(int folder, const char *path, bool writes)
 }
 
 /* The compile removes its temporary files. A link stays, and is searched for random names. */
-static void preserve(struct notes *notes, const char *path, const struct stat *status)
+static void preserve(struct notes *notes, const char *prefix, const char *path,
+                     const struct stat *status)
 {
     char kept[PATH_MAX + 32];
-    snprintf(kept, sizeof kept, "%s/" PACKED_PREFIX "%lu", notes->scratch,
-             (unsigned long)status->st_ino);
+    snprintf(kept, sizeof kept, "%s/%s%lu", notes->scratch, prefix, (unsigned long)status->st_ino);
     if (link(path, kept) != 0 && access(kept, F_OK) != 0)
         notes_refuse(notes, "it cannot link to %s", path);
 }
@@ -139,7 +140,9 @@ static void confirm_reading(struct notes *notes, const char *path, int fd)
     else if (opened && before && process_habit() == HABIT_SHELL)
         check_script(notes, path);
     else if (opened && process_habit() == HABIT_COMPRESS && is_scratch(notes, path))
-        preserve(notes, path, &status);
+        preserve(notes, PACKED_PREFIX, path, &status);
+    else if (opened && is_scratch(notes, path) && fnmatch("*.ii", path, 0) == 0)
+        preserve(notes, PREPROCESSED_PREFIX, path, &status);
 }
 
 void observe_opened(const char *path, bool writes, int fd)

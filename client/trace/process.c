@@ -15,8 +15,8 @@ static const struct {
     const char *pattern;
     enum habit habit;
 } programs[] = {
-    {"nvcc?([.-]*)", HABIT_NONE},
-    {"ptxas?([.-]*)", HABIT_RECORD_TIME},
+    {"nvcc" PROGRAM_SUFFIX, HABIT_NONE},
+    {"ptxas" PROGRAM_SUFFIX, HABIT_RECORD_TIME},
     {"cicc", HABIT_RECORD_TIME},
     {"cudafe++", HABIT_NONE},
     {"fatbinary", HABIT_COMPRESS},
@@ -126,6 +126,8 @@ static void check_arguments(char **arguments)
         const char *value = strrchr(*word, '=');
         if (value && strcmp(value, "=native") == 0)
             notes_refuse(notes, "%s depends on this machine", *word);
+        if (**word == '@')
+            notes_refuse(notes, "it takes options from %s", *word);
         if (habit == HABIT_SHELL)
             process_check_script(notes, *word);
     }

@@ -10,7 +10,7 @@
 
 static const struct error unreachable = {
     CODE_BAD_REQUEST, "the request offered files, but its client did not answer for them",
-    "keep the connection open for writing until the reply, or leave out \"files\""};
+    "keep the connection open for writing until the reply, or leave out a build's \"files\""};
 static const struct error too_late = {CODE_TIMEOUT,
                                       "the wait for the client's files: over the limit job_timeout",
                                       "look for a client that is stopped, or whose disk hangs"};

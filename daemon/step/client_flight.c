@@ -138,7 +138,7 @@ static bool is_stalled(const struct flight *flight)
 
 static void look(struct flight *flight)
 {
-    if (flight->passengers.next == flight->passengers.previous)
+    if (!flight_is_shared(flight))
         return;
     if (!is_stalled(flight)) {
         timer_start(flight->lookout, LOOK_EVERY_MS);
@@ -175,5 +175,12 @@ static void lose_feeder(struct flight *flight)
     }
 }
 
-const struct flight_type client_flight = {create,     start,       look, is_stalled,
-                                          is_landing, lose_feeder, clear};
+const struct flight_type client_flight = {
+    .create = create,
+    .start = start,
+    .look = look,
+    .is_stalled = is_stalled,
+    .is_landing = is_landing,
+    .lose_feeder = lose_feeder,
+    .clear = clear,
+};

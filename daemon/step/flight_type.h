@@ -47,6 +47,11 @@ static inline struct passenger *flight_feeder(const struct flight *flight)
     return LIST_FIRST(struct passenger, link, &flight->passengers);
 }
 
+static inline bool flight_is_shared(const struct flight *flight)
+{
+    return flight->passengers.next != flight->passengers.previous;
+}
+
 /* What it has been fed, now `more` bytes more, counts against the feeder's user. */
 void flight_charge(struct flight *flight, size_t more);
 /* Takes no more passengers, and tells this one to look again. */

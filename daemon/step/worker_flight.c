@@ -165,7 +165,7 @@ static void look(struct flight *flight)
 {
     struct worker_flight *self = self_of(flight);
     /* Until it starts, it may wait in the share of a connection that has left. */
-    if (flight->passengers.next != flight->passengers.previous || self->task->state <= TASK_WAITING)
+    if (flight_is_shared(flight) || self->task->state <= TASK_WAITING)
         timer_start(flight->lookout, LOOK_EVERY_MS);
     if (self->task->wanted && !feeder(self)->ask.pending)
         on_asked(self); /* the feeder has left */
@@ -240,5 +240,12 @@ static void clear(struct flight *flight)
     task_free(self_of(flight)->task);
 }
 
-const struct flight_type worker_flight = {create,     start,       look, is_stalled,
-                                          is_landing, lose_feeder, clear};
+const struct flight_type worker_flight = {
+    .create = create,
+    .start = start,
+    .look = look,
+    .is_stalled = is_stalled,
+    .is_landing = is_landing,
+    .lose_feeder = lose_feeder,
+    .clear = clear,
+};

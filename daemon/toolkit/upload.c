@@ -10,12 +10,8 @@
 static bool store(struct bytes content, int *fd)
 {
     *fd = memfd_create("cupj-user-toolkit", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (*fd < 0)
-        return false;
-    for (ssize_t written; content.size; content = bytes_after(content, (size_t)written))
-        if ((written = TEMP_FAILURE_RETRY(write(*fd, content.data, content.size))) < 0)
-            return false;
-    return fcntl(*fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0;
+    return *fd >= 0 && bytes_write(*fd, content) &&
+           fcntl(*fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0;
 }
 
 static void release(void *upload)

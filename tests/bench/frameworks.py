@@ -167,8 +167,9 @@ class Bench:
             for process in [node.launch(*node.under_cupj(), workload) for _ in range(RANKS)]:
                 self.figure(process, workload, "seconds")
             counts = node.stats()["programs"]["ptxas"]
-        ran = counts["miss"] + counts["not_kept"]
-        print(f"{RANKS} ranks of {name}: ptxas ran {ran} times for {sum(counts.values())} starts\n")
+        failed, ran = counts.pop("not_kept"), counts["miss"]
+        title = f"{RANKS} ranks of {name} started ptxas {sum(counts.values())} times"
+        print(f"{title}. It ran {ran} times, of which {failed} were not kept.\n")
 
 
 # Each case with the module that it needs, whether it has rounds, and what it measures.

@@ -205,7 +205,8 @@ def test_other_programs_are_not_taken_for_nvrtc(cli, tmp_path, flags):
     if SANITIZED or not nvcc.exists():
         pytest.skip("no nvcc, or one that a preloaded AddressSanitizer crashes")
     (tmp_path / "k.cu").write_text(K)
-    assert compare(cli, nvcc, "-ptx", "-o", "/dev/null", tmp_path / "k.cu", flags=flags) == ("", [])
+    _, routes = compare(cli, nvcc, "-ptx", "-o", "/dev/null", tmp_path / "k.cu", flags=flags)
+    assert routes == ["in this process (not kept: the output /dev/null is not a file of its own)"]
 
 
 def build_library(folder, source, *flags):

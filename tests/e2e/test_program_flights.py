@@ -75,11 +75,12 @@ def test_eight_at_once_make_one_compile(daemon, ranks, gate):
 
 
 @on_both_releases
-def test_a_killed_holder_is_replaced_by_one_waiter(daemon, ranks, gate):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_holder_is_replaced_by_one_waiter(daemon, ranks, gate, number):
     holder, *waiters = (ranks.start(daemon) for _ in range(3))
     gate.wait_until_reached()
-    signal_group(holder)
-    assert Run.of(holder).status == -signal.SIGKILL
+    signal_group(holder, number)
+    assert Run.of(holder).status != 0
     gate.open()
     assert [ranks.route(process) for process in waiters] == [MISS, JOINED]
 

@@ -9,8 +9,9 @@ import pytest
 
 from harness import processes, toolkits
 from harness.dropin import routes
+from harness.paths import BUILD
 from harness.programs import HIT, MISS, QUICK, Job, Run, signal_group
-from harness.sources import EMPTY_PTX, kernel, new_kernel, storing
+from harness.sources import EMPTY_PTX, kernel, new_kernel, stored_number, storing
 
 WARNS = kernel("int unused; *x = VALUE;", before="#include <value.h>")
 PTX = EMPTY_PTX + ".visible .entry k() { ret; }\n"
@@ -148,6 +149,23 @@ def test_code_that_shows_a_random_name_is_tied_to_it(in_new_folder, phase):
     assert results[0] == results[2] != results[1]
 
 
+def test_a_value_that_is_computed_from_a_random_name_is_tied_to_it(in_new_folder, nvcc):
+    line = f"{shlex.join(QUICK)} TMP/kernel.cu -o out"
+    for name in "ab":
+        job = in_new_folder(name, storing('__FILE__[sizeof __FILE__ - sizeof "x/kernel.cu"]'))
+        _, [ptx] = outcome(job.run, job, nvcc, line, "out")
+        assert stored_number(ptx.decode()) == ord(name)
+
+
+def test_an_object_is_made_for_its_own_name_and_replaces_the_old_file(job):
+    job.write("k.cu", "int f() { return 1; }")
+    command = toolkits.nvcc_program(), "-c", "k.cu", "-Xcompiler=-fprofile-generate", "-o"
+    for name, route in ("a", MISS), ("b", MISS), ("b", HIT):
+        with job.write(f"{name}.o", "old").open() as old:
+            assert (job.run(*command, f"{name}.o").route, old.read()) == (route, "old")
+        assert f"/{name}.gcda".encode() in (job.folder / f"{name}.o").read_bytes()
+
+
 def test_the_length_of_a_random_name_counts(in_new_folder):
     line = f"{shlex.join(QUICK)} TMP/kernel.cu -o out"
     jobs = [in_new_folder(name, storing("sizeof __FILE__")) for name in ("a", "bb")]
@@ -175,12 +193,16 @@ def test_units_that_are_linked_later_keep_their_own_internal_names(in_new_folder
         (["-o", "link"], "", "the output link is not a file of its own"),
         ([], "const char *when = __TIME__;", "it uses __DATE__, __TIME__ or __TIMESTAMP__"),
         (["-Xcompiler=-march=native"], "", "-Xcompiler=-march=native depends on this machine"),
+        (["-Xcompiler=@options"], "", "it takes options from @options"),
+        (["-o", ""], "", "an output has an empty name"),
+        (["-o", "a$b"], "", "a shell expands $b"),
         (["-Xcompiler=-DA=$HOME"], "", "a shell expands $HOME"),
         (["-Xcompiler=-MD,-MF,deps"], "", "it writes deps"),
     ],
 )
 def test_what_cupj_does_not_understand_simply_runs(job, options, text, why):
     job.write("kernel.cu", text)
+    job.write("options", "-march=native")
     (job.folder / "link").symlink_to("target")
     command = toolkits.nvcc_program(), *QUICK, *options, "kernel.cu"
     run = job.run(*command)
@@ -207,6 +229,29 @@ def test_a_question_is_answered_by_the_program_itself(job, nvcc):
 def test_ptxas_is_reached_however_it_is_started(job, start):
     job.write("k.ptx", f"// {job.folder.name[::-1]}\n{PTX}")
     line = start.format(folder=toolkits.nvcc_program().parent, words="-arch=sm_90 k.ptx")
+    assert [job.run("sh", "-c", line).route for _ in range(2)] == [MISS, HIT]
+
+
+def test_another_program_with_a_like_name_is_left_alone(job):
+    job.write("k.ptx", PTX)
+    shutil.copy(toolkits.nvcc_program().with_name("ptxas"), job.folder / "ptxas-filter")
+    run = job.run("./ptxas-filter", "-arch=sm_90", "k.ptx")
+    assert (run.status, run.route) == (0, None)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "LD_LIBRARY_PATH={lib} LD_PRELOAD=libcupj-preload.so {ptxas}",
+        "ln -sf {lib}/libcupj-preload.so b.so; LD_LIBRARY_PATH=.:{lib}/.. LD_PRELOAD=b.so {ptxas}",
+        "cp -ru {lib}/../../bin {lib}/../../lib .; bin/cupj-client run -- {ptxas}",
+    ],
+    ids=["by its name", "by another name", "twice"],
+)
+def test_it_does_not_matter_how_the_drop_in_is_preloaded(job, start):
+    job.write("k.ptx", f"// {job.folder.name[::-1]}\n{PTX}")
+    ptxas = f"{toolkits.nvcc_program().with_name('ptxas')} -arch=sm_90 k.ptx"
+    line = start.format(lib=BUILD / "lib/cupj", ptxas=ptxas)
     assert [job.run("sh", "-c", line).route for _ in range(2)] == [MISS, HIT]
 
 
