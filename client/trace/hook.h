@@ -5,8 +5,15 @@
 
 #define HOOK(type, name, ...)                                                                      \
     __attribute__((visibility("default"))) type hook_##name(__VA_ARGS__) __asm__(#name);           \
-    static __typeof__(hook_##name) *_Atomic next_##name;                                           \
+    static void *_Atomic next_##name;                                                              \
     type hook_##name(__VA_ARGS__)
 
 /* The function that the hook hides. NULL if this libc has none. */
-#define NEXT(name) (next_##name ? next_##name : (next_##name = dlsym(RTLD_NEXT, #name)))
+#define NEXT(name) ((__typeof__(hook_##name) *)hook_next(&next_##name, #name))
+
+static inline void *hook_next(void *_Atomic *known, const char *name)
+{
+    if (!*known)
+        *known = dlsym(RTLD_NEXT, name);
+    return *known;
+}

@@ -56,6 +56,9 @@ def builds(folder):
 def other_requests(images):
     stamp = STAMP.pack(FILE, NO_TRUST, 1, 2, 3, 4, 5)
     yield {"op": "answer", "ask": 1, "stamps": stamp, "contents": b"abc"}
+    yield {"op": "program", "program": "ptxas", "name": "k.ptx", "command": b"-v", "source": b"x"}
+    done = {"state": "done", "paths": b"a\0", "stamps": stamp, "outputs": {"code": b"abc"}}
+    yield {"op": "progress", "ask": 1, **done}
     yield {"id": "a", "op": "ping", "wait": True}
     yield {"id": -1.5e3, "op": "stats", "format": "prometheus"}
     yield {"op": "adopt", "library": {"base64": base64.b64encode(b"/libnvrtc.so").decode()}}
