@@ -6,6 +6,8 @@ import sys
 from harness import installed, packages, processes, toolkits
 from harness.paths import BUILD, DEPS, REPOSITORY
 from harness.processes import output_of
+from harness.programs import HIT, MISS, Job
+from harness.sources import storing
 
 # After a compile has loaded all of cupj, it asks for libraries by their usual names.
 JOB = """
@@ -40,6 +42,13 @@ def test_a_program_built_with_pkg_config_runs(prefix, start_daemon, tmp_path):
     environment = processes.clean_environment(CUPJ_SOCKET=daemon.socket, LD_LIBRARY_PATH=None)
     program = installed.link_program(prefix, tmp_path)
     assert output_of(program, env=environment) == installed.PROGRAM_PRINTS
+
+
+def test_it_serves_nvcc(prefix, start_daemon, tmp_path):
+    daemon = start_daemon(program=[prefix / "bin/cupjd"])
+    job = Job(daemon.socket, tmp_path, launcher=[prefix / "bin/cupj-client"])
+    job.write("kernel.cu", storing(7))
+    assert [job.compile() for _ in range(2)] == [(MISS, 7), (HIT, 7)]
 
 
 def test_each_bundled_library_has_its_licence(portable):

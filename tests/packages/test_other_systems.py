@@ -9,7 +9,8 @@ from harness import dropin, packages, processes, toolkits
 from harness.daemon import Daemon
 from harness.paths import BUILD, DEPS, REPOSITORY
 from harness.processes import output_of
-from harness.sources import SIMPLE
+from harness.programs import HIT, MISS
+from harness.sources import EMPTY_PTX, SIMPLE
 from harness.store import Store, free_port
 from harness.wire import Connection
 
@@ -47,6 +48,14 @@ def test_the_programs_the_worker_and_the_drop_in_run_on_glibc_2_28(portable, tmp
         with Connection(socket) as connection:
             daemon = connection.call("ping")["pid"]
         assert "/libc-2.28.so" in Path(f"/proc/{daemon}/maps").read_text()
+
+
+def test_ptxas_is_served_on_glibc_2_28(tarball, tmp_path):
+    ptxas = toolkits.cuda12().resolve() / "nvidia/cuda_nvcc/bin/ptxas"
+    with on_glibc_2_28(tarball, tmp_path) as cli:
+        cli.write("k.ptx", EMPTY_PTX + ".visible .entry k() { ret; }\n")
+        runs = [cli.run("run", "--", ptxas, "-arch=sm_90", "k.ptx") for _ in range(2)]
+    assert [dropin.routes(run.stderr) for run in runs] == [[MISS], [HIT]]
 
 
 def test_a_daemon_on_glibc_2_28_serves_an_nvrtc_that_a_client_brings(tarball, tmp_path):
