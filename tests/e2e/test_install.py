@@ -20,6 +20,7 @@ MAN_PAGES = {
     "libcupj.3": "library.md",
     "cupj-protocol.7": "protocol.md",
     "cupj-drop-in.7": "drop-in.md",
+    "cupj-programs.7": "programs.md",
     "cupjd.8": "cupjd.md",
 }
 PROJECT = """
