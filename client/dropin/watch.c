@@ -63,10 +63,12 @@ void watch_search_handle(void *handle)
         report_if_hidden(object_at(next_dlsym(handle, "nvrtcCompileProgram")));
 }
 
+/* It runs in the drop-in's destructor, where to open the drop-in would run its constructors again.
+ */
 void watch_search_process(void)
 {
-    if (report_is_wanted())
-        for (const struct link_map *object = object_of_dropin(); object; object = object->l_next)
-            if (object_is_nvrtc(object))
-                report_if_hidden(object);
+    const struct link_map *object = report_is_wanted() ? object_of_dropin() : NULL;
+    while (object && (object = object->l_next))
+        if (object_is_nvrtc(object))
+            report_if_hidden(object);
 }
