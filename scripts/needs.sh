@@ -8,7 +8,7 @@ BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config go-md2man python3-v
 DEB_PACKAGES=(dpkg-dev file)
 RPM_PACKAGES=(rpm)
 CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
-TEST_PACKAGES=(libcmocka-dev socat openssl git systemd default-jdk-headless man-db
+TEST_PACKAGES=(libcmocka-dev socat openssl git systemd default-jdk-headless man-db libjemalloc2
     "${DEB_PACKAGES[@]}")
 PACKAGE_TEST_PACKAGES=(bubblewrap cpio git openssl)
 SERVICE_TEST_PACKAGES=(debootstrap systemd-container git)

@@ -29,9 +29,9 @@ enum {
 };
 
 static const struct flag flags[] = {
-    [FLAG_RECORD] = {"--record", "FILE", "add the job's builds to FILE, for warm; %h is the host"},
-    [FLAG_REQUIRE] = {"--require", NULL, "fail a compile that the daemon cannot serve"},
-    [FLAG_SUMMARY] = {"--summary", NULL, "at each process's end, say what was served and what not"},
+    [FLAG_RECORD] = {"--record", "FILE", "add NVRTC's compiles to FILE, for warm; %h is the host"},
+    [FLAG_REQUIRE] = {"--require", NULL, "fail an NVRTC compile that the daemon cannot serve"},
+    [FLAG_SUMMARY] = {"--summary", NULL, "at the end, say what was served and what not"},
     [FLAG_NVRTC] = {"--nvrtc", "PATH",
                     "give the command this NVRTC: a library, a toolkit or an environment"},
     {0},

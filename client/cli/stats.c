@@ -19,7 +19,8 @@ static void show_hit_rate(const cJSON *tiers)
     for (int tier = 0; tier < TIER_COUNT; tier++)
         total += json_number(tiers, tier_words[tier]);
     double misses = json_number(tiers, tier_words[TIER_MISS]);
-    print(stdout, "hit rate      %.1f%%\n", total > 0 ? 100 * (total - misses) / total : 0);
+    print(stdout, "hit rate      %.1f%% of builds\n",
+          total > 0 ? 100 * (total - misses) / total : 0);
     for (int tier = 0; tier < TIER_COUNT; tier++) {
         double count = json_number(tiers, tier_words[tier]);
         if (count > 0)

@@ -224,8 +224,8 @@ static void find_names(struct command *command, const struct meaning *meaning)
     struct names *names = &command->names;
     if (may_leave_out_output(meaning))
         names->output = meaning->output;
-    if (!is_nvcc(command) && !meaning->records_paths)
-        names_add(names, command->source);
+    if (!is_nvcc(command) && !meaning->records_paths && !names_add(names, command->source))
+        names_find(names, command->source, command->cwd);
     if (is_nvcc(command) && !meaning->records_paths) {
         names_find(names, command->cwd, "");
         names_find(names, command->real_cwd, "");

@@ -74,7 +74,7 @@ static name_set names_outside_line_markers(const struct names *names, struct byt
 static void search_preserved(struct gatherer *gatherer)
 {
     const char *scratch = gatherer->notes->scratch;
-    DIR *folder = *scratch && gatherer->names->count ? opendir(scratch) : NULL;
+    DIR *folder = gatherer->names->count ? opendir(scratch) : NULL;
     for (struct dirent *entry; folder && (entry = readdir(folder));) {
         char path[2 * PATH_MAX];
         snprintf(path, sizeof path, "%s/%s", scratch, entry->d_name);

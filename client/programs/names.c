@@ -31,9 +31,11 @@ static void add(struct names *names, struct bytes name)
         names->items[names->count++] = name;
 }
 
-void names_add(struct names *names, const char *path)
+bool names_add(struct names *names, const char *path)
 {
+    size_t count = names->count;
     add(names, bytes_of(path));
+    return names->count > count;
 }
 
 static struct bytes without_extensions(struct bytes name)

@@ -23,8 +23,8 @@ typedef uint32_t name_set;
 
 /* Adds those in `path`. A file's name counts without its extensions. */
 void names_find(struct names *names, const char *path, const char *cwd);
-/* Adds all of `path` as one name. */
-void names_add(struct names *names, const char *path);
+/* Adds all of `path` as one name. False if it cannot be one. */
+bool names_add(struct names *names, const char *path);
 /* Forgets those that `text` has. */
 void names_drop(struct names *names, struct bytes text);
 

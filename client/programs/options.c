@@ -31,7 +31,7 @@ static const struct option nvcc_options[] = {
      "expt-relaxed-constexpr extended-lambda expt-extended-lambda restrict default-stream= "
      "static-global-template-stub= device-entity-has-hidden-visibility= frandom-seed= "
      "forward-unknown-to-host-compiler forward-unknown-to-host-linker forward-unknown-opts "
-     "generate-dependency-targets MP "
+     "generate-dependency-targets MP fPIC fPIE pthread fopenmp Wall Wextra "
      /* the code */
      "optimize= O= Ofast-compile= Ofc= dopt= maxrregcount= use_fast_math ftz= prec-div= prec-sqrt= "
      "fmad= extra-device-vectorization keep-device-functions jump-table-density= jtd= "
@@ -43,7 +43,7 @@ static const struct option nvcc_options[] = {
      "diag-error= diag-suppress= diag-warn= brief-diagnostics= brief-diag= optimization-info= "
      "opt-info= "
      /* for a link, which none of the phases makes */
-     "library= l= library-path= L= cudart= cudadevrt= linker-options= Xlinker=",
+     "library= l= library-path= L= cudart= cudadevrt= linker-options= Xlinker= lcuda lcudart",
      EFFECT_NONE, NULL},
     {0},
 };
@@ -59,10 +59,12 @@ static const struct option ptxas_options[] = {
      "disable-optimizer-constants disable-optimizer-consts dont-merge-basicblocks no-bb-merge "
      "extensible-whole-program ewp override-directive-values position-independent-code= pic= "
      "preserve-relocs return-at-end ret-end split-compile= optimize-float-atomics opt-fp-atomics "
+     "device-function-maxrregcount= func-maxrregcount= regAllocOptLevel= "
      /* messages */
      "verbose v disable-warnings w warning-as-error Werror warn-on-spills warn-spills "
      "warn-on-local-memory-usage warn-lmem-usage warn-on-double-precision-use warn-double-usage "
-     "suppress-stack-size-warning suppress-double-demote-warning",
+     "suppress-stack-size-warning suppress-double-demote-warning "
+     "suppress-async-bulk-multicast-advisory-warning suppress-sparse-mma-advisory-info",
      EFFECT_NONE, NULL},
     {0},
 };

@@ -55,7 +55,7 @@ static bool open_pipe(struct supervisor *supervisor, enum descriptor from, enum 
     return fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0;
 }
 
-/* With a folder of its own, nvcc's temporary files can be told from all others. */
+/* With a folder of its own, the compile's temporary files can be told from all others. */
 static bool make_scratch(struct notes *notes)
 {
     const char *folder = secure_getenv("TMPDIR");
@@ -74,8 +74,7 @@ static bool prepare(struct supervisor *supervisor, const sigset_t *signals)
     for (size_t i = 0; i < PROGRAM_FILE_COUNT; i++)
         snprintf(notes->outputs[i].path, PATH_MAX, "%s", command->files[i]);
     notes->untraced = probe_checksum(bytes_of(command->invocation->path));
-    return (command->invocation->program != PROGRAM_NVCC || make_scratch(notes)) &&
-           open_pipe(supervisor, READ_OUT, WRITE_OUT) &&
+    return make_scratch(notes) && open_pipe(supervisor, READ_OUT, WRITE_OUT) &&
            open_pipe(supervisor, READ_ERR, WRITE_ERR) &&
            (supervisor->fds[SIGNALS] = signalfd(-1, signals, SFD_CLOEXEC | SFD_NONBLOCK)) >= 0;
 }
@@ -90,7 +89,6 @@ static int hand_down(int fd)
 static bool set_variables(const struct supervisor *supervisor)
 {
     const char *tracer = supervisor->command->invocation->tracer;
-    const char *scratch = supervisor->run->notes->scratch;
     struct buffer preload = {0}, notes = {0};
     if (strpbrk(tracer, " :"))
         buffer_printf(&preload, "/proc/self/fd/%d", hand_down(open(tracer, O_RDONLY | O_CLOEXEC)));
@@ -100,7 +98,7 @@ static bool set_variables(const struct supervisor *supervisor)
     buffer_printf(&notes, "%d", hand_down(supervisor->fds[NOTES]));
     return setenv("LD_PRELOAD", buffer_text(&preload), true) == 0 && !preload.failed &&
            setenv(NOTES_VARIABLE, buffer_text(&notes), true) == 0 &&
-           (!*scratch || setenv("TMPDIR", scratch, true) == 0);
+           setenv("TMPDIR", supervisor->run->notes->scratch, true) == 0;
 }
 
 static void restore_signals(const struct supervisor *supervisor)

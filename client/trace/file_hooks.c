@@ -89,8 +89,6 @@ PLAIN_HOOK(int, eaccess, observe(PROBE_KIND, HERE, path), (path, mode), PATH, in
 PLAIN_HOOK(int, faccessat, observe(PROBE_KIND, at, path), (at, path, mode, flags),
            int at, PATH, int mode, int flags)
 PLAIN_HOOK(DIR *, opendir, observe(PROBE_LISTING, HERE, path), (path), PATH)
-PLAIN_HOOK(ssize_t, readlink, observe(PROBE_LINK, HERE, path), (path, target, size),
-           PATH, char *target, size_t size)
 PLAIN_HOOK(char *, __realpath_chk, observe_real_path(path), (path, real, size),
            PATH, char *real, size_t size)
 
@@ -105,6 +103,14 @@ PLAIN_HOOK(struct tm *, localtime, observe_clock(), (time), const time_t *time)
 PLAIN_HOOK(struct tm *, localtime_r, observe_clock(), (time, fields),
            const time_t *time, struct tm *fields)
 /* clang-format on */
+
+/* jemalloc calls this under its lock, and dlsym() allocates up to glibc 2.33. */
+HOOK(ssize_t, readlink, const char *path, char *target, size_t size)
+{
+    (void)next_readlink;
+    observe(PROBE_LINK, AT_FDCWD, path);
+    return readlinkat(AT_FDCWD, path, target, size);
+}
 
 /* dlsym() may give the oldest realpath(), which takes no NULL. */
 HOOK(char *, realpath, const char *path, char *real)

@@ -27,7 +27,7 @@ static int output_index(const struct notes *notes, const char *path)
 static bool is_scratch(const struct notes *notes, const char *path)
 {
     size_t size = strlen(notes->scratch);
-    return size && strncmp(path, notes->scratch, size) == 0 && (!path[size] || path[size] == '/') &&
+    return strncmp(path, notes->scratch, size) == 0 && (!path[size] || path[size] == '/') &&
            !strstr(path + size, "/../");
 }
 

@@ -32,7 +32,6 @@ static const char *const shell_variables[] = {"PATH",     "BASH_ENV",    "LANG",
 static struct notes *notes;
 static char program[PATH_MAX];
 static enum habit habit;
-static bool is_begun;
 
 static _Thread_local bool is_inside;
 static _Thread_local int saved_errno;
@@ -48,14 +47,15 @@ static bool is_known(void)
     return false;
 }
 
-/* Another library's constructor may come to a hook before ours has run. */
+/* Until now, hooks have noted nothing. Only other libraries have run, and one may be an allocator
+ * such as jemalloc, which reads its settings under a lock that a note would need. */
 static void begin(void)
 {
-    is_begun = true;
     const char *fd = secure_getenv(NOTES_VARIABLE);
-    notes = fd ? notes_map((int)strtol(fd, NULL, 10)) : NULL;
-    if (notes && (readlink("/proc/self/exe", program, sizeof program - 1) < 0 || !is_known()))
-        notes_refuse(notes, "it runs %s, which cupj does not know", program);
+    struct notes *found = fd ? notes_map((int)strtol(fd, NULL, 10)) : NULL;
+    if (found && (readlink("/proc/self/exe", program, sizeof program - 1) < 0 || !is_known()))
+        notes_refuse(found, "it runs %s, which cupj does not know", program);
+    notes = found;
 }
 
 enum habit process_habit(void)
@@ -65,16 +65,11 @@ enum habit process_habit(void)
 
 struct notes *process_enter(void)
 {
-    if (is_inside)
+    if (!notes || notes->refusing || is_inside)
         return NULL;
     is_inside = true;
     saved_errno = errno;
-    if (!is_begun)
-        begin();
-    if (notes && !notes->refusing)
-        return notes;
-    process_leave();
-    return NULL;
+    return notes;
 }
 
 void process_leave(void)
@@ -147,8 +142,9 @@ static void give_back_temporary_folder(void)
 __attribute__((constructor)) static void check_in(int count, char **arguments)
 {
     (void)count;
+    begin();
     if (!process_enter()) {
-        if (notes && notes->scratch[0] && !is_known())
+        if (notes && !is_known())
             give_back_temporary_folder();
         return;
     }

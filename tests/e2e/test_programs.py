@@ -19,6 +19,12 @@ PTX = EMPTY_PTX + ".visible .entry k() { ret; }\n"
 # TMP is a new folder with a random name, which is the current one too.
 PTXAS_LINES = {
     "Triton": ("-lineinfo -v --gpu-name=sm_90a TMP.ptx -o TMP.ptx.o", "TMP.ptx", "TMP.ptx.o"),
+    "Triton 3.9": (
+        "-lineinfo -v --regAllocOptLevel=2 --gpu-name=sm_90a TMP.ptx -o TMP.ptx.o",
+        "TMP.ptx",
+        "TMP.ptx.o",
+    ),
+    "in a domain user's home": ("-v -arch=sm_90a a@b/TMP.ptx -o TMP.o", "a@b/TMP.ptx", "TMP.o"),
     "JAX": ("TMP-a -o TMP-b -arch=sm_90a --warn-on-spills", "TMP-a", "TMP-b"),
 }
 NVCC_LINES = {
@@ -82,6 +88,8 @@ def test_a_hit_of_ptxas_under_new_names_equals_a_plain_run(in_new_folder, user, 
     ptxas = toolkits.nvcc_program().with_name("ptxas")
     if release:
         ptxas = toolkits.release(release) / "nvidia/cuda_nvcc/bin/ptxas"
+    if (user, release) == ("Triton 3.9", "12.1"):
+        pytest.skip("this ptxas has no --regAllocOptLevel")
     line, source, output = PTXAS_LINES[user]
     results = []
     for job in in_new_folder("a"), in_new_folder("bb"):
@@ -253,6 +261,19 @@ def test_it_does_not_matter_how_the_drop_in_is_preloaded(job, start):
     ptxas = f"{toolkits.nvcc_program().with_name('ptxas')} -arch=sm_90 k.ptx"
     line = start.format(lib=BUILD / "lib/cupj", ptxas=ptxas)
     assert [job.run("sh", "-c", line).route for _ in range(2)] == [MISS, HIT]
+
+
+def test_a_job_may_preload_an_allocator(job):
+    job.variables["LD_PRELOAD"] = "libjemalloc.so.2"
+    assert "libjemalloc" in job.run("cat", "/proc/self/maps").stdout
+    job.write("kernel.cu", storing(1, f"// {job.folder.name[::-1]}"))
+    assert [job.compile() for _ in range(2)] == [(MISS, 1), (HIT, 1)]
+
+
+def test_ptx_with_no_function_is_kept_though_ptxas_makes_files_for_it(job):
+    job.write("k.ptx", EMPTY_PTX)
+    command = toolkits.nvcc_program().with_name("ptxas"), "-arch=sm_90", "k.ptx"
+    assert [job.run(*command).route for _ in range(2)] == [MISS, HIT]
 
 
 def test_a_compile_leaves_no_temporary_file(job):
