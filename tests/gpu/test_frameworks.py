@@ -9,7 +9,6 @@ import pytest
 from harness import dropin, processes
 from harness.cli import Cli
 from harness.paths import REPOSITORY
-from harness.programs import HIT, MISS
 
 pytestmark = pytest.mark.gpu
 
@@ -125,13 +124,17 @@ def test_a_second_process_is_served_every_ptxas(cli, tmp_path, framework):
     pytest.importorskip(framework)
     script = tmp_path / "script.py"  # Triton reads a kernel's source from its file.
     script.write_text(globals()[framework.upper()])
-    for process, route in enumerate([MISS, HIT]):
-        cli.variables.update(
-            TRITON_CACHE_DIR=tmp_path / f"triton-{process}", XLA_PYTHON_CLIENT_PREALLOCATE="false"
-        )
-        routes = dropin.routes(cli.run("run", "--", sys.executable, script).stderr)
-        assert route in routes
-    assert set(routes) == {HIT}
+    cli.variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    counts = []
+    for process in "first", "second":
+        cli.variables["TRITON_CACHE_DIR"] = tmp_path / process
+        summary = cli.run("run", "--summary", "--", sys.executable, script).stderr
+        counts += [
+            tuple(map(int, re.search(r"ptxas: (\d+) served.*; (\d+) run", summary).groups()))
+        ]
+    [(served, ran), second] = counts
+    assert ran > 0
+    assert second == (served + ran, 0)
 
 
 def test_killing_the_daemon_in_a_job_changes_no_result(cli):
