@@ -332,7 +332,7 @@ def test_the_summary_and_stats_count_by_program(start_daemon, tmp_path):
     assert 'cupj_program_not_kept_total{program="ptxas"} 1\n' in metrics
 
 
-def test_ninja_builds_a_project_and_rebuilds_after_a_headers_edit(job):
+def test_ninja_builds_a_project_and_rebuilds_after_a_headers_edit(job, nvcc):
     def build():
         run = job.run("ninja", "-j8")
         assert run.status == 0, run.stdout
@@ -341,10 +341,10 @@ def test_ninja_builds_a_project_and_rebuilds_after_a_headers_edit(job):
     job.write("value.h", "#define VALUE 1\n")
     job.write("a.cu", '#include "value.h"\n__global__ void k() {}\nint a() { return VALUE; }')
     job.write("b.cu", '#include <stdio.h>\nint a();\nint main() { printf("%d", a()); }')
-    libraries = toolkits.nvcc_program().parent.parent / "lib"
+    libraries = nvcc.parent.parent / "lib"
     job.write(
         "build.ninja",
-        f"rule compile\n  command = {toolkits.nvcc_program()} -arch=sm_90"
+        f"rule compile\n  command = {nvcc} -arch=sm_90"
         " --generate-dependencies-with-compile -MF $out.d -c $in -o $out\n"
         "  depfile = $out.d\n  deps = gcc\n"
         f"rule link\n  command = g++ $in -L{libraries} -L{libraries}64 -lcudart_static -o $out\n"
