@@ -37,6 +37,14 @@ struct bytes bytes_after(struct bytes bytes, size_t skipped)
     return (struct bytes){bytes.data + skipped, bytes.size - skipped};
 }
 
+struct bytes bytes_take_line(struct bytes *rest)
+{
+    const char *end = memchr(rest->data, '\n', rest->size);
+    struct bytes line = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    *rest = bytes_after(*rest, line.size + 1);
+    return line;
+}
+
 uint64_t bytes_checksum(struct bytes bytes)
 {
     uint64_t sum = 0xCBF29CE484222325;

@@ -24,6 +24,8 @@ bool bytes_equal(struct bytes a, struct bytes b);
 bool bytes_start_with(struct bytes bytes, const char *prefix);
 bool bytes_contain(struct bytes bytes, const char *text);
 struct bytes bytes_after(struct bytes bytes, size_t skipped);
+/* Takes a line and its newline from the front of `rest`, and returns the line without that. */
+struct bytes bytes_take_line(struct bytes *rest);
 /* FNV-1a: the same in every release, and no defence against an enemy. */
 uint64_t bytes_checksum(struct bytes bytes);
 bool text_starts_with(const char *text, const char *prefix);

@@ -9,8 +9,7 @@ struct command {
     const char *source;
     struct buffer text;                       /* of the source */
     char files[PROGRAM_FILE_COUNT][PATH_MAX]; /* those that it makes; "" for one that it does not */
-    bool
-        replaces_code; /* as the assembler does, where the others write into a file that is there */
+    bool replaces_code;     /* the assembler makes a new file; the others write into the old one */
     struct buffer preloads; /* $LD_PRELOAD without the drop-in */
     struct names names;
     struct buffer key;

@@ -62,11 +62,9 @@ static name_set names_outside_line_markers(const struct names *names, struct byt
 {
     name_set found = 0;
     while (text.size) {
-        const char *end = memchr(text.data, '\n', text.size);
-        struct bytes line = {text.data, end ? (size_t)(end - text.data) + 1 : text.size};
+        struct bytes line = bytes_take_line(&text);
         if (!bytes_start_with(line, "# "))
             found |= names_in_text(names, line);
-        text = bytes_after(text, line.size);
     }
     return found;
 }

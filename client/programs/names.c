@@ -22,20 +22,20 @@ static bool is_plain(struct bytes name)
     return true;
 }
 
-static void add(struct names *names, struct bytes name)
+static bool add(struct names *names, struct bytes name)
 {
     for (size_t i = 0; i < names->count; i++)
         if (bytes_equal(names->items[i], name))
-            return;
-    if (names->count < MOST_NAMES && name.size >= SHORTEST_NAME && is_plain(name))
-        names->items[names->count++] = name;
+            return true;
+    if (names->count == MOST_NAMES || name.size < SHORTEST_NAME || !is_plain(name))
+        return false;
+    names->items[names->count++] = name;
+    return true;
 }
 
 bool names_add(struct names *names, const char *path)
 {
-    size_t count = names->count;
-    add(names, bytes_of(path));
-    return names->count > count;
+    return add(names, bytes_of(path));
 }
 
 static struct bytes without_extensions(struct bytes name)

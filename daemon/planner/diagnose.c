@@ -48,10 +48,7 @@ static struct bytes next_line(struct bytes *log)
 {
     while (log->size && log->data[0] == '\0')
         *log = bytes_after(*log, 1);
-    const char *end = memchr(log->data, '\n', log->size);
-    struct bytes line = {log->data, end ? (size_t)(end - log->data) : log->size};
-    *log = bytes_after(*log, line.size + 1);
-    return line;
+    return bytes_take_line(log);
 }
 
 static struct bytes first_error(struct bytes log)

@@ -44,9 +44,7 @@ static bool is_unexplained(struct work *work)
         return false;
     bool short_of_memory = false, explained = false;
     for (struct bytes rest = buffer_bytes(&work->log); rest.size;) {
-        const char *end = memchr(rest.data, '\n', rest.size);
-        struct bytes line = {rest.data, end ? (size_t)(end - rest.data) : rest.size};
-        rest = bytes_after(rest, line.size + 1);
+        struct bytes line = bytes_take_line(&rest);
         if (bytes_start_with(line, " ")) /* it quotes the source */
             continue;
         if (has_any(line, quotations, COUNT(quotations))) {

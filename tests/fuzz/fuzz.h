@@ -32,12 +32,3 @@ static inline char *guarded_copy(struct arena *arena, struct bytes bytes)
     arena_own(arena, free, copy);
     return copy->data;
 }
-
-/* Takes a line and its newline from the front of `stream`, and returns the line. */
-static inline struct bytes take_line(struct bytes *stream)
-{
-    const char *newline = memchr(stream->data, '\n', stream->size);
-    struct bytes line = {stream->data, newline ? (size_t)(newline - stream->data) : stream->size};
-    *stream = bytes_after(*stream, line.size + 1);
-    return line;
-}

@@ -49,7 +49,7 @@ static void check_result(cupj_result *result)
 
 int LLVMFuzzerTestOneInput(const char *data, size_t size)
 {
-    struct bytes blobs = {data, size}, line = take_line(&blobs);
+    struct bytes blobs = {data, size}, line = bytes_take_line(&blobs);
     struct message message = {0};
     struct error error = {0};
     if (message_parse(&message, line, &error) && message.blob_size <= blobs.size) {

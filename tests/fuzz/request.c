@@ -35,7 +35,7 @@ static const struct resources nodes[] = {
 /* Whatever was asked, the reply is one line of JSON, in UTF-8. Takes `reply`. */
 static void check_reply(struct buffer reply)
 {
-    struct bytes rest = buffer_bytes(&reply), line = take_line(&rest);
+    struct bytes rest = buffer_bytes(&reply), line = bytes_take_line(&rest);
     struct message message;
     REQUIRE(utf8_valid(line));
     REQUIRE(message_parse(&message, line, &(struct error){0}));
@@ -91,7 +91,7 @@ static void check_command(const char *id, struct message *message, struct arena 
 int LLVMFuzzerTestOneInput(const char *data, size_t size)
 {
     struct arena *arena = arena_new();
-    struct bytes blobs = {data, size}, line = take_line(&blobs);
+    struct bytes blobs = {data, size}, line = bytes_take_line(&blobs);
     char *text = guarded_copy(arena, line);
     char id[JSON_ID_SIZE];
     struct message message = {0};
