@@ -22,12 +22,24 @@ def ms(seconds: float) -> str:
     return f"{seconds * 1e3:,.{0 if abs(seconds) >= 0.1 else 1 if abs(seconds) >= 0.01 else 2}f} ms"
 
 
-def cost_or_speed(pairs: Pairs) -> str:
+def medians(pairs: Pairs) -> tuple[float, float]:
+    times, baselines = zip(*pairs, strict=True)
+    return statistics.median(times), statistics.median(baselines)
+
+
+def speedup(pairs: Pairs) -> float:
+    return statistics.median(baseline / time for time, baseline in pairs)
+
+
+def spread(ratios: list[float], what: str = "") -> str:
     """Such as "1.02x the cost (1.01 to 1.05)"."""
-    is_gain = statistics.median(baseline / time for time, baseline in pairs) > 1.5
-    ratios = sorted(baseline / time if is_gain else time / baseline for time, baseline in pairs)
-    what = "speed" if is_gain else "cost"
-    return f"{statistics.median(ratios):.3g}x the {what} ({ratios[0]:.3g} to {ratios[-1]:.3g})"
+    return f"{statistics.median(ratios):.3g}x{what} ({min(ratios):.3g} to {max(ratios):.3g})"
+
+
+def cost_or_speed(pairs: Pairs) -> str:
+    if speedup(pairs) > 1.5:
+        return spread([baseline / time for time, baseline in pairs], " the speed")
+    return spread([time / baseline for time, baseline in pairs], " the cost")
 
 
 def add_rows(path: Path, ratios: dict[str, float]) -> None:

@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,12 +23,25 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from figures import Pairs, add_rows
+from figures import Pairs, add_rows, medians, speedup, spread
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 CUPY, TORCH = WORKLOADS / "cupy_cold_start.py", WORKLOADS / "torch_special.py"
 JAX, TRITON = WORKLOADS / "jax_train.py", WORKLOADS / "triton_tune.py"
 CROWD, RANKS = 8, 4
+
+# The least speed-up that a row should show.
+TARGETS = {
+    "CuPy-first": 2.2,
+    "CuPy-second": 30,
+    "CuPy-warm": 4,
+    "CuPy-other": 2.2,
+    "CuPy-crowd": 6,
+    "PyTorch-first": 0.91,
+    "PyTorch-second": 30,
+    "JAX-second": 1.25,
+    "Triton-second": 1.3,
+}
 
 # Runs a workload, and reports the CPU time that its thread spends in CuPy's calls to NVRTC.
 COUNTING = """
@@ -196,21 +208,21 @@ def main() -> None:
     bench = Bench(arguments.build.resolve() / "bin/cupj-client")
     for name in arguments.cases:
         module, has_rounds, measure = CASES[name]
-        for _ in range(0 if not find_spec(module) else arguments.rounds if has_rounds else 1):
+        if not find_spec(module):
+            continue
+        for _ in range(arguments.rounds if has_rounds else 1):
             measure(bench)
             if name == "cupy" and arguments.nvrtc:
                 bench.other_nvrtc(arguments.nvrtc.resolve())
 
-    print("| Case | cupj | Plain | Ratio (min to max) |\n|---|---|---|---|")
-    speedups = {}
+    print("| Case | cupj | Plain | Ratio (min to max) | Target |\n|---|---|---|---|---|")
     for (identifier, title), pairs in bench.rows.items():
-        ours, plain = (statistics.median(column) for column in zip(*pairs, strict=True))
-        ratios = sorted(baseline / cost for cost, baseline in pairs)
-        speedups[identifier] = statistics.median(ratios)
-        ratio = f"{speedups[identifier]:.3g}x ({ratios[0]:.3g} to {ratios[-1]:.3g})"
-        print(f"| {title} | {ours:.2f} s | {plain:.2f} s | {ratio} |")
+        ours, plain = medians(pairs)
+        ratio = spread([baseline / cost for cost, baseline in pairs])
+        target = f"at least {TARGETS[identifier]}x" if identifier in TARGETS else ""
+        print(f"| {title} | {ours:.2f} s | {plain:.2f} s | {ratio} | {target} |")
     if arguments.tsv:
-        add_rows(arguments.tsv, speedups)
+        add_rows(arguments.tsv, {row: speedup(pairs) for (row, _), pairs in bench.rows.items()})
 
 
 if __name__ == "__main__":

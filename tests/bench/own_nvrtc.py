@@ -12,7 +12,7 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 
-from figures import Pairs, ms
+from figures import Pairs, medians, ms
 from harness import processes
 from harness.daemon import Daemon
 from harness.paths import CUPJ_CLIENT
@@ -60,7 +60,7 @@ def measure(library: Path) -> tuple[str, dict[str, Pairs]]:
 
 
 def figures(pairs: Pairs) -> str:
-    ours, theirs = (statistics.median(column) for column in zip(*pairs, strict=True))
+    ours, theirs = medians(pairs)
     extra = sorted(cost - baseline for cost, baseline in pairs)
     spread = f"{ms(statistics.median(extra))} ({ms(extra[0])} to {ms(extra[-1])})"
     return f"{ms(ours)} | {ms(theirs)} | {ours / theirs:.3g}x | {spread}"

@@ -17,7 +17,7 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 
-from figures import CUB, Pairs, add_rows, cost_or_speed, ms
+from figures import CUB, Pairs, add_rows, cost_or_speed, medians, ms, speedup
 from harness import processes, toolkits
 from harness.daemon import Daemon
 from harness.paths import CUPJ_CLIENT, TEST_PROGRAMS
@@ -132,11 +132,10 @@ def main() -> None:
         rows = measure(arguments.rounds)
     print("| Case | Time | Plain | Ratio (min to max) |\n|---|---|---|---|")
     for title, pairs in rows.items():
-        ours, plain = (statistics.median(column) for column in zip(*pairs, strict=True))
+        ours, plain = medians(pairs)
         print(f"| {title} | {ms(ours)} | {ms(plain)} | {cost_or_speed(pairs)} |")
     if table:
-        hits = rows["`nvcc -c`, CUB, hit"]
-        add_rows(table, {"nvcc-hit": statistics.median(b / a for a, b in hits)})
+        add_rows(table, {"nvcc-hit": speedup(rows["`nvcc -c`, CUB, hit"])})
 
 
 if __name__ == "__main__":
