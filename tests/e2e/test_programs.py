@@ -148,8 +148,10 @@ def test_a_log_names_this_runs_random_paths(in_new_folder, phase):
 
 
 @pytest.mark.parametrize("phase", ["-ptx", "-cubin", "-fatbin -Xfatbin=-compress-all"])
-def test_code_that_shows_a_random_name_is_tied_to_it(in_new_folder, phase):
-    text = "__attribute__((device)) char name[] = __FILE__;" + kernel("*x = name[int(*x)];")
+@pytest.mark.parametrize("name", ["name[] = __FILE__", "const *name = __builtin_FILE()"])
+def test_code_that_shows_a_random_name_is_tied_to_it(in_new_folder, phase, name):
+    """The preprocessor's output shows a __FILE__. Only the code shows the other."""
+    text = f"__attribute__((device)) char {name};" + kernel("*x = name[int(*x)];")
     line = f"{phase} {shlex.join(QUICK[1:])} TMP/kernel.cu -o out"
     nvcc, first, second = toolkits.nvcc_program(), *(in_new_folder(n, text) for n in "ab")
     results = [outcome(job.run, job, nvcc, line, "out") for job in (first, second, first)]
@@ -174,9 +176,10 @@ def test_an_object_is_made_for_its_own_name_and_replaces_the_old_file(job):
         assert f"/{name}.gcda".encode() in (job.folder / f"{name}.o").read_bytes()
 
 
-def test_the_length_of_a_random_name_counts(in_new_folder):
+@pytest.mark.parametrize("length", ["sizeof __FILE__", "__builtin_strlen(__builtin_FILE())"])
+def test_the_length_of_a_random_name_counts(in_new_folder, length):
     line = f"{shlex.join(QUICK)} TMP/kernel.cu -o out"
-    jobs = [in_new_folder(name, storing("sizeof __FILE__")) for name in ("a", "bb")]
+    jobs = [in_new_folder(name, storing(length)) for name in ("a", "bb")]
     first, second = (outcome(job.run, job, toolkits.nvcc_program(), line, "out") for job in jobs)
     assert first != second
 
