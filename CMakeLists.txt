@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(cupj VERSION 0.4.0 LANGUAGES C DESCRIPTION "A CUDA JIT service for GPU nodes")
+project(cupj VERSION 0.5.0 LANGUAGES C DESCRIPTION "A CUDA JIT service for GPU nodes")
 
 set(CUPJ_TOOLKIT "" CACHE PATH "A toolkit for cupjd to fall back on, and for the tests to use")
 set(CUPJ_BUNDLE "" CACHE PATH "A folder of libraries and their licences to install too")
@@ -56,6 +56,9 @@ pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+# Only its header is used.
+pkg_check_modules(xxhash REQUIRED libxxhash>=0.8)
+include_directories(SYSTEM ${xxhash_INCLUDE_DIRS})
 if(CUPJ_FLEET)
     pkg_check_modules(hiredis IMPORTED_TARGET hiredis)
     pkg_check_modules(hiredis_ssl QUIET IMPORTED_TARGET hiredis_ssl libssl)

@@ -1,7 +1,7 @@
 # What the daemon and its workers share.
 add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     base/arena.c base/blob.c base/descriptor.c base/digest.c base/memory.c base/strings.c base/table.c
-    base/string_set.c
+    base/string_set.c base/tenant.c
     image/container.c image/cubin.c image/elf.c image/image.c image/ptx.c
     job/job.c job/kind.c job/layout.c job/name_set.c job/namesakes.c job/outcome.c
     job/shortcut.c
@@ -15,9 +15,12 @@ add_executable(cupj-worker
     worker/nvjitlink.c worker/nvrtc.c worker/pages.c worker/sandbox.c worker/selftest.c
     worker/serve.c worker/shows.c worker/standins.c worker/tools.c worker/work.c
     worker/apart.c worker/forks.c worker/guess.c worker/pch_heap.c worker/pch_log.c worker/user_nvrtc.c
+    worker/broker.c worker/earlier_keys.c worker/uses.c
     worker/standins/c.c worker/standins/cxx.c worker/standins/integers.c worker/standins/math.c
     worker/standins/reconcile.c worker/standins/text.c)
 target_link_libraries(cupj-worker PRIVATE daemon-common PkgConfig::seccomp)
+set_source_files_properties(worker/uses.c PROPERTIES
+    COMPILE_OPTIONS "-fno-builtin;-U_FORTIFY_SOURCE;-fno-sanitize=all")
 # NVRTC must find the libc calls that worker/files.c defines.
 set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj)
@@ -33,7 +36,7 @@ add_library(daemon-core STATIC
     planner/plan.c planner/recipe.c planner/targets.c planner/translate.c
     pool/fork_server.c pool/pool.c pool/spawn.c pool/worker.c
     server/connection.c server/counters.c server/decode.c server/describe.c server/exchange.c
-    server/fields.c server/incoming.c server/listener.c server/manager.c server/ops.c server/owner.c
+    server/fields.c server/incoming.c server/listener.c server/manager.c server/ops.c server/tenants.c
     server/programs.c server/reply.c server/server.c server/stats.c server/users.c
     step/client_flight.c step/flight.c step/service.c step/step.c step/worker_flight.c
     task/queue.c task/task.c

@@ -143,6 +143,12 @@ fill_portable_kit() {
     kit_add_library libcjson "$(cc -print-file-name=libcjson.so)"
     kit_add_notices cjson /usr/share/doc/libcjson1/copyright
 
+    # xxHash is compiled in from its header.
+    cp /usr/include/xxhash.h "$kit/include"
+    sed '/^Libs:/d; s|^Cflags:.*|Cflags: -I"'"$kit"'/include"|' \
+        "$(pkg-config --variable=pcfiledir libxxhash)/libxxhash.pc" >"$kit/pkgconfig/libxxhash.pc"
+    kit_add_notices xxhash /usr/share/doc/libxxhash-dev/copyright
+
     kit_add_hiredis "$portable_cc" -I"$kit/include" -L"$kit/lib"
 }
 

@@ -1,4 +1,13 @@
 /* What a process does with the descriptors that its starter left open. */
 #pragma once
 
+#include <stdbool.h>
+#include <sys/types.h>
+
 void descriptors_close_above(int last_kept);
+
+/* Passes `fd` over a Unix socket, along with a few bytes. It may be -1 for none, and stays the
+ * caller's. True if all the bytes went. */
+bool descriptor_send(int socket, const void *data, size_t size, int fd);
+/* Like recv(). `fd` gets the descriptor, which the caller then owns, or -1. */
+ssize_t descriptor_receive(int socket, void *data, size_t size, int *fd);

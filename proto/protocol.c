@@ -6,6 +6,7 @@ word_list code_words = {"ok",          "bad_request", "too_large",   "compile_fa
                         "link_failed", "timeout",     "worker_died", "busy",
                         "unavailable", "denied",      NULL};
 word_list tier_words = {"memory", "disk", "remote", "joined", "miss", NULL};
+word_list tenant_words = {"user", "secret", "container", "connection", NULL};
 word_list input_type_words = {"cuda", "ptx", "cubin", "ltoir", "fatbin", "object", "library", NULL};
 word_list emit_words = {"cubin", "ptx", "ltoir", "relocatable", "fatbin", NULL};
 

@@ -5,7 +5,7 @@
 
 #define PROTOCOL_VERSION 1
 /* Counts the releases that added to it, so that a client can tell what a daemon will understand. */
-#define PROTOCOL_REVISION 2
+#define PROTOCOL_REVISION 3
 #define SYSTEM_SOCKET_FOLDER "/run/cupj"
 #define SYSTEM_SOCKET SYSTEM_SOCKET_FOLDER "/cupj.sock"
 
@@ -29,6 +29,8 @@
     X(LIMIT_CONNECTIONS, "connections", 4096)                                                      \
     X(LIMIT_BUFFERED_BYTES, "buffered_bytes", 1 * GIB)                                             \
     X(LIMIT_QUEUE, "queue", 4096)                                                                  \
+    X(LIMIT_PROGRAM_RUNS, "program_runs", 4096)                                                    \
+    X(LIMIT_TEXT_BYTES, "text_bytes", 4 * KIB)                                                     \
     X(LIMIT_USER_TOOLKITS, "user_toolkits", 16)                                                    \
     X(LIMIT_USER_TOOLKIT_BYTES, "user_toolkit_bytes", 384 * MIB)
 
@@ -69,6 +71,17 @@ enum tier {
     TIER_COUNT
 };
 extern word_list tier_words;
+
+/* Who owns a client's results. The numbers are stored. */
+enum tenant_kind {
+    TENANT_USER,
+    TENANT_SECRET,
+    TENANT_CONTAINER,
+    TENANT_CONNECTION
+};
+extern word_list tenant_words;
+
+#define SHORTEST_SECRET 16
 
 enum input_type {
     INPUT_CUDA,

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum stamp_kind {
-    STAMP_ABSENT, /* nothing there, or no regular file */
+    STAMP_ABSENT, /* nothing there, or a folder */
     STAMP_FILE,
     STAMP_UNREADABLE,
     STAMP_TOO_LARGE,
@@ -13,10 +13,9 @@ enum stamp_kind {
 
 /* How far an equal stamp stands for equal content. */
 enum stamp_trust {
-    TRUST_NONE,       /* changed so lately that another change could leave the same times */
-    TRUST_CONNECTION, /* whole-second times, as in a container image: another image may repeat them
-                       */
-    TRUST_USER
+    TRUST_NONE,       /* another change could leave the same times */
+    TRUST_CONNECTION, /* the file may be in a container image, and another image may repeat them */
+    TRUST_TENANT
 };
 
 struct stamp {

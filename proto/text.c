@@ -40,6 +40,14 @@ struct bytes text_without_bom(struct bytes text)
     return bytes_start_with(text, UTF8_BOM) ? bytes_after(text, strlen(UTF8_BOM)) : text;
 }
 
+struct bytes text_as_secret(struct bytes content)
+{
+    struct bytes text = text_without_bom(content);
+    while (text.size && (text.data[text.size - 1] == '\n' || text.data[text.size - 1] == '\r'))
+        text.size--;
+    return text;
+}
+
 void text_mend_line_ends(char *text, size_t size)
 {
     for (char *at = text, *end = text + size; size && (at = memchr(at, '\r', (size_t)(end - at)));

@@ -10,6 +10,9 @@
 size_t utf8_length(struct bytes text);
 bool utf8_valid(struct bytes text);
 struct bytes text_without_bom(struct bytes text);
+/* A file's secret, without a BOM or a final line end. So it does not matter which editor saved it
+ * on which node. */
+struct bytes text_as_secret(struct bytes content);
 /* Turns each CR that no LF follows into one. NVIDIA's tools would let a // comment run on past it.
  */
 void text_mend_line_ends(char *text, size_t size);

@@ -2,7 +2,7 @@
 # Part of ./dev: what its commands need, and how each thing is installed if it is missing.
 
 LIBRARY_PACKAGES=(libuv1-dev libcjson-dev libssl-dev liblz4-dev libsodium-dev libsqlite3-dev
-    libseccomp-dev libsystemd-dev libhiredis-dev)
+    libseccomp-dev libsystemd-dev libhiredis-dev libxxhash-dev)
 BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config go-md2man python3-venv
     "${LIBRARY_PACKAGES[@]}")
 DEB_PACKAGES=(dpkg-dev file)

@@ -23,7 +23,7 @@ add_executable(sandbox_probe programs/sandbox_probe.c ../daemon/worker/sandbox.c
 target_link_libraries(sandbox_probe PRIVATE daemon-common PkgConfig::seccomp)
 
 add_executable(nonsense_worker programs/nonsense_worker.c ../daemon/worker/fork_server.c
-    ../daemon/worker/forks.c ../daemon/worker/pages.c ../daemon/worker/work.c)
+    ../daemon/worker/broker.c ../daemon/worker/forks.c ../daemon/worker/pages.c ../daemon/worker/work.c)
 target_link_libraries(nonsense_worker PRIVATE daemon-common)
 
 add_library(fake-driver SHARED programs/fake_driver.c)

@@ -4,5 +4,7 @@
 
 /* Milliseconds on a clock that is never set. */
 int64_t clock_ms(void);
+/* The CPU time that this thread has used. */
+double clock_cpu_ms(void);
 /* A signal may cut it short. */
 void clock_sleep(int milliseconds);

@@ -6,8 +6,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "client/base/filesystem.h"
-
 #define SECOND_NS 1000000000
 
 /* For the paths that the daemon only guesses at: of one file, and of the whole answer. */
@@ -27,106 +25,151 @@ struct stamper stamper_new(struct error *error)
     return (struct stamper){.folder = AT_FDCWD, .now_ns = nanoseconds(now), .error = error};
 }
 
-static bool is_remote(struct stamper *stamper, const char *path, dev_t device)
+static struct filesystem filesystem_at(struct stamper *stamper, const char *path, dev_t device)
 {
     for (size_t i = 0; i < stamper->known_count; i++)
         if (stamper->known[i].device == device)
-            return stamper->known[i].remote;
-    bool remote = filesystem_is_remote(stamper->folder, path);
+            return stamper->known[i].filesystem;
+    struct filesystem filesystem = filesystem_of(stamper->folder, path);
     if (stamper->known_count < COUNT(stamper->known)) {
         stamper->known[stamper->known_count].device = device;
-        stamper->known[stamper->known_count++].remote = remote;
+        stamper->known[stamper->known_count++].filesystem = filesystem;
     }
-    return remote;
+    return filesystem;
 }
 
-static struct stamp stamp_of(const struct stamper *stamper, const struct stat *status, bool remote)
+/* Images reuse device numbers and keep their times, so the next one may repeat all that stat() says
+ * of this file. EROFS has one time for both. */
+static bool may_be_in_an_image(const struct stat *status, struct filesystem filesystem)
 {
-    if (!S_ISREG(status->st_mode))
+    return status->st_ctim.tv_nsec == 0 || filesystem.is_read_only ||
+           (filesystem.is_overlay && nanoseconds(status->st_ctim) == nanoseconds(status->st_mtim));
+}
+
+static enum stamp_trust trust_in(const struct stamper *stamper, const struct file_status *status,
+                                 struct filesystem filesystem)
+{
+    /* File times come from a coarse clock, or from another machine's. For so long after its last
+     * change, a file could change again and keep them. */
+    bool is_rough = status->stat.st_ctim.tv_nsec == 0 || filesystem.is_remote;
+    int64_t youth_ns = is_rough ? 2L * SECOND_NS : SECOND_NS / 10;
+    if (nanoseconds(status->stat.st_ctim) > stamper->now_ns - youth_ns)
+        return TRUST_NONE;
+    return status->mount || !may_be_in_an_image(&status->stat, filesystem) ? TRUST_TENANT
+                                                                           : TRUST_CONNECTION;
+}
+
+static struct stamp stamp_of(const struct stamper *stamper, const struct file_status *status,
+                             struct filesystem filesystem)
+{
+    const struct stat *file = &status->stat;
+    if (!S_ISREG(file->st_mode))
         return (struct stamp){.kind = STAMP_ABSENT};
-    bool whole_seconds = status->st_ctim.tv_nsec == 0;
-    int64_t settled_ns = stamper->now_ns - file_youth_ns(status, remote);
-    struct stamp stamp = {
-        .kind = status->st_size > LIMIT_FILE_BYTES ? STAMP_TOO_LARGE : STAMP_FILE,
-        .trust = whole_seconds ? TRUST_CONNECTION : TRUST_USER,
-        .device = status->st_dev,
-        .inode = status->st_ino,
-        .size = (uint64_t)status->st_size,
-        .mtime_ns = nanoseconds(status->st_mtim),
-        .ctime_ns = nanoseconds(status->st_ctim),
+    /* The daemon only compares this time with others, so it can tell the mount too. */
+    uint64_t change[] = {(uint64_t)nanoseconds(file->st_ctim), status->mount};
+    return (struct stamp){
+        .kind = file->st_size > LIMIT_FILE_BYTES && !stamper->sums ? STAMP_TOO_LARGE : STAMP_FILE,
+        .trust = trust_in(stamper, status, filesystem),
+        .device = file->st_dev,
+        .inode = file->st_ino,
+        .size = (uint64_t)file->st_size,
+        .mtime_ns = nanoseconds(file->st_mtim),
+        .ctime_ns = (int64_t)checksum_of((struct bytes){(const char *)change, sizeof change}).low,
     };
-    if (stamp.ctime_ns > settled_ns)
-        stamp.trust = TRUST_NONE;
-    return stamp;
 }
 
 /* With no descriptor or memory left, the compiler must not be told that a file is unreadable. */
 struct stamp stamper_failure(const struct stamper *stamper, const char *path, int cause)
 {
-    if (cause == ENOENT || cause == ENOTDIR || cause == ELOOP || cause == ENAMETOOLONG)
+    if (cause == ENOENT || cause == ENOTDIR)
         return (struct stamp){.kind = STAMP_ABSENT};
-    if (cause != EACCES && cause != EPERM && !stamper->is_guess)
+    bool is_the_paths =
+        cause == EACCES || cause == EPERM || cause == ELOOP || cause == ENAMETOOLONG;
+    if (!is_the_paths && !stamper->is_guess)
         error_set(stamper->error, CODE_UNAVAILABLE, "cannot read %s for the daemon: %s", path,
                   strerror(cause));
     return (struct stamp){.kind = STAMP_UNREADABLE};
 }
 
+static bool add_content(const struct stamper *stamper, int fd)
+{
+    struct checksum checksum;
+    if (!stamper->sums)
+        return buffer_read(stamper->contents, fd, LIMIT_FILE_BYTES);
+    if (!checksum_file(fd, &checksum))
+        return false;
+    buffer_add(stamper->contents, &checksum, sizeof checksum);
+    return true;
+}
+
 /* Appends the file to the contents, and corrects its stamp to what was read. */
-static void read_contents(struct stamper *stamper, const char *path, int fd, bool remote,
-                          struct stamp *stamp)
+static void read_contents(struct stamper *stamper, const char *path, int fd,
+                          struct filesystem filesystem, struct stamp *stamp)
 {
     struct buffer *contents = stamper->contents;
     size_t start = contents->size;
-    /* One file past the limit goes, so that the daemon can name the limit. */
-    if (start > LIMIT_SERVED_BYTES ||
-        (stamper->is_guess && (stamp->size > GUESSED_FILE_BYTES || start > GUESSED_BYTES))) {
-        *stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
-        return;
-    }
-    struct stat status;
-    if (!buffer_read(contents, fd, LIMIT_FILE_BYTES) || fstat(fd, &status) != 0) {
+    struct file_status status;
+    if (!add_content(stamper, fd) || !file_status_of(fd, "", &status)) {
         *stamp = errno == EFBIG ? (struct stamp){.kind = STAMP_TOO_LARGE}
                                 : stamper_failure(stamper, path, errno);
         contents->size = start;
         return;
     }
-    struct stamp after = stamp_of(stamper, &status, remote);
-    stamp->size = contents->size - start;
+    struct stamp after = stamp_of(stamper, &status, filesystem);
+    if (!stamper->sums)
+        stamp->size = contents->size - start;
     if (memcmp(stamp, &after, sizeof after) != 0)
         stamp->trust = TRUST_NONE;
 }
 
-static struct stamp take_opened(struct stamper *stamper, const char *path, bool remote)
+/* One file past the limit goes, so that the daemon can name the limit. */
+static bool has_room(const struct stamper *stamper, size_t size)
+{
+    size_t used = stamper->contents->size;
+    return used <= LIMIT_SERVED_BYTES &&
+           !(stamper->is_guess && (size > GUESSED_FILE_BYTES || used > GUESSED_BYTES));
+}
+
+static struct stamp take_opened(struct stamper *stamper, const char *path,
+                                struct filesystem filesystem)
 {
     /* It may have become a FIFO or a terminal since the stat(). */
     int fd = openat(stamper->folder, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
         return stamper_failure(stamper, path, errno);
-    struct stat status;
-    struct stamp stamp = fstat(fd, &status) == 0 ? stamp_of(stamper, &status, remote)
-                                                 : stamper_failure(stamper, path, errno);
-    if (stamp.kind == STAMP_FILE && stamper->contents)
-        read_contents(stamper, path, fd, remote, &stamp);
+    struct file_status status;
+    struct stamp stamp = file_status_of(fd, "", &status) ? stamp_of(stamper, &status, filesystem)
+                                                         : stamper_failure(stamper, path, errno);
+    if (stamp.kind == STAMP_FILE && stamper->contents) {
+        if (!has_room(stamper, stamp.size))
+            stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
+        if (stamp.trust != TRUST_NONE && !file_will_show_writes(fd, filesystem, &status.stat))
+            stamp.trust = TRUST_NONE;
+        if (stamp.kind == STAMP_FILE)
+            read_contents(stamper, path, fd, filesystem, &stamp);
+    }
     close(fd);
     return stamp;
 }
 
 struct stamp stamper_take(struct stamper *stamper, const char *path)
 {
-    struct stat status;
+    struct file_status status;
+    const struct stat *file = &status.stat;
     stamper->mode = 0;
     /* A compiler passes over a folder that it cannot search, as it does over one that is missing.
      */
-    if (fstatat(stamper->folder, path, &status, 0) != 0)
-        return stamper_failure(stamper, path, errno == EACCES || errno == EBADF ? ENOENT : errno);
-    stamper->mode = status.st_mode;
+    if (!*path || !file_status_of(stamper->folder, path, &status))
+        return stamper_failure(stamper, path,
+                               !*path || errno == EACCES || errno == EBADF ? ENOENT : errno);
+    stamper->mode = file->st_mode;
     if (stamper->tells_folders && !*basename(path))
-        return (struct stamp){STAMP_FILE, TRUST_USER, status.st_dev, status.st_ino, .size = 0};
-    if (!S_ISREG(status.st_mode))
-        return (struct stamp){.kind = STAMP_ABSENT};
+        return (struct stamp){STAMP_FILE, TRUST_TENANT, file->st_dev, file->st_ino, .size = 0};
+    if (!S_ISREG(file->st_mode))
+        return (struct stamp){.kind = S_ISDIR(file->st_mode) ? STAMP_ABSENT : STAMP_UNREADABLE};
     /* A network file system answers stat() from its cache, and asks its server only on open(). */
-    bool remote = is_remote(stamper, path, status.st_dev);
-    if (remote || stamper->contents)
-        return take_opened(stamper, path, remote);
-    return stamp_of(stamper, &status, remote);
+    struct filesystem filesystem = filesystem_at(stamper, path, file->st_dev);
+    if (filesystem.is_remote || stamper->contents)
+        return take_opened(stamper, path, filesystem);
+    return stamp_of(stamper, &status, filesystem);
 }

@@ -3,6 +3,8 @@
 
 #include <sys/types.h>
 
+#include "client/base/filesystem.h"
+#include "proto/checksum.h"
 #include "proto/error.h"
 #include "proto/stamp.h"
 
@@ -10,6 +12,7 @@ struct stamper {
     /* The caller may set these before any path. */
     int folder;              /* where relative paths start */
     struct buffer *contents; /* which files are appended to; NULL if only stamps are wanted */
+    bool sums;               /* a file's checksum stands for its content, whatever its size */
     bool tells_folders;      /* if a path ends in a slash */
     bool is_guess;           /* the daemon asks again if it needs a path that is passed over */
 
@@ -19,12 +22,14 @@ struct stamper {
     int64_t now_ns; /* from before any stat(), so that no file seems older than it is */
     struct {
         dev_t device;
-        bool remote;
+        struct filesystem filesystem;
     } known[16];
     size_t known_count;
 };
 
 struct stamper stamper_new(struct error *error);
+/* Only a stamp that comes with contents has its final trust, which may be less. So a stamp stands
+ * for a content only once it has been seen together with that. */
 struct stamp stamper_take(struct stamper *stamper, const char *path);
 /* The stamp of a path for which a call failed with the errno `cause`. */
 struct stamp stamper_failure(const struct stamper *stamper, const char *path, int cause);

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -161,13 +162,20 @@ static void check_toolkit_parts(struct doctor *doctor, const cJSON *toolkit)
     }
 }
 
-static void check_features(struct doctor *doctor, const char *subject, const cJSON *toolkit)
+/* A user's own NVRTC may be any library, so only a toolkit that fails a test is a fault. */
+static void check_features(struct doctor *doctor, const char *subject, const cJSON *toolkit,
+                           enum verdict if_failed)
 {
     const cJSON *feature;
-    cJSON_ArrayForEach (feature, json_member(toolkit, "off"))
-        if (feature->string && cJSON_IsString(feature))
-            report(doctor, VERDICT_NOTE, subject, "%s is turned off: %s", feature->string,
-                   feature->valuestring);
+    cJSON_ArrayForEach (feature, json_member(toolkit, "off")) {
+        if (!feature->string || !cJSON_IsString(feature))
+            continue;
+        bool has_failed = text_starts_with(feature->valuestring, "the start-up test");
+        report(doctor, has_failed ? if_failed : VERDICT_NOTE, subject, "%s is turned off: %s",
+               feature->string, feature->valuestring);
+        if (has_failed && if_failed == VERDICT_FAULT)
+            prescribe("restart the daemon; if it fails again, upgrade cupj or use another toolkit");
+    }
 }
 
 /* The source is new each time, so that the compiler runs and no cache answers for it. */
@@ -212,7 +220,7 @@ static void check_toolkit(struct doctor *doctor, const cJSON *toolkit)
     }
     if (strcmp(path, json_text(toolkit, "library")) != 0) /* else it was named alone, for `run` */
         check_toolkit_parts(doctor, toolkit);
-    check_features(doctor, "toolkit", toolkit);
+    check_features(doctor, "toolkit", toolkit, VERDICT_FAULT);
     check_compile(doctor, toolkit);
 }
 
@@ -237,7 +245,7 @@ static void check_user_toolkit(struct doctor *doctor, const cJSON *toolkit)
     if (strcmp(state, "ready") == 0) {
         report(doctor, VERDICT_OK, "user NVRTC", "%s of uid %.0f is served here, from %s",
                json_text(toolkit, "version"), uid, path);
-        check_features(doctor, "user NVRTC", toolkit);
+        check_features(doctor, "user NVRTC", toolkit, VERDICT_NOTE);
     } else if (strcmp(state, "refused") == 0) {
         report(doctor, VERDICT_NOTE, "user NVRTC", "%s of uid %.0f is left to a private daemon: %s",
                path, uid, json_text(toolkit, "problem"));
@@ -277,16 +285,41 @@ static void show_private_daemon(struct doctor *doctor, const cJSON *usual)
     cupj_client_free(client);
 }
 
-static void check_gpus(struct doctor *doctor, const cJSON *driver)
+/* The driver lists a GPU that can no longer make a context, or load anything. */
+static void check_gpu(struct doctor *doctor, const cJSON *device, bool can_build)
+{
+    const char *name = json_text(device, "name"), *arch = json_text(device, "arch");
+    if (!can_build || cJSON_IsTrue(json_member(device, "exclusive")) ||
+        strcmp(json_text(device, "context"), "off") == 0) {
+        report(doctor, VERDICT_OK, "GPU", "%s, %s; the daemon loads nothing on it", name, arch);
+        return;
+    }
+    cupj_request *request = cupj_request_new();
+    cupj_add_source(request, "doctor.cu", "extern \"C\" __global__ void doctor() {}\n");
+    cupj_set(request, "device", json_text(device, "uuid"));
+    cupj_set(request, "verify", "true");
+    struct reply reply = session_build(doctor->session, request, TEST_TIMEOUT_MS, "loading");
+    if (reply_status(&reply) == CUPJ_OK)
+        report(doctor, VERDICT_OK, "GPU", "%s, %s; it loads a test kernel", name, arch);
+    else
+        report_failure(doctor, "GPU", &reply);
+    reply_free(&reply);
+    cupj_request_free(request);
+}
+
+static void check_gpus(struct doctor *doctor, const cJSON *ping)
 {
     struct reply reply = session_ask(doctor->session, "devices");
-    const cJSON *devices = json_member(reply.json, "devices"), *device;
+    const cJSON *driver = json_member(ping, "driver"),
+                *devices = json_member(reply.json, "devices"), *each;
     const char *version = json_text(driver, "version");
     if (version[0])
         report(doctor, VERDICT_OK, "driver", "CUDA %s", version);
-    cJSON_ArrayForEach (device, devices)
-        report(doctor, VERDICT_OK, "GPU", "%s, %s", json_text(device, "name"),
-               json_text(device, "arch"));
+    bool can_build = false;
+    cJSON_ArrayForEach (each, json_member(ping, "toolkits"))
+        can_build |= cJSON_IsTrue(json_member(each, "default")) && !json_member(each, "warning");
+    cJSON_ArrayForEach (each, devices)
+        check_gpu(doctor, each, can_build);
     if (cJSON_GetArraySize(devices) == 0) {
         report(doctor, VERDICT_NOTE, version[0] ? "GPU" : "driver", "%s",
                json_text(version[0] ? reply.json : driver, "problem"));
@@ -322,6 +355,56 @@ static void check_caches(struct doctor *doctor, const cJSON *stats)
     }
 }
 
+static void check_cache_folder(struct doctor *doctor)
+{
+    char private[PATH_MAX], cache[PATH_MAX], *socket = session_socket(doctor->session);
+    cupj_private_socket(private, sizeof private);
+    bool is_private = strcmp(socket, private) == 0;
+    free(socket);
+    struct error moved = {0};
+    bool has_one = is_private && launch_cache_folder(cache, &moved);
+    if (moved.code == CODE_OK)
+        return;
+    report(doctor, moved.code == CODE_DENIED ? VERDICT_FAULT : VERDICT_NOTE, "disk",
+           "%s, so a private daemon's cache is in %s", moved.message,
+           has_one ? cache : "memory alone");
+    prescribe(
+        "set $XDG_CACHE_HOME to a folder of your own on a local disk, and restart the daemon");
+}
+
+static void check_tenant(struct doctor *doctor, const cJSON *ping)
+{
+    static const char *const owners[] = {[TENANT_USER] = "your uid",
+                                         [TENANT_SECRET] = "your secret",
+                                         [TENANT_CONTAINER] = "this container, and end with it",
+                                         [TENANT_CONNECTION] = "one process, and end with it"};
+    int kind = word_find(tenant_words, json_text(ping, "tenant"));
+    bool lasts = kind == TENANT_USER || kind == TENANT_SECRET;
+    if (kind >= 0)
+        report(doctor, lasts ? VERDICT_OK : VERDICT_NOTE, "tenant", "results belong to %s",
+               owners[kind]);
+    if (kind >= 0 && !lasts)
+        prescribe("to keep them, name a file with a secret in $CUPJ_TENANT_FILE");
+}
+
+/* `run` goes on without a library that is missing, and then serves less or nothing. */
+static void check_dropin(struct doctor *doctor)
+{
+    static word_list libraries = {"../lib/libcupj.so.1", "../lib/cupj/libcupj-preload.so",
+                                  "../lib/cupj/libcupj-programs.so", "../lib/cupj/libcupj-trace.so",
+                                  NULL};
+    for (const char *const *library = libraries; *library; library++) {
+        char path[PATH_MAX];
+        launch_path(*library, path);
+        if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
+            report(doctor, VERDICT_FAULT, "drop-in", "%s", dlerror());
+            prescribe("install cupj again");
+            return;
+        }
+    }
+    report(doctor, VERDICT_OK, "drop-in", "its libraries load");
+}
+
 static enum exit_status run(struct session *session, const struct arguments *arguments)
 {
     (void)arguments;
@@ -331,13 +414,16 @@ static enum exit_status run(struct session *session, const struct arguments *arg
     struct reply ping = check_socket(&doctor);
     if (reply_status(&ping) == CUPJ_OK) {
         check_versions(&doctor, ping.json);
+        check_tenant(&doctor, ping.json);
+        check_dropin(&doctor);
         check_toolkits(&doctor, ping.json);
         struct reply stats = session_ask(session, "stats");
         if (reply_status(&stats) != CUPJ_OK)
             report_failure(&doctor, "stats", &stats);
         check_user_toolkits(&doctor, stats.json);
         show_private_daemon(&doctor, ping.json);
-        check_gpus(&doctor, json_member(ping.json, "driver"));
+        check_gpus(&doctor, ping.json);
+        check_cache_folder(&doctor);
         check_caches(&doctor, stats.json);
         reply_free(&stats);
     }

@@ -81,25 +81,41 @@ static bool find_program(char program[PATH_MAX])
 /* Makes `base`/`name` if that would be on this node, and tells whether it can be used. */
 static bool descend(const char *base, const char *name, char path[PATH_MAX])
 {
-    if (!base || base[0] != '/' || filesystem_is_remote(AT_FDCWD, base))
+    if (!base || base[0] != '/' || filesystem_of(AT_FDCWD, base).is_remote)
         return false;
     snprintf(path, PATH_MAX, "%s/%s", base, name);
     mkdir(path, 0700);
     return folder_is_usable(path);
 }
 
-bool launch_cache_folder(char cache[PATH_MAX])
+static void explain_move(const char *variable, struct error *moved)
+{
+    const char *folder = getenv(variable);
+    if (!folder || folder[0] != '/')
+        error_set(moved, CODE_UNAVAILABLE, "$%s is not set", variable);
+    else if (access(folder, F_OK) == 0 && filesystem_of(AT_FDCWD, folder).is_remote)
+        error_set(moved, CODE_UNAVAILABLE, "$%s (%s) is on a network file system", variable,
+                  folder);
+    else
+        error_set(moved, CODE_DENIED, "$%s (%s) has no place that this user can write a cache to",
+                  variable, folder);
+}
+
+bool launch_cache_folder(char cache[PATH_MAX], struct error *moved)
 {
     static const char *const shared[] = {"/var/tmp", "/tmp"};
     char base[PATH_MAX];
     const char *chosen = getenv("XDG_CACHE_HOME");
-    if (chosen && chosen[0] == '/')
+    bool is_named = chosen && chosen[0] == '/';
+    if (is_named)
         mkdir(chosen, 0700);
     else
         chosen = descend(getenv("HOME"), ".cache", base) ? base : NULL;
+    moved->code = CODE_OK;
     if (descend(chosen, "cupj", cache) && folder_is_ours(cache))
         return true;
 
+    explain_move(is_named ? "XDG_CACHE_HOME" : "HOME", moved);
     for (size_t i = 0; i < COUNT(shared); i++) {
         snprintf(base, sizeof base, "%s/cupj-%u", shared[i], geteuid());
         if (folder_is_usable(shared[i]) && make_own_folder(base) && descend(base, "cache", cache))
@@ -204,8 +220,12 @@ static enum launch_state start(struct launch *launch)
 {
     if (!find_program(launch->program) || !open_log(launch))
         return LAUNCH_FAILED;
-    if (!launch_cache_folder(launch->cache))
+    struct error moved;
+    if (!launch_cache_folder(launch->cache, &moved))
         launch->cache[0] = '\0';
+    if (moved.code == CODE_DENIED)
+        complain("%s; the cache is in %s", moved.message,
+                 launch->cache[0] ? launch->cache : "memory alone");
     pid_t middle = spawn(launch);
     if (middle < 0)
         complain("cannot start cupjd: %m");

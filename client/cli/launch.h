@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "client/lib/cupj.h"
+#include "client/lib/status.h"
 
 enum launch_state {
     LAUNCH_DONE,
@@ -18,5 +18,7 @@ enum launch_state launch_daemon(cupj_client *client, const char *named, int time
 /* The path of one of cupj's files, given relative to this program's folder. False if it is not
  * there. */
 bool launch_path(const char *relative, char path[PATH_MAX]);
-/* Makes the user's cache folder, which is on this node. False if there is no place for it. */
-bool launch_cache_folder(char cache[PATH_MAX]);
+/* Makes the user's cache folder, which is on this node. False if there is no place for it. If it is
+ * not where the user would look for it, `moved` says why: with CODE_DENIED if that folder is
+ * closed, and with CODE_UNAVAILABLE if it is on a network file system or there is none. */
+bool launch_cache_folder(char cache[PATH_MAX], struct error *moved);

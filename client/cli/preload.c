@@ -10,40 +10,43 @@
 #include "client/cli/print.h"
 
 #define SEPARATORS " :"
+#define SANITIZER "san.so" /* as in libasan.so */
 
-/* Puts `item` last, or else before the first entry that mentions `rival`. */
-static void add_to_list(const char *variable, const char *item, const char *rival)
+/* Puts `item` after the entries that mention `leader`, which may be NULL, and before the others. */
+static void add_to_list(const char *variable, const char *item, const char *leader)
 {
     const char *list = getenv(variable);
     list = list ? list : "";
     if (strstr(list, item))
         return;
-    const char *found = rival ? strstr(list, rival) : NULL,
-               *rest = found ? found : strchr(list, '\0');
-    while (found && rest > list && !strchr(SEPARATORS, rest[-1]))
-        rest--;
-    char *all = formatted("%.*s%s%s%s%s", (int)(rest - list), list, *list && !found ? ":" : "",
-                          item, found ? ":" : "", rest);
+    const char *rest = list;
+    for (const char *found; leader && (found = strstr(rest, leader));)
+        rest = found + strcspn(found, SEPARATORS);
+    char *all = formatted("%.*s%s%s%s%s", (int)(rest - list), list, rest > list ? ":" : "", item,
+                          *rest && rest == list ? ":" : "", rest);
     setenv(variable, all, true);
     free(all);
 }
 
-/* The loader splits its list at blanks and colons, so a path that has one goes in by a link. It
- * takes a symbol from the first that has it, so ours go before an NVRTC that is there already. */
+/* The loader takes a symbol from the first that has it, and the drop-in passes each call on to the
+ * next. So it goes first, where no other preload can hide NVRTC from it. Only a sanitizer's runtime
+ * must lead.
+ *
+ * The loader splits its list at blanks and colons, so a path that has one goes in by a link. */
 static bool preload(const char *path)
 {
     char cache[PATH_MAX];
     if (!strpbrk(path, SEPARATORS)) {
-        add_to_list("LD_PRELOAD", path, "libnvrtc");
+        add_to_list("LD_PRELOAD", path, SANITIZER);
         return true;
     }
-    if (!launch_cache_folder(cache) || strpbrk(cache, SEPARATORS))
+    if (!launch_cache_folder(cache, &(struct error){0}) || strpbrk(cache, SEPARATORS))
         return complain("LD_PRELOAD cannot hold the path %s", path);
     char *link = formatted("%s/preload-%016lx.so", cache, bytes_checksum(bytes_of(path)));
     bool linked =
         symlink(path, link) == 0 || errno == EEXIST || complain("cannot make %s: %m", link);
     if (linked)
-        add_to_list("LD_PRELOAD", link, "libnvrtc");
+        add_to_list("LD_PRELOAD", link, SANITIZER);
     free(link);
     return linked;
 }

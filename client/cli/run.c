@@ -10,7 +10,8 @@
 #include "client/base/locate.h"
 #include "client/cli/command.h"
 #include "client/cli/preload.h"
-#include "client/dropin/tally.h"
+#include "client/cli/summary.h"
+#include "client/lib/tenant.h"
 
 /* The longest that the command is held back for a daemon. */
 #define REACH_MS 2000
@@ -25,7 +26,8 @@ enum {
     FLAG_RECORD,
     FLAG_REQUIRE,
     FLAG_SUMMARY,
-    FLAG_NVRTC
+    FLAG_NVRTC,
+    FLAG_TENANT
 };
 
 static const struct flag flags[] = {
@@ -34,6 +36,7 @@ static const struct flag flags[] = {
     [FLAG_SUMMARY] = {"--summary", NULL, "at the end, say what was served and what not"},
     [FLAG_NVRTC] = {"--nvrtc", "PATH",
                     "give the command this NVRTC: a library, a toolkit or an environment"},
+    [FLAG_TENANT] = {"--tenant", "FILE", "share results with all who have the secret in FILE"},
     {0},
 };
 
@@ -57,13 +60,16 @@ static bool start_record(const char *name)
 }
 
 /* The command inherits a connection that it never uses, so a private daemon stays for as long as it
- * runs. The number is one that shell scripts leave alone. */
+ * runs. It gives up its tenant, since a container may inherit it too. The number is one that shell
+ * scripts leave alone. */
 static void keep_daemon_awake(const char *path)
 {
+    static const char alone[] = "{\"op\":\"tenant\",\"alone\":true}\n";
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
+    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+        send(fd, alone, strlen(alone), MSG_NOSIGNAL) > 0)
         fcntl(fd, F_DUPFD, 100);
 }
 
@@ -77,26 +83,71 @@ static void name_daemon(const struct session *session, bool answered)
     if (realpath("/proc/self/exe", self))
         setenv("CUPJ_CLIENT", self, true);
     keep_daemon_awake(socket);
-    tally_create();
     free(answering);
     free(socket);
+}
+
+/* `path` may be NULL. */
+static bool name_tenant(const char *path)
+{
+    if (!path)
+        return true;
+    struct buffer secret = {0};
+    struct error error;
+    bool is_good =
+        tenant_read_secret(path, &secret, &error) || complain("%s; %s", error.message, error.hint);
+    char *whole = absolute(path);
+    setenv(TENANT_VARIABLE, whole, true);
+    free(whole);
+    buffer_free(&secret);
+    return is_good;
+}
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* A daemon that is late or down must not hold the job up, and may serve it later. */
+static enum launch_state reach_daemon(struct session *session, const char *command, bool required)
+{
+    enum launch_state daemon = session_reach(session, REACH_MS);
+    if (daemon == LAUNCH_LATE)
+        complain("the daemon has not answered in %d s; starting %s, whose compiles go to it once "
+                 "it does",
+                 REACH_MS / 1000, command);
+    if (daemon != LAUNCH_FAILED || !session->named || required)
+        return daemon;
+    complain("starting %s all the same; its compiles go to the daemon once that answers", command);
+    return LAUNCH_LATE;
+}
+
+static void prepare_summary(struct session *session, bool is_wanted, bool answered)
+{
+    session->may_launch = false;
+    session->timeout_ms = REACH_MS;
+    struct reply ping = is_wanted && answered ? session_ask(session, "ping") : (struct reply){0};
+    if (is_wanted)
+        setenv("CUPJ_SUMMARY", "1", true);
+    summary_prepare(is_wanted, json_text(ping.json, "tenant"));
+    reply_free(&ping);
 }
 
 /* The exit status if `run` must not go on. If it only cannot use cupj, the command runs as it is.
  */
 static enum exit_status set_up(struct session *session, const struct arguments *arguments)
 {
+    const char *tenant_flag = arguments_value(arguments, &flags[FLAG_TENANT]);
     const char *flagged = arguments_value(arguments, &flags[FLAG_NVRTC]);
-    const char *named = flagged ? flagged : getenv("CUPJ_NVRTC");
+    const char *named = flagged ? flagged : variable("CUPJ_NVRTC");
     bool required = arguments_value(arguments, &flags[FLAG_REQUIRE]);
-    enum launch_state daemon = session_reach(session, REACH_MS);
-    if (daemon == LAUNCH_LATE)
-        complain("the daemon has not answered in %d s; starting %s, whose compiles go to it once "
-                 "it does",
-                 REACH_MS / 1000, *arguments->rest);
-    bool usable = daemon != LAUNCH_FAILED;
-    if (!usable && session->named)
-        return EXIT_SERVICE;
+    bool usable = name_tenant(tenant_flag ? tenant_flag : variable(TENANT_VARIABLE));
+    if (!usable && tenant_flag)
+        return EXIT_USAGE;
+    enum launch_state daemon =
+        usable ? reach_daemon(session, *arguments->rest, required) : LAUNCH_FAILED;
+    usable = daemon != LAUNCH_FAILED;
 
     struct search search = {.soname = ANY_NVRTC};
     if (named && *named && !locate_named(&search, named)) {
@@ -104,7 +155,7 @@ static enum exit_status set_up(struct session *session, const struct arguments *
         if (flagged)
             return EXIT_USAGE;
     }
-    if (usable && preload_dropin() && (!search.found[0] || preload_nvrtc(search.found)))
+    if (usable && (!search.found[0] || preload_nvrtc(search.found)) && preload_dropin())
         name_daemon(session, daemon == LAUNCH_DONE);
     else if (required)
         return EXIT_SERVICE;
@@ -112,8 +163,8 @@ static enum exit_status set_up(struct session *session, const struct arguments *
         complain("running %s without cupj", *arguments->rest);
     if (required)
         setenv("CUPJ_REQUIRE", "1", true);
-    if (arguments_value(arguments, &flags[FLAG_SUMMARY]))
-        setenv("CUPJ_SUMMARY", "1", true);
+    prepare_summary(session, arguments_value(arguments, &flags[FLAG_SUMMARY]),
+                    daemon == LAUNCH_DONE);
     return EXIT_DONE;
 }
 

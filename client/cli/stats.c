@@ -87,7 +87,8 @@ static void show_text(const struct reply *reply)
           json_number(stats, "compiles"), json_number(stats, "links"));
     show_hit_rate(json_member(stats, "cache"));
     show_programs(json_member(stats, "programs"));
-    print(stdout, "time saved    %s\n", quantity_of_time(json_number(stats, "saved_ms")).text);
+    print(stdout, "time saved    %s of CPU time\n",
+          quantity_of_time(json_number(stats, "saved_ms")).text);
     print(stdout, "queue         %.0f\n", json_number(stats, "queue"));
     print(stdout, "workers       %.0f of %.0f busy, %.0f idle, %.0f parked, %.0f died\n",
           json_number(workers, "busy"), json_number(workers, "slots"), json_number(workers, "idle"),

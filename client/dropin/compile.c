@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "client/base/clock.h"
 #include "client/dropin/imports.h"
@@ -84,6 +85,11 @@ static bool can_be_served(struct compile *compile)
     for (size_t i = 0; i < COUNT(variables); i++)
         if (secure_getenv(variables[i]))
             return refuse(compile, variables[i], " is set");
+    /* With it, NVRTC writes files, logs that, and instantiates templates at another time. */
+    for (int i = 0; i < compile->count; i++)
+        if (text_starts_with(compile->options[i] + strspn(compile->options[i], " -"), "pch"))
+            return refuse(compile, compile->options[i],
+                          " asks for NVRTC's own precompiled headers");
     if (called)
         return refuse(compile, called, " was called, and cupj does not know what that changes");
     if (imports_find_unknown(imported))
@@ -104,14 +110,26 @@ static const char *temporary_folder(void)
     return "/tmp";
 }
 
+/* For __DATE__ and __TIME__. */
+static void set_time_zone(cupj_request *request)
+{
+    char seconds[32];
+    struct tm now = {0};
+    tzset();
+    localtime_r(&(time_t){time(NULL)}, &now);
+    snprintf(seconds, sizeof seconds, "%ld", now.tm_gmtoff);
+    libcupj()->set(request, "utc_offset", seconds);
+}
+
 static int ask_daemon(struct compile *compile)
 {
     const struct libcupj *cupj = libcupj();
     struct program *program = compile->program;
-    int64_t start = clock_ms();
+    double start = clock_cpu_ms();
     for (int i = 0; i < program->option_count; i++)
         cupj->add_option(program->request, program->options[i]);
     cupj->set(program->request, "tmp", temporary_folder());
+    set_time_zone(program->request);
     program->result =
         route_build(compile->library, program->request, ask_callback, program, compile->why);
 
@@ -122,8 +140,8 @@ static int ask_daemon(struct compile *compile)
         return fall_back(compile);
     program->served = true;
     const char *tier = cupj->result_cache(program->result);
-    double saved_ms = cupj->result_wall_ms(program->result) - (double)(clock_ms() - start);
-    report_served(name_of(program), tier, saved_ms > 0 ? saved_ms : 0);
+    double spared_ms = strcmp(tier, "miss") == 0 ? 0 : cupj->result_cpu_ms(program->result);
+    report_served(name_of(program), tier, spared_ms - (clock_cpu_ms() - start));
     if (*cupj->result_no_pch(program->result))
         report_no_pch(name_of(program), cupj->result_no_pch(program->result));
     return status;

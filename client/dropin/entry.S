@@ -5,6 +5,8 @@
     .text
 
 #if defined(__x86_64__)
+#define OLDEST_GLIBC GLIBC_2.2.5
+#define JUMP jmp
 
 /* Enters through `function`, whose second argument is a number or a label's address. */
 .macro enter_with_number function, number
@@ -51,6 +53,8 @@ entry_return:
     ret
 
 #elif defined(__aarch64__)
+#define OLDEST_GLIBC GLIBC_2.17
+#define JUMP b
 
 .macro enter_with_number function, number
     mov x17, #\number
@@ -94,6 +98,7 @@ entry_return:
 
     .globl entry_return, entry_slots
     .hidden entry_return, entry_slots, enter_dlsym, enter_slot, enter_linked
+    .hidden enter_getenv, enter_exit
 
     .balign SLOT_SIZE
 entry_slots:
@@ -111,8 +116,26 @@ entry_slots:
 "\symbol":
 .endm
 
-    export dlsym
+/* libc's functions have glibc's versions, none of them the default. musl's loader passes over such
+ * symbols, so there the drop-in does nothing. And another preload that seeks the real dlsym() with
+ * dlvsym() finds this one. */
+.macro export_libc name, version
+#ifdef NVRTC_MAJOR
+    .ifndef \name
+    export \name
+    .endif
+#else
+    export "\name@\version"
+#endif
+.endm
+
+    export_libc dlsym, OLDEST_GLIBC
+    export_libc dlsym, GLIBC_2.34
     enter_with_number enter_dlsym, 0
+    export_libc getenv, OLDEST_GLIBC
+    JUMP enter_getenv
+    export_libc _exit, OLDEST_GLIBC
+    JUMP enter_exit
 
 .macro export_linked symbol, name, version
     export "\symbol"

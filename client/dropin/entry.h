@@ -26,6 +26,9 @@ void *enter_dlsym(struct call *call);
 void *enter_slot(struct call *call, uintptr_t slot);
 /* For a program that is linked against NVRTC. The version's name follows the NUL of `name`. */
 void *enter_linked(struct call *call, const char *name);
+/* These two are entered as they are. */
+char *enter_getenv(const char *name);
+void enter_exit(int status);
 
 /* What one of them returns to end the call with `result`. */
 static inline void *call_answer(struct call *call, void *result)

@@ -8,19 +8,13 @@
 #include "client/dropin/lookup.h"
 #include "client/dropin/report.h"
 #include "client/dropin/watch.h"
+#include "proto/dynamic.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
-#if defined(__x86_64__)
-#define OLDEST_GLIBC "GLIBC_2.2.5"
-#else
-#define OLDEST_GLIBC "GLIBC_2.17"
-#endif
-
 typedef void *dlsym_function(void *handle, const char *name);
 
-static void *_Atomic found_dlsym;
-static void (*next_exit)(int);
+static void *_Atomic found_dlsym, *_Atomic found_getenv, *_Atomic found_exit;
 
 /* A sanitizer puts its own strncmp() in libc's place. */
 static bool starts_with(const char *text, const char *prefix)
@@ -35,13 +29,17 @@ bool is_nvrtc_name(const char *name)
     return starts_with(name, "nvrtc") || starts_with(name, "__nvrtc");
 }
 
+/* libc's, or that of a library or another preload which defines it too. */
+static void *next(void *_Atomic *found, const char *name)
+{
+    if (!*found)
+        *found = dynamic_next(name);
+    return *found;
+}
+
 static dlsym_function *find_dlsym(void)
 {
-    if (!found_dlsym) {
-        dlsym_function *libcs = dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
-        found_dlsym = libcs(RTLD_NEXT, "dlsym"); /* another preload may define it too */
-    }
-    return found_dlsym;
+    return next(&found_dlsym, "dlsym");
 }
 
 void *next_dlsym(void *handle, const char *name)
@@ -63,18 +61,13 @@ void *enter_dlsym(struct call *call)
 
 /* Every release reads the first of these as it is loaded, and the second in each compile. That
  * shows even an NVRTC that is linked statically. */
-EXPORTED char *getenv(const char *name)
+char *enter_getenv(const char *name)
 {
     if (starts_with(name, "NVRTC_INTERNAL_GLOBAL_LOCK"))
         watch_nvrtc_loads(__builtin_return_address(0));
     else if (starts_with(name, "EDG_BASE"))
         watch_compiler_runs(__builtin_return_address(0));
-    return secure_getenv(name);
-}
-
-__attribute__((constructor)) static void find_exit(void)
-{
-    next_exit = next_dlsym(RTLD_NEXT, "_exit");
+    return ((char *(*)(const char *))next(&found_getenv, "getenv"))(name);
 }
 
 __attribute__((destructor)) static void finish(void)
@@ -84,12 +77,10 @@ __attribute__((destructor)) static void finish(void)
 }
 
 /* Python's forked workers end so. */
-EXPORTED void _exit(int status)
+void enter_exit(int status)
 {
     report_summary();
-    if (next_exit)
-        next_exit(status);
-    _Exit(status);
+    ((void (*)(int))next(&found_exit, "_exit"))(status);
 }
 
 /* gcc's AddressSanitizer stops a program in which any library is loaded before it. */

@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/base/libc.h"
+
 /* A daemon answers a ping during any compile, so this much silence is a hang. */
 enum {
     PATIENCE_MS = 3000
@@ -20,7 +22,7 @@ static void *open_library(void)
 {
     Dl_info self;
     char folder[PATH_MAX], path[PATH_MAX + 32];
-    if (!dladdr((void *)&loaded, &self) || !realpath(self.dli_fname, folder))
+    if (!libc_is_ours() || !dladdr((void *)&loaded, &self) || !realpath(self.dli_fname, folder))
         return NULL;
     snprintf(path, sizeof path, "%s/libcupj.so.1", dirname(dirname(folder)));
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);

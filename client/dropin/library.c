@@ -36,15 +36,92 @@ static void find_path(struct library *library)
         snprintf(library->path, sizeof library->path, "%s", path);
 }
 
+static void name_builtins(const struct library *library, char name[NAME_MAX])
+{
+    int (*version)(int *, int *) = next_dlsym(library->handle, "nvrtcVersion"), major = 0,
+                              minor = 0;
+    if (version)
+        version(&major, &minor);
+    snprintf(name, NAME_MAX, "libnvrtc-builtins.so.%d.%d", major, minor);
+}
+
 void library_open_builtins(const struct library *library)
 {
-    int (*version)(int *, int *) = next_dlsym(library->handle, "nvrtcVersion"), major, minor;
-    char path[PATH_MAX + 64];
-    if (!version || version(&major, &minor) != 0)
-        return;
-    snprintf(path, sizeof path, "%.*slibnvrtc-builtins.so.%d.%d",
-             (int)(basename(library->path) - library->path), library->path, major, minor);
+    char name[NAME_MAX], path[PATH_MAX + NAME_MAX];
+    name_builtins(library, name);
+    snprintf(path, sizeof path, "%.*s%s", (int)(basename(library->path) - library->path),
+             library->path, name);
     dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+/* The folders in which the loader seeks what `object` opens by name. The caller frees it. */
+static Dl_serinfo *search_path_of(const struct link_map *object)
+{
+    Dl_serinfo size;
+    Dl_serinfo *folders =
+        dlinfo((void *)object, RTLD_DI_SERINFOSIZE, &size) == 0 ? malloc(size.dls_size) : NULL;
+    if (folders) {
+        *folders = size;
+        dlinfo((void *)object, RTLD_DI_SERINFO, folders);
+    }
+    return folders;
+}
+
+/* NVRTC's search begins with folders of its own, and then goes on like the drop-in's. */
+static void *open_as_nvrtc_would(const struct library *library, const char *name)
+{
+    void *handle = dlopen(name, RTLD_NOW | RTLD_NOLOAD);
+    Dl_serinfo *its = search_path_of(library->object), *ours = search_path_of(object_of_dropin());
+    bool is_known = its && ours;
+    unsigned own = is_known ? its->dls_cnt : 0;
+    for (unsigned rest = is_known ? ours->dls_cnt : 0;
+         own && rest &&
+         strcmp(its->dls_serpath[own - 1].dls_name, ours->dls_serpath[rest - 1].dls_name) == 0;
+         rest--)
+        own--;
+    for (unsigned i = 0; i < own && !handle; i++) {
+        char path[PATH_MAX + NAME_MAX];
+        snprintf(path, sizeof path, "%s/%s", its->dls_serpath[i].dls_name, name);
+        handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    }
+    free(its);
+    free(ours);
+    return handle || !is_known ? handle : dlopen(name, RTLD_NOW | RTLD_LOCAL);
+}
+
+/* Whether the kernel says "(deleted)" of the file that `object` was loaded from. */
+static bool was_replaced(const struct link_map *object)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    uintptr_t address = (uintptr_t)object->l_ld;
+    char *line = NULL, *end;
+    size_t room = 0;
+    bool found = false;
+    while (maps && !found && getline(&line, &room, maps) > 0)
+        found = strtoul(line, &end, 16) <= address && address < strtoul(end + 1, NULL, 16);
+    bool replaced = found && strstr(line, " (deleted)\n");
+    free(line);
+    if (maps)
+        fclose(maps);
+    return replaced;
+}
+
+bool library_find_builtins(const struct library *library, char path[PATH_MAX], char why[WHY_SIZE])
+{
+    char name[NAME_MAX];
+    const struct link_map *builtins = NULL;
+    name_builtins(library, name);
+    void *handle = open_as_nvrtc_would(library, name);
+    dlerror(); /* what failed here is not the caller's to hear */
+    if (!handle || dlinfo(handle, RTLD_DI_LINKMAP, &builtins) != 0)
+        snprintf(why, WHY_SIZE, "%s finds no %s", library->path, name);
+    else if (was_replaced(library->object) || was_replaced(builtins) ||
+             !realpath(builtins->l_name, path))
+        snprintf(why, WHY_SIZE, "%s or its builtins were replaced after they were loaded",
+                 library->path);
+    else
+        return true;
+    return false;
 }
 
 bool library_is_known(const struct link_map *object)

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "client/base/clock.h"
+#include "client/base/libc.h"
 #include "client/dropin/report.h"
 #include "client/dropin/route.h"
 #include "client/dropin/tally.h"
@@ -71,6 +72,8 @@ static void serve(enum program_kind program, const char *path, char **words)
 __attribute__((constructor)) static void begin(int count, char **words)
 {
     (void)count;
+    if (!libc_is_ours())
+        return;
     char path[PATH_MAX];
     ssize_t size = readlink("/proc/self/exe", path, sizeof path - 1);
     path[size > 0 ? size : 0] = '\0';

@@ -1,10 +1,14 @@
 #include "client/dropin/report.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/base/libc.h"
 #include "client/dropin/lock.h"
 #include "client/dropin/route.h"
 #include "proto/text.h"
@@ -25,7 +29,8 @@ struct counts {
 static struct {
     pid_t owner; /* a child of fork() starts from nothing */
     struct counts tiers, reasons, no_pch;
-    double saved_ms;
+    uint64_t saved_us;
+    struct tally *tally; /* which has those counts too, until they are printed; or NULL */
 } summary;
 
 static bool is_on(const char *variable)
@@ -41,7 +46,7 @@ bool report_is_required(void)
 
 bool report_is_wanted(void)
 {
-    return is_on("CUPJ_DEBUG") || is_on("CUPJ_SUMMARY") || report_is_required();
+    return libc_is_ours() && (is_on("CUPJ_DEBUG") || is_on("CUPJ_SUMMARY") || report_is_required());
 }
 
 void report_line(const char *format, ...)
@@ -57,9 +62,14 @@ void report_line(const char *format, ...)
     buffer_free(&plain);
 }
 
+static uint64_t microseconds(double milliseconds)
+{
+    return milliseconds > 0 ? (uint64_t)(1000 * milliseconds) : 0;
+}
+
 static void count(struct counts *counts, const char *text, double saved_ms)
 {
-    if (!is_on("CUPJ_SUMMARY"))
+    if (!libc_is_ours() || !is_on("CUPJ_SUMMARY"))
         return;
     char cut[WHY_SIZE];
     struct buffer plain = {0};
@@ -77,7 +87,12 @@ static void count(struct counts *counts, const char *text, double saved_ms)
     snprintf(counts->rows[i].text, WHY_SIZE, "%s", i < MOST_KINDS - 1 ? cut : "other reasons");
     counts->rows[i].count++;
     counts->total++;
-    summary.saved_ms += saved_ms;
+    summary.saved_us += microseconds(saved_ms);
+    if ((summary.tally = tally_open())) {
+        summary.tally->nvrtc.served += counts == &summary.tiers;
+        summary.tally->nvrtc.run += counts == &summary.reasons;
+        summary.tally->nvrtc.saved_us += microseconds(saved_ms);
+    }
     unlock();
 }
 
@@ -102,41 +117,11 @@ void report_not_served(const char *name, const char *where, const char *why)
     count(&summary.reasons, why, 0);
 }
 
-static void print(const char *format, ...) PRINTF_LIKE(1, 2);
-
-static void print(const char *format, ...)
-{
-    char line[2 * WHY_SIZE];
-    int size = snprintf(line, sizeof line, "cupj[%d] summary: ", getpid());
-    va_list arguments;
-    va_start(arguments, format);
-    size += vsnprintf(line + size, sizeof line - (size_t)size, format, arguments);
-    va_end(arguments);
-    if (write(STDERR_FILENO, line, (size_t)size) < 0)
-        return; /* there is nobody to tell */
-}
-
-static void print_reasons(const struct counts *counts, const char *what)
-{
-    for (size_t i = 0; i < MOST_KINDS && counts->rows[i].count; i++)
-        print("%zu %s (%s)\n", counts->rows[i].count, what, counts->rows[i].text);
-}
-
-static void print_program(enum program_kind program, const struct program_tally *tally)
-{
-    if (tally->served || tally->run)
-        print("%s: %zu served, which saved %.2f s; %zu run\n", program_words[program],
-              tally->served, (double)tally->saved_ms / 1000, tally->run);
-    if (tally->not_kept)
-        print("%s: %zu not kept (the first: %.255s)\n", program_words[program], tally->not_kept,
-              tally->first_reason);
-}
-
-static void count_program(struct program_tally *tally, const struct verdict *verdict)
+static void count_program(struct kind_tally *tally, const struct verdict *verdict)
 {
     if (verdict->state == VERDICT_SERVED) {
         tally->served++;
-        tally->saved_ms += (uint64_t)verdict->saved_ms;
+        tally->saved_us += microseconds(verdict->saved_ms);
         return;
     }
     tally->run++;
@@ -159,35 +144,56 @@ void report_program(enum program_kind program, const struct verdict *verdict, st
         report_line("%s %s: in this process (not kept: %s)", name, verdict->source,
                     verdict->not_kept.message);
 
-    struct program_tally own = {0};
+    struct kind_tally own = {0};
     count_program(tally ? &tally->programs[program] : &own, verdict);
     if (is_on("CUPJ_SUMMARY"))
-        print_program(program, &own);
+        tally_say_kind(getpid(), name, &own);
 }
 
-static void print_programs(void)
+static void print_reasons(const struct counts *counts, const char *what)
 {
-    static bool printed;
-    if (!is_on("CUPJ_SUMMARY") || !tally_is_ours() || printed)
-        return;
-    printed = true;
-    const struct tally *tally = tally_open();
-    for (int program = 0; tally && program < PROGRAM_COUNT; program++)
-        print_program(program, &tally->programs[program]);
+    for (size_t i = 0; i < MOST_KINDS && counts->rows[i].count; i++)
+        tally_say(summary.owner, "%zu %s (%s)", counts->rows[i].count, what, counts->rows[i].text);
 }
 
-void report_summary(void)
+static void print_own(void)
 {
-    print_programs();
-    if (!summary.owner || summary.owner != getpid())
-        return;
-    summary.owner = 0;
     char tiers[WHY_SIZE] = "";
     for (size_t i = 0; i < MOST_KINDS && summary.tiers.rows[i].count; i++)
         snprintf(tiers + strlen(tiers), sizeof tiers - strlen(tiers), "%s%zu %.16s",
                  i ? ", " : " (", summary.tiers.rows[i].count, summary.tiers.rows[i].text);
-    print("%zu served%s%s, which saved %.2f s\n", summary.tiers.total, tiers, *tiers ? ")" : "",
-          summary.saved_ms / 1000);
+    bool said = tally_say(summary.owner, "%zu served%s%s, which saved %.2f s", summary.tiers.total,
+                          tiers, *tiers ? ")" : "", (double)summary.saved_us / 1e6);
     print_reasons(&summary.reasons, "not served");
     print_reasons(&summary.no_pch, "with no precompiled header");
+
+    struct tally *tally = summary.tally;
+    if (said && tally && tally_is_heard(tally)) {
+        tally->has_lines = true;
+        tally->nvrtc.served -= summary.tiers.total;
+        tally->nvrtc.run -= summary.reasons.total;
+        tally->nvrtc.saved_us -= summary.saved_us;
+    }
+}
+
+/* The reporter would print a moment after the job's end. It prints before if the job waits for it.
+ */
+static void await_reporter(void)
+{
+    const struct tally *tally = is_on("CUPJ_SUMMARY") ? tally_open() : NULL;
+    if (tally && tally->job == getpid() && tally->reporter &&
+        waitpid(tally->reporter, NULL, __WALL | WNOHANG) == 0 &&
+        kill(tally->reporter, TALLY_SIGNAL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(tally->reporter, NULL, __WALL));
+}
+
+void report_summary(void)
+{
+    if (!libc_is_ours())
+        return;
+    if (summary.owner && summary.owner == getpid()) {
+        print_own();
+        summary.owner = 0;
+    }
+    await_reporter();
 }

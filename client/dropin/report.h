@@ -11,7 +11,7 @@ bool report_is_required(void);
 /* Whether the user has asked to hear of anything. */
 bool report_is_wanted(void);
 
-/* `name` is the program's. */
+/* `name` is the program's. `saved_ms` is CPU time, and may be below 0. */
 void report_served(const char *name, const char *tier, double saved_ms);
 void report_no_pch(const char *name, const char *why);
 /* `where` is "in this process" or the like. */

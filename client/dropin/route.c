@@ -51,7 +51,11 @@ static cupj_status provide(const struct library *library, cupj_client *client, c
 {
     const struct libcupj *cupj = libcupj();
     cupj_result *result;
-    cupj_status status = cupj->provide_nvrtc(client, library->build_id, library->path, &result);
+    char builtins[PATH_MAX];
+    if (!library_find_builtins(library, builtins, why))
+        return CUPJ_UNAVAILABLE;
+    cupj_status status =
+        cupj->provide_nvrtc_files(client, library->build_id, library->path, builtins, &result);
     char socket[128];
     cupj->client_socket(client, socket, sizeof socket);
     if (status == CUPJ_NO_DAEMON)

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "proto/buffer.h"
@@ -13,42 +14,81 @@
 /* Python's subprocess closes descriptors, so the variable has a path: /proc/PID/fd/N. */
 #define VARIABLE "CUPJ_TALLY"
 /* The number is the layout's, since another release may be preloaded further down. */
-#define NAME "cupj-tally-1"
+#define NAME "cupj-tally-2"
 
-void tally_create(void)
+static struct tally *map(int fd)
+{
+    void *tally = mmap(NULL, sizeof(struct tally), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    return tally == MAP_FAILED ? NULL : tally;
+}
+
+struct tally *tally_create(int *fd)
 {
     /* Past this limit, ftruncate() raises a signal. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < sizeof(struct tally))
-        return;
-    int fd = memfd_create(NAME, MFD_CLOEXEC);
-    /* The number is one that shell scripts leave alone. */
-    int kept = fd >= 0 && ftruncate(fd, sizeof(struct tally)) == 0 ? fcntl(fd, F_DUPFD, 100) : -1;
+        return NULL;
+    *fd = memfd_create(NAME, MFD_CLOEXEC);
+    struct tally *tally = *fd >= 0 && ftruncate(*fd, sizeof *tally) == 0 ? map(*fd) : NULL;
+    struct stat status = {0};
+    fstat(STDERR_FILENO, &status);
+    if (tally)
+        *tally = (struct tally){getpid(), .device = status.st_dev, .inode = status.st_ino};
+    return tally;
+}
+
+void tally_publish(pid_t holder, int fd)
+{
     char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), kept);
-    if (kept >= 0)
-        setenv(VARIABLE, path, true);
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", holder, fd);
+    setenv(VARIABLE, path, true);
 }
 
 /* On another node, or in a container, the path may lead to anything. */
 struct tally *tally_open(void)
 {
-    const char *path = secure_getenv(VARIABLE);
+    static struct tally *_Atomic opened;
+    const char *path = opened ? NULL : secure_getenv(VARIABLE);
     char target[64] = "";
     if (!path || readlink(path, target, sizeof target - 1) < 0 ||
         !text_starts_with(target, "/memfd:" NAME " "))
-        return NULL;
+        return opened;
     int fd = open(path, O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return NULL;
-    void *tally = mmap(NULL, sizeof(struct tally), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    close(fd);
-    return tally == MAP_FAILED ? NULL : tally;
+    if (fd >= 0) {
+        opened = map(fd);
+        close(fd);
+    }
+    return opened;
 }
 
-bool tally_is_ours(void)
+bool tally_is_heard(const struct tally *tally)
 {
-    const char *path = secure_getenv(VARIABLE);
-    return path && text_starts_with(path, "/proc/") &&
-           strtol(path + strlen("/proc/"), NULL, 10) == getpid();
+    struct stat status;
+    return fstat(STDERR_FILENO, &status) == 0 && status.st_dev == tally->device &&
+           status.st_ino == tally->inode;
+}
+
+bool tally_say(pid_t pid, const char *format, ...)
+{
+    char line[KIB];
+    size_t size = (size_t)snprintf(line, sizeof line, "cupj[%d] summary: ", pid);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + size, sizeof line - size, format, arguments);
+    va_end(arguments);
+    size = strlen(line);
+    line[size++] = '\n';
+    return write(STDERR_FILENO, line, size) >= 0;
+}
+
+bool tally_say_kind(pid_t pid, const char *word, const struct kind_tally *tally)
+{
+    if (!tally->served && !tally->run)
+        return false;
+    tally_say(pid, "%s: %zu served, which saved %.2f s; %zu run", word, tally->served,
+              (double)tally->saved_us / 1e6, tally->run);
+    if (tally->not_kept)
+        tally_say(pid, "%s: %zu not kept (the first: %.255s)", word, tally->not_kept,
+                  tally->first_reason);
+    return true;
 }

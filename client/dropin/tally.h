@@ -1,26 +1,46 @@
-/* What all the runs of nvcc and ptxas under one `run` share. Each is a short process of its own,
- * whose standard error a framework swallows. So the process that `run` became prints their summary.
- */
+/* What all the processes under one `run` share. Each run of nvcc or ptxas is a short process of its
+ * own, whose standard error a framework swallows. So their summary is printed once, for the job. */
 #pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "proto/program.h"
 
-struct tally {
-    _Atomic int64_t shunned_until; /* after the daemon has hung */
-    struct program_tally {
-        atomic_size_t served, run, not_kept;
-        _Atomic uint64_t saved_ms;
-        char first_reason[256]; /* for one that was not kept */
-    } programs[PROGRAM_COUNT];
+/* It makes the reporter print and exit, if it comes from the job. */
+#define TALLY_SIGNAL SIGUSR1
+
+struct kind_tally {
+    atomic_size_t served, run, not_kept;
+    _Atomic uint64_t saved_us; /* of CPU time */
+    char first_reason[256];    /* for one that was not kept */
 };
 
-/* Makes one that lasts as long as this process, and names it to all that it starts. */
-void tally_create(void);
+struct tally {
+    pid_t job;      /* the process that `run` became */
+    pid_t reporter; /* its child, which prints the summary; or 0 */
+    dev_t device;   /* with the inode, of the job's standard error */
+    ino_t inode;
+
+    _Atomic int64_t shunned_until; /* after the daemon has hung */
+    atomic_bool has_lines;         /* a process has printed a summary of its own, or will */
+    struct kind_tally programs[PROGRAM_COUNT];
+    struct kind_tally nvrtc; /* of processes whose own summary has not reached the user */
+};
+
+/* Makes one, and sets `fd`, which must stay open in this process. NULL on failure. */
+struct tally *tally_create(int *fd);
+/* Names it to all that this process starts, as the descriptor `fd` of the process `holder`. */
+void tally_publish(pid_t holder, int fd);
 /* NULL if there is none within reach. It stays mapped. */
 struct tally *tally_open(void);
-/* Whether this process made it. */
-bool tally_is_ours(void);
+/* Whether this process's standard error is the job's. */
+bool tally_is_heard(const struct tally *tally);
+
+/* One line of the summary of the process `pid`, on standard error. False if it cannot be written.
+ * Safe in a signal handler. */
+bool tally_say(pid_t pid, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* False if there is nothing to say. */
+bool tally_say_kind(pid_t pid, const char *word, const struct kind_tally *tally);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "client/dropin/interpose.h"
 #include "client/dropin/library.h"
@@ -44,7 +45,8 @@ void watch_compiler_runs(const void *caller)
 /* A program with a getenv() of its own, such as bash, hides each NVRTC's loading. */
 static bool sees_loading(void)
 {
-    return object_at(next_dlsym(RTLD_DEFAULT, "getenv")) == object_of_dropin();
+    char *(*volatile bound)(const char *) = getenv;
+    return object_at(bound) == object_of_dropin();
 }
 
 static void report_if_hidden(const struct link_map *object)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/base/clock.h"
+#include "client/lib/tenant.h"
 
 #define READ_SIZE (64 * KIB)
 #define KEPT_INPUT (1 * MIB)
@@ -32,7 +33,10 @@ struct connection *connection_open(const char *named, struct error *error)
     }
     *connection = (struct connection){
         .peer = peer, .pid = getpid(), .device = status.st_dev, .inode = status.st_ino};
-    return connection;
+    if (tenant_introduce(&peer, &connection->has_secret, error))
+        return connection;
+    connection_free(connection);
+    return NULL;
 }
 
 /* Programs close descriptors that they did not open, and the number is then soon another file's. */
@@ -182,8 +186,8 @@ bool connection_await(struct connection *connection, int milliseconds, int patie
     return true;
 }
 
-bool connection_receive(struct connection *connection, struct message *message, struct bytes *line,
-                        struct error *error)
+static bool take_message(struct connection *connection, struct message *message, struct bytes *line,
+                         struct error *error)
 {
     struct bytes input = bytes_after(buffer_bytes(&connection->input), connection->consumed);
     struct message *next = &connection->message;
@@ -208,4 +212,23 @@ bool connection_receive(struct connection *connection, struct message *message, 
     connection->line_size = 0;
     next->json = NULL;
     return true;
+}
+
+/* A daemon of release 0.4.0 or before knows no tenants. It would take a secret's results for those
+ * of the uid. */
+bool connection_receive(struct connection *connection, struct message *message, struct bytes *line,
+                        struct error *error)
+{
+    if (!take_message(connection, message, line, error))
+        return false;
+    if (strcmp(json_text(message->json, "id"), TENANT_ID) != 0)
+        return true;
+    bool is_refused = connection->has_secret && !cJSON_IsTrue(json_member(message->json, "ok"));
+    message_free(message);
+    if (is_refused) {
+        error_set(error, CODE_DENIED,
+                  "the daemon knows no tenants, and $" TENANT_VARIABLE " is set");
+        return error_hint(error, "upgrade cupjd, and restart it");
+    }
+    return take_message(connection, message, line, error);
 }

@@ -13,6 +13,7 @@ struct connection {
     dev_t device; /* with the inode, what the descriptor was then */
     ino_t inode;
     uint64_t last_id;
+    bool has_secret; /* it has named its tenant by one */
 
     struct buffer output;
     size_t sent;
@@ -28,7 +29,7 @@ struct connection {
     bool pinged;
 };
 
-/* Fails as socket_connect() does. */
+/* Connects, and introduces its tenant. Fails as socket_connect() does, or for the tenant's file. */
 struct connection *connection_open(const char *named, struct error *error);
 /* Whether this process made it, and has not closed its descriptor since. */
 bool connection_is_ours(const struct connection *connection);

@@ -55,7 +55,8 @@ const char *cupj_status_name(cupj_status status);
 /* Clients */
 
 /* With `socket` NULL, the client uses $CUPJ_SOCKET, else the system's socket, else the user's
- * private one. It connects when first needed, and again after the daemon restarts. NULL if out of
+ * private one. It connects when first needed, and again after the daemon restarts. If
+ * $CUPJ_TENANT_FILE names a file, the secret in that owns the client's results. NULL if out of
  * memory. */
 cupj_client *cupj_client_new(const char *socket);
 void cupj_client_free(cupj_client *client);
@@ -89,10 +90,10 @@ void cupj_add_name(cupj_request *request, const char *expression);
 
 /* "sm_90", or several with commas between. With none, the daemon builds for its node's GPUs. */
 void cupj_add_arch(cupj_request *request, const char *arch);
-/* Sets "emit", "linker", "toolkit", "device", "cwd" or "tmp"; or, to "true" or "false", "verify",
- * "exact", "empty_outputs", "dependencies" or "files". "cwd" is the current folder at the time of
- * the build, unless set; "files" is true. "native" is the architecture to use in place of the
- * node's GPUs. The last value of each holds. */
+/* Sets "emit", "linker", "toolkit", "device", "cwd", "tmp" or "utc_offset"; or, to "true" or
+ * "false", "verify", "exact", "empty_outputs", "dependencies" or "files". "cwd" is the current
+ * folder at the time of the build, unless set; "files" is true. "native" is the architecture to use
+ * in place of the node's GPUs. The last value of each holds. */
 void cupj_set(cupj_request *request, const char *field, const char *value);
 /* What was last set, or "". "nvrtc" is a field too, and is never sent: it tells a reader of the
  * record file where the library of that "toolkit" lay. */
@@ -131,13 +132,17 @@ cupj_status cupj_call(cupj_client *client, const char *op, const char *field, co
                       size_t size, int timeout_ms, cupj_result **result);
 
 /* Makes sure that the daemon has one very build of NVRTC, which this client's exact builds can then
- * name as their "toolkit". If it lacks that build, it gets it from `library`, an absolute path: a
- * private daemon opens that, and any other is sent the file and its builtins, unless it has them.
- * CUPJ_DENIED means that this daemon will not, and a private one may. Each step gives CUPJ_TIMEOUT
- * after 20 times the client's patience. A daemon loses such a library when it restarts, so call
- * this again when a build gives CUPJ_UNAVAILABLE. */
+ * name as their "toolkit". `library` is its absolute path, and its libnvrtc-builtins lies beside
+ * it. If the daemon lacks those very bytes, a private one opens the files, and any other is sent
+ * them. CUPJ_DENIED means that this daemon will not, and a private one may. Each step gives
+ * CUPJ_TIMEOUT after 20 times the client's patience. A daemon loses such a library when it
+ * restarts, so call this again when a build gives CUPJ_UNAVAILABLE. */
 cupj_status cupj_provide_nvrtc(cupj_client *client, const char *build_id, const char *library,
                                cupj_result **result);
+/* The same, for a process that has loaded the builtins at `builtins`. If it has two libraries with
+ * one build id, each build sets "nvrtc" to the `library` that it means. */
+cupj_status cupj_provide_nvrtc_files(cupj_client *client, const char *build_id, const char *library,
+                                     const char *builtins, cupj_result **result);
 
 /* Results. What these return lives as long as the result. A missing text is "", and a missing
  * number is 0. A NULL result means that memory ran out. */
@@ -155,7 +160,9 @@ const char *cupj_result_log(const cupj_result *result);
 const char *cupj_result_cache(const cupj_result *result);
 /* Why a compile parsed large headers that a precompiled header could have spared it; or "". */
 const char *cupj_result_no_pch(const cupj_result *result);
+/* What the original compiles and links took; a hit repeats these. */
 double cupj_result_wall_ms(const cupj_result *result);
+double cupj_result_cpu_ms(const cupj_result *result);
 /* NULL if the request had no such name expression. */
 const char *cupj_result_lowered_name(const cupj_result *result, const char *expression);
 /* For a build with "dependencies" set: the paths of the files that its compiles read through this

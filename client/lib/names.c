@@ -5,27 +5,38 @@
 
 struct name {
     struct name *older;
-    const char *name;
-    char build_id[]; /* and then the name */
+    const char *library, *name;
+    char build_id[]; /* and then those two */
 };
 
-const char *names_get(const struct names *names, const char *build_id)
+static const struct name *find(const struct names *names, const char *build_id, const char *library)
 {
-    for (const struct name *each = names ? names->newest : NULL; each; each = each->older)
-        if (strcmp(each->build_id, build_id) == 0)
-            return each->name;
-    return build_id;
+    const struct name *each = names ? names->newest : NULL;
+    while (each && (strcmp(each->build_id, build_id) != 0 ||
+                    (library && strcmp(each->library, library) != 0)))
+        each = each->older;
+    return each;
 }
 
-bool names_set(struct names *names, const char *build_id, const char *name)
+const char *names_get(const struct names *names, const char *build_id, const char *library)
 {
-    if (strcmp(names_get(names, build_id), name) == 0)
+    const struct name *found = find(names, build_id, library);
+    found = found ? found : find(names, build_id, NULL);
+    return found ? found->name : build_id;
+}
+
+bool names_set(struct names *names, const char *build_id, const char *library, const char *name)
+{
+    const struct name *old = find(names, build_id, library);
+    if (old && strcmp(old->name, name) == 0)
         return true;
-    size_t id_size = strlen(build_id) + 1, name_size = strlen(name) + 1;
-    struct name *new = malloc(sizeof *new + id_size + name_size);
+    struct name *new = malloc(sizeof *new + strlen(build_id) + strlen(library) + strlen(name) + 3);
     if (!new)
         return false;
-    new->name = memcpy(mempcpy(new->build_id, build_id, id_size), name, name_size);
+    char *second = stpcpy(new->build_id, build_id) + 1, *third = stpcpy(second, library) + 1;
+    stpcpy(third, name);
+    new->library = second;
+    new->name = third;
     new->older = names->newest;
     while (!atomic_compare_exchange_weak(&names->newest, &new->older, new))
         continue;

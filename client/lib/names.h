@@ -1,5 +1,5 @@
-/* What the daemon calls each NVRTC that this client has brought it. Callers go on naming one by its
- * build id. The list only grows, so threads need no lock. */
+/* What the daemon calls each NVRTC that this client has provided. Callers go on naming one by its
+ * build id, and by its path where two have one id. The list only grows, so threads need no lock. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,7 +10,7 @@ struct names {
 };
 
 /* False if memory runs out. */
-bool names_set(struct names *names, const char *build_id, const char *name);
-/* `build_id` itself if it has no other name, or if `names` is NULL. */
-const char *names_get(const struct names *names, const char *build_id);
+bool names_set(struct names *names, const char *build_id, const char *library, const char *name);
+/* `build_id` itself if it has no other name, or if `names` is NULL. `library` may be NULL. */
+const char *names_get(const struct names *names, const char *build_id, const char *library);
 void names_free(struct names *names);

@@ -113,7 +113,7 @@ static void append(const char *pattern, struct bytes entries, struct error *erro
     struct buffer path = path_of(pattern);
     int fd = open_to_append(buffer_text(&path), error);
     if (fd >= 0) {
-        if (await_lock(fd) || !filesystem_is_remote(AT_FDCWD, buffer_text(&path)))
+        if (await_lock(fd) || !filesystem_of(AT_FDCWD, buffer_text(&path)).is_remote)
             write_entries(fd, entries, error);
         else
             append_to_part(pattern, entries, error);

@@ -10,9 +10,9 @@
 #include "proto/jit.h"
 #include "proto/text.h"
 
-word_list field_words = {"emit",  "linker",        "toolkit",      "device", "cwd",
-                         "tmp",   "native",        "nvrtc",        "verify", "exact",
-                         "files", "empty_outputs", "dependencies", NULL};
+word_list field_words = {"emit",  "linker",     "toolkit",       "device",       "cwd",
+                         "tmp",   "utc_offset", "native",        "nvrtc",        "verify",
+                         "exact", "files",      "empty_outputs", "dependencies", NULL};
 
 bool parse_boolean(const char *text, bool *value)
 {

@@ -35,6 +35,7 @@ enum field {
     FIELD_DEVICE,
     FIELD_CWD,
     FIELD_TMP,
+    FIELD_UTC_OFFSET,
     FIELD_NATIVE, /* this and the next are not sent */
     FIELD_NVRTC,
     FIELD_VERIFY, /* the booleans begin here */

@@ -250,6 +250,11 @@ double cupj_result_wall_ms(const cupj_result *result)
     return json_number(result_reply(result), "wall_ms");
 }
 
+double cupj_result_cpu_ms(const cupj_result *result)
+{
+    return json_number(result_reply(result), "cpu_ms");
+}
+
 const char *cupj_result_lowered_name(const cupj_result *result, const char *expression)
 {
     const cJSON *wanted = &(cJSON){.string = (char *)expression};

@@ -12,20 +12,6 @@ struct answerer {
     struct buffer name, masked;
 };
 
-/* A short content is its own stamp, which spares the daemon a second ask for most of them. */
-static struct stamp stamp_of_made(struct stamp stamp, struct bytes content)
-{
-    int64_t times[2] = {0};
-    stamp.size = content.size;
-    if (content.size <= sizeof times) {
-        memcpy(times, content.data, content.size);
-        stamp.trust = TRUST_USER;
-        stamp.mtime_ns = times[0];
-        stamp.ctime_ns = times[1];
-    }
-    return stamp;
-}
-
 static int probe_of(const char *path)
 {
     for (int probe = 0; probe < PROBE_COUNT; probe++)
@@ -53,6 +39,7 @@ static void look(struct answerer *answerer, enum probe probe, const char *masked
         struct buffer plain = sight->content;
         sight->content = answerer->masked;
         answerer->masked = plain;
+        probe_restamp(sight);
     }
 }
 
@@ -65,17 +52,16 @@ static void answer_one(struct answerer *answerer, const char *path, struct answe
     } else {
         /* A later release may have probes that this one does not know. */
         sight->is_made = text_starts_with(path, NAMES_PREFIX);
-        sight->stamp = (struct stamp){.kind = sight->is_made ? STAMP_FILE : STAMP_TOO_LARGE};
+        sight->stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
         sight->content.size = 0;
         if (sight->is_made)
             names_spell(answerer->names, (name_set)strtoul(path + strlen(NAMES_PREFIX), NULL, 16),
                         &sight->content);
+        probe_restamp(sight);
     }
-    struct bytes content = buffer_bytes(&sight->content);
-    struct stamp stamp = sight->is_made ? stamp_of_made(sight->stamp, content) : sight->stamp;
-    buffer_add(&answer->stamps, &stamp, sizeof stamp);
-    if (answerer->ask->wants_contents && stamp.kind == STAMP_FILE)
-        buffer_add_bytes(&answer->contents, content);
+    buffer_add(&answer->stamps, &sight->stamp, sizeof sight->stamp);
+    if (answerer->ask->wants_contents && sight->stamp.kind == STAMP_FILE)
+        buffer_add_bytes(&answer->contents, buffer_bytes(&sight->content));
 }
 
 bool answers_make(const struct ask *ask, const struct names *names, struct notes *notes,

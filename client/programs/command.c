@@ -11,10 +11,11 @@
 #include "client/base/stamper.h"
 #include "client/lib/status.h"
 #include "client/programs/options.h"
+#include "client/trace/probe.h"
 #include "proto/text.h"
 
 /* Change it when a fix could change a result, or what a probe finds. */
-#define KEY_VERSION "1"
+#define KEY_VERSION "2"
 
 /* What the options add up to. */
 struct meaning {
@@ -184,6 +185,19 @@ static bool name_files(struct command *command, const struct meaning *meaning, s
     return may_write(code, &source, error) && may_write(dependencies, &source, error);
 }
 
+/* Where a plain run would fail, or hand a shell or fatbinary more than a path, a hit must not
+ * succeed. */
+static bool check_temporary_folder(const struct command *command, struct error *error)
+{
+    const char *folder = probe_temporary_folder();
+    struct stat status;
+    return (stat(folder, &status) == 0 && S_ISDIR(status.st_mode) &&
+            access(folder, R_OK | W_OK | X_OK) == 0 &&
+            !(is_nvcc(command) && strpbrk(folder, WHITE_SPACE "\"#$&'()*,;<=>?[\\`{|"))) ||
+           error_set(error, CODE_BAD_REQUEST,
+                     "the temporary folder \"%s\" is closed, or has an unusual name", folder);
+}
+
 /* A `run` under another `run` may have added the drop-in of a second installation. */
 static void gather_preloads(struct command *command)
 {
@@ -243,6 +257,8 @@ static void find_names(struct command *command, const struct meaning *meaning)
     }
     names_drop(names, bytes_of(command->invocation->path));
     names_drop(names, buffer_bytes(&command->text));
+    if (is_nvcc(command) && !meaning->records_paths)
+        command->input_names = (1U << names->count) - 1;
 }
 
 static void add_to_key(struct command *command, struct bytes text)
@@ -279,7 +295,7 @@ bool command_parse(struct command *command, const struct invocation *invocation,
     if (!gather_words(command, error) || !read_options(command, error))
         return false;
     struct meaning meaning = interpret(command);
-    if (!name_files(command, &meaning, error))
+    if (!name_files(command, &meaning, error) || !check_temporary_folder(command, error))
         return false;
     if (!folder_current(command->cwd) || !getcwd(command->real_cwd, PATH_MAX))
         return error_set(error, CODE_BAD_REQUEST, "the current folder has no name: %m");

@@ -12,6 +12,7 @@ struct command {
     bool replaces_code;     /* the assembler makes a new file; the others write into the old one */
     struct buffer preloads; /* $LD_PRELOAD without the drop-in */
     struct names names;
+    name_set input_names; /* those that may be part of the path of a source or a header */
     struct buffer key;
 
     /* What the rest points into. */

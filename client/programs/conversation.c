@@ -97,10 +97,12 @@ bool conversation_say_not_kept(struct conversation *conversation, uint64_t ask, 
 }
 
 bool conversation_say_done(struct conversation *conversation, uint64_t ask,
-                           const struct findings *findings, uint64_t wall_us, struct error *error)
+                           const struct findings *findings, const struct run *run,
+                           struct error *error)
 {
     struct writer writer = begin_progress(ask, PROGRESS_DONE);
-    writer_number(&writer, "wall_us", wall_us);
+    writer_number(&writer, "wall_us", run->wall_us);
+    writer_number(&writer, "cpu_us", run->cpu_us);
     writer_bool(&writer, "tied", findings->ties);
     writer_blob(&writer, "paths", buffer_bytes(&findings->paths));
     writer_blob(&writer, "stamps", buffer_bytes(&findings->answer.stamps));

@@ -23,4 +23,5 @@ bool conversation_say_running(struct conversation *conversation, uint64_t ask, s
 bool conversation_say_not_kept(struct conversation *conversation, uint64_t ask, const char *reason,
                                struct error *error);
 bool conversation_say_done(struct conversation *conversation, uint64_t ask,
-                           const struct findings *findings, uint64_t wall_us, struct error *error);
+                           const struct findings *findings, const struct run *run,
+                           struct error *error);

@@ -1,11 +1,11 @@
 #include "client/programs/findings.h"
 
-#include <dirent.h>
-#include <stdio.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/programs/answers.h"
+#include "client/trace/temporary.h"
 
 struct gatherer {
     struct findings *findings;
@@ -16,7 +16,7 @@ struct gatherer {
 };
 
 struct guarded_header {
-    uint64_t checksum;
+    uint64_t checksum; /* half of it will do */
     const struct note *note;
 };
 
@@ -32,6 +32,20 @@ static void add_text(struct gatherer *gatherer, enum program_output output, stru
     const struct names *names = gatherer->names;
     findings->ties |= names_mask(names, text, &findings->outputs[output]);
     findings->ties |= names_in_code(names, text) & names_without_placeholder(names);
+    temporary_search_log(gatherer->notes, text);
+}
+
+/* A compiler words its messages for a terminal in another way. And only one pipe for both streams
+ * keeps their order. */
+static void note_streams(struct notes *notes, const struct run *run)
+{
+    bool has_out = run->logs[0].size, has_err = run->logs[1].size;
+    if (has_out)
+        notes_add(notes, PROBE_STREAM, "1");
+    if (has_err)
+        notes_add(notes, PROBE_STREAM, "2");
+    if (has_err && (has_out || probe_streams_are_one()))
+        notes_add(notes, PROBE_STREAM, "both");
 }
 
 static bool take_outputs(struct gatherer *gatherer, const struct run *run, struct error *error)
@@ -42,7 +56,8 @@ static bool take_outputs(struct gatherer *gatherer, const struct run *run, struc
         if (!*path)
             continue;
         struct bytes content = read_file(gatherer, path);
-        if (!content.size || probe_checksum(content) != gatherer->notes->outputs[i].checksum)
+        if (!content.size || !gatherer->notes->outputs[i].is_closed ||
+            !checksum_equal(checksum_of(content), gatherer->notes->outputs[i].checksum))
             return error_set(error, CODE_UNAVAILABLE,
                              "%s is empty, too large, or not as the compiler left it", path);
         if (i == PROGRAM_CODE)
@@ -50,40 +65,14 @@ static bool take_outputs(struct gatherer *gatherer, const struct run *run, struc
         else
             add_text(gatherer, i, content);
     }
-    findings->ties |=
-        names_in_code(gatherer->names, buffer_bytes(&findings->outputs[PROGRAM_CODE]));
+    struct bytes code = buffer_bytes(&findings->outputs[PROGRAM_CODE]);
+    temporary_search_code(gatherer->notes, code);
+    findings->ties |= names_in_code(gatherer->names, code);
     add_text(gatherer, PROGRAM_STDOUT, buffer_bytes(&run->logs[0]));
     add_text(gatherer, PROGRAM_STDERR, buffer_bytes(&run->logs[1]));
+    note_streams(gatherer->notes, run);
+    findings->ties |= gatherer->notes->ties;
     return true;
-}
-
-/* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them. */
-static name_set names_outside_line_markers(const struct names *names, struct bytes text)
-{
-    name_set found = 0;
-    while (text.size) {
-        struct bytes line = bytes_take_line(&text);
-        if (!bytes_start_with(line, "# "))
-            found |= names_in_text(names, line);
-    }
-    return found;
-}
-
-static void search_preserved(struct gatherer *gatherer)
-{
-    const char *scratch = gatherer->notes->scratch;
-    DIR *folder = gatherer->names->count ? opendir(scratch) : NULL;
-    for (struct dirent *entry; folder && (entry = readdir(folder));) {
-        char path[2 * PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", scratch, entry->d_name);
-        if (text_starts_with(entry->d_name, PACKED_PREFIX))
-            gatherer->findings->ties |= names_in_code(gatherer->names, read_file(gatherer, path));
-        else if (text_starts_with(entry->d_name, PREPROCESSED_PREFIX))
-            gatherer->findings->ties |=
-                names_outside_line_markers(gatherer->names, read_file(gatherer, path));
-    }
-    if (folder)
-        closedir(folder);
 }
 
 static int by_checksum(const void *a, const void *b)
@@ -107,27 +96,58 @@ static void note_times_of_copies(struct notes *notes, struct guarded_header *hea
     }
 }
 
-/* A header or a variable that has a random name leads there whatever the command says. */
-static void search_inputs(struct gatherer *gatherer)
+/* `#pragma GCC dependency "file"` makes no call if the preprocessor has read that file already. A
+ * macro may put the pragma together, so either half of it counts. */
+static bool may_compare_times(struct bytes text)
 {
+    static const char word[] = "dependency";
+    const char *end = text.data + text.size;
+    for (const char *at = text.data; (at = memmem(at, (size_t)(end - at), word, strlen(word)));
+         at++) {
+        const char *before = at, *after = at + strlen(word);
+        while (before > text.data && isblank((uint8_t)before[-1]))
+            before--;
+        while (after < end && (isblank((uint8_t)*after) || *after == '\\'))
+            after++;
+        if ((before - text.data >= 3 && text_starts_with(before - 3, "GCC")) ||
+            (after < end && (*after == '"' || *after == '<')))
+            return true;
+    }
+    return false;
+}
+
+static bool is_file(const struct note *note)
+{
+    return note && note->probe == PROBE_FILE && note->stamp.kind == STAMP_FILE;
+}
+
+/* A header or a variable that has a random name leads there whatever the command says. */
+static void search_inputs(struct gatherer *gatherer, const struct command *command)
+{
+    struct notes *notes = gatherer->notes;
     struct buffer guarded = {0};
-    for (size_t i = 0; i < gatherer->notes->count; i++) {
-        const struct note *note = notes_at(gatherer->notes, i);
-        if (!note || (note->probe != PROBE_VARIABLE &&
-                      (note->probe != PROBE_FILE || note->stamp.kind != STAMP_FILE)))
+    bool has_preprocessor = command->invocation->program == PROGRAM_NVCC;
+    bool compares_times = notes->compares_times || may_compare_times(buffer_bytes(&command->key));
+    for (size_t i = 0; i < notes->count; i++) {
+        const struct note *note = notes_at(notes, i);
+        if (!note || (note->probe != PROBE_VARIABLE && !is_file(note)))
             continue;
         probe_look(&gatherer->stamper, note->probe, note->name, true, &gatherer->sight);
         struct bytes content = buffer_bytes(&gatherer->sight.content);
         gatherer->findings->ties |= names_in_text(gatherer->names, content);
-        if (note->probe == PROBE_FILE && bytes_contain(content, "pragma") &&
-            bytes_contain(content, "once"))
-            buffer_add(&guarded, &(struct guarded_header){probe_checksum(content), note},
+        if (!has_preprocessor || !is_file(note))
+            continue;
+        compares_times |= may_compare_times(content);
+        if (bytes_contain(content, "pragma") && bytes_contain(content, "once"))
+            buffer_add(&guarded, &(struct guarded_header){checksum_of(content).low, note},
                        sizeof(struct guarded_header));
     }
+    for (size_t i = 0; compares_times && i < notes->count && !notes->refusing; i++)
+        if (is_file(notes_at(notes, i)))
+            notes_add(notes, PROBE_TIMES, notes_at(notes, i)->name);
     if (guarded.failed)
         error_no_memory(gatherer->stamper.error);
-    note_times_of_copies(gatherer->notes, (void *)guarded.data,
-                         guarded.size / sizeof(struct guarded_header));
+    note_times_of_copies(notes, (void *)guarded.data, guarded.size / sizeof(struct guarded_header));
     buffer_free(&guarded);
 }
 
@@ -137,7 +157,7 @@ static void list_probes(struct gatherer *gatherer)
     struct buffer probes = {0};
     for (size_t i = 0; i < gatherer->notes->count && !gatherer->notes->refusing; i++) {
         const struct note *note = notes_at(gatherer->notes, i);
-        if (!note)
+        if (!note || note->probe == PROBE_OWN)
             continue;
         buffer_add_text(&probes, probe_prefixes[note->probe]);
         findings->ties |= names_mask(gatherer->names, bytes_of(note->name), &probes);
@@ -172,8 +192,7 @@ bool findings_gather(struct findings *findings, const struct command *command,
                                 .stamper = stamper_new(error)};
     error->code = CODE_OK;
     if (is_whole(findings, run, error) && take_outputs(&gatherer, run, error)) {
-        search_preserved(&gatherer);
-        search_inputs(&gatherer);
+        search_inputs(&gatherer, command);
         list_probes(&gatherer);
     }
     buffer_free(&gatherer.sight.content);

@@ -5,21 +5,15 @@
  */
 #pragma once
 
-#include "proto/buffer.h"
+#include "client/trace/notes.h"
 
-enum {
-    MOST_NAMES = 16
-};
-
-/* Zero has none. They point into the command. */
+/* Zero has none. They point into the command. A name_set has a bit for each item, and one after
+ * those for the output. */
 struct names {
     struct bytes items[MOST_NAMES];
     size_t count;
     const char *output; /* an output's path that the key leaves out altogether; or NULL */
 };
-
-/* A bit for each item, and one after those for the output. */
-typedef uint32_t name_set;
 
 /* Adds those in `path`. A file's name counts without its extensions. */
 void names_find(struct names *names, const char *path, const char *cwd);

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/base/clock.h"
 #include "client/programs/answers.h"
 #include "client/programs/conversation.h"
 #include "client/programs/replay.h"
@@ -59,7 +60,7 @@ static bool run_program(struct server *server, const struct message *ask)
     struct findings findings = {0};
     bool said = findings_gather(&findings, &server->command, &server->run, &verdict->not_kept)
                     ? conversation_say_done(&server->conversation, server->run_ask, &findings,
-                                            server->run.wall_us, &server->error)
+                                            &server->run, &server->error)
                     : conversation_say_not_kept(&server->conversation, server->run_ask,
                                                 verdict->not_kept.message, &server->error);
     findings_free(&findings);
@@ -91,7 +92,7 @@ static bool take_reply(struct server *server, const struct message *reply)
         return false;
     verdict->state = VERDICT_SERVED;
     verdict->tier = tier;
-    verdict->saved_ms = json_number(reply->json, "wall_ms");
+    verdict->saved_ms = json_number(reply->json, "cpu_ms") - clock_cpu_ms();
     return true;
 }
 

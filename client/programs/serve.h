@@ -23,9 +23,9 @@ struct verdict {
         VERDICT_RAN,        /* it has run, in a child */
         VERDICT_SERVED
     } state;
-    int status;     /* as wait() gives it, once the work is done */
-    enum tier tier; /* if it was served */
-    double saved_ms;
+    int status;      /* as wait() gives it, once the work is done */
+    enum tier tier;  /* if it was served */
+    double saved_ms; /* of CPU time */
     bool daemon_hung;
     char source[PATH_MAX];
     struct error

@@ -2,15 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -45,24 +47,41 @@ static void close_descriptor(struct supervisor *supervisor, enum descriptor whic
     supervisor->fds[which] = -1;
 }
 
-static bool open_pipe(struct supervisor *supervisor, enum descriptor from, enum descriptor to)
+/* A terminal of the same size, which passes each byte on as it is. */
+static bool open_terminal(int like, int ends[2])
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
+    struct termios settings;
+    struct winsize size;
+    char name[64];
+    ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (ends[0] < 0 || unlockpt(ends[0]) != 0 || ptsname_r(ends[0], name, sizeof name) != 0)
         return false;
-    supervisor->fds[from] = ends[0];
-    supervisor->fds[to] = ends[1];
-    return fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0;
+    ends[1] = open(name, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    if (ends[1] < 0 || tcgetattr(ends[1], &settings) != 0 || ioctl(like, TIOCGWINSZ, &size) != 0)
+        return false;
+    cfmakeraw(&settings);
+    return tcsetattr(ends[1], TCSANOW, &settings) == 0 && ioctl(ends[1], TIOCSWINSZ, &size) == 0;
 }
 
-/* With a folder of its own, the compile's temporary files can be told from all others. */
-static bool make_scratch(struct notes *notes)
+/* What the program gets in place of the stream `like`. */
+static bool open_stream(struct supervisor *supervisor, int like, enum descriptor from,
+                        enum descriptor to)
 {
-    const char *folder = secure_getenv("TMPDIR");
-    char scratch[PATH_MAX];
-    snprintf(notes->temporary, PATH_MAX, "%s", folder ? folder : "");
-    snprintf(scratch, sizeof scratch, "%s/cupj-XXXXXX", folder && *folder ? folder : "/tmp");
-    return mkdtemp(scratch) && realpath(scratch, notes->scratch);
+    int ends[2] = {-1, -1};
+    bool opened = isatty(like) ? open_terminal(like, ends) : pipe2(ends, O_CLOEXEC) == 0;
+    supervisor->fds[from] = ends[0];
+    supervisor->fds[to] = ends[1];
+    return opened && fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0;
+}
+
+static bool open_streams(struct supervisor *supervisor)
+{
+    int *fds = supervisor->fds;
+    if (!open_stream(supervisor, STDERR_FILENO, READ_ERR, WRITE_ERR))
+        return false;
+    return probe_streams_are_one()
+               ? (fds[WRITE_OUT] = fcntl(fds[WRITE_ERR], F_DUPFD_CLOEXEC, 0)) >= 0
+               : open_stream(supervisor, STDOUT_FILENO, READ_OUT, WRITE_OUT);
 }
 
 static bool prepare(struct supervisor *supervisor, const sigset_t *signals)
@@ -73,9 +92,13 @@ static bool prepare(struct supervisor *supervisor, const sigset_t *signals)
         return false;
     for (size_t i = 0; i < PROGRAM_FILE_COUNT; i++)
         snprintf(notes->outputs[i].path, PATH_MAX, "%s", command->files[i]);
-    notes->untraced = probe_checksum(bytes_of(command->invocation->path));
-    return make_scratch(notes) && open_pipe(supervisor, READ_OUT, WRITE_OUT) &&
-           open_pipe(supervisor, READ_ERR, WRITE_ERR) &&
+    for (size_t i = 0; i < command->names.count; i++)
+        snprintf(notes->names[i], PATH_MAX, "%.*s", (int)command->names.items[i].size,
+                 command->names.items[i].data);
+    notes->input_names = command->input_names;
+    snprintf(notes->temporary, PATH_MAX, "%s", probe_temporary_folder());
+    notes->untraced = notes_token(command->invocation->path);
+    return open_streams(supervisor) &&
            (supervisor->fds[SIGNALS] = signalfd(-1, signals, SFD_CLOEXEC | SFD_NONBLOCK)) >= 0;
 }
 
@@ -97,8 +120,7 @@ static bool set_variables(const struct supervisor *supervisor)
     buffer_add_bytes(&preload, buffer_bytes(&supervisor->command->preloads));
     buffer_printf(&notes, "%d", hand_down(supervisor->fds[NOTES]));
     return setenv("LD_PRELOAD", buffer_text(&preload), true) == 0 && !preload.failed &&
-           setenv(NOTES_VARIABLE, buffer_text(&notes), true) == 0 &&
-           setenv("TMPDIR", supervisor->run->notes->scratch, true) == 0;
+           setenv(NOTES_VARIABLE, buffer_text(&notes), true) == 0;
 }
 
 static void restore_signals(const struct supervisor *supervisor)
@@ -133,7 +155,7 @@ static void pass_on_output(struct supervisor *supervisor, enum descriptor which)
         else
             notes_refuse(run->notes, "it prints too much");
     }
-    if (size == 0)
+    if (size == 0 || errno == EIO) /* which is how a terminal ends */
         close_descriptor(supervisor, which);
 }
 
@@ -159,6 +181,11 @@ static uint64_t activity(const struct notes *notes)
     return sum;
 }
 
+static uint64_t microseconds(struct timeval time)
+{
+    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
+}
+
 /* A server that the program starts may keep the pipes open, so their end is not waited for. */
 static void await_child(struct supervisor *supervisor, run_progress *progress, void *context)
 {
@@ -171,7 +198,9 @@ static void await_child(struct supervisor *supervisor, run_progress *progress, v
             watches[i] = (struct pollfd){.fd = supervisor->fds[i], .events = POLLIN};
         poll(watches, COUNT(watches), LOOK_EVERY_MS);
         pass_on_signals(supervisor);
-        ended = waitpid(supervisor->child, &run->status, WNOHANG) != 0;
+        struct rusage usage = {0};
+        ended = wait4(supervisor->child, &run->status, WNOHANG, &usage) != 0;
+        run->cpu_us = microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
         pass_on_output(supervisor, READ_OUT);
         pass_on_output(supervisor, READ_ERR);
         if (ended || clock_ms() - looked_at < LOOK_EVERY_MS)
@@ -216,17 +245,8 @@ bool supervise(const struct command *command, run_progress *progress, void *cont
            (!run->notes->unstarted || error_set(error, CODE_UNAVAILABLE, "cannot start it again"));
 }
 
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
 void run_free(struct run *run)
 {
-    if (run->notes && run->notes->scratch[0])
-        nftw(run->notes->scratch, remove_one, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     notes_unmap(run->notes);
     buffer_free(&run->logs[0]);
     buffer_free(&run->logs[1]);

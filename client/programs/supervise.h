@@ -7,10 +7,10 @@
 
 struct run {
     struct notes *notes;
-    struct buffer logs[2]; /* standard output and standard error */
+    struct buffer logs[2]; /* standard output and error; the second has both if they are one file */
     int status;            /* as wait() gives it */
     bool was_signalled;
-    uint64_t wall_us;
+    uint64_t wall_us, cpu_us;
 };
 
 /* Is called a few times a second while the program gets on, and no longer if it hangs. */
@@ -19,5 +19,5 @@ typedef void run_progress(void *context, const struct run *run);
 /* False if the program has not run at all. Either way, `run` is to be freed. */
 bool supervise(const struct command *command, run_progress *progress, void *context,
                struct run *run, struct error *error);
-/* Removes the scratch folder too. Safe on a zeroed one. */
+/* Safe on a zeroed one. */
 void run_free(struct run *run);

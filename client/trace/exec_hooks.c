@@ -17,7 +17,7 @@ static void expect(const char *path, int times)
     observe(PROBE_KIND, AT_FDCWD, path);
     struct notes *notes = process_enter();
     if (notes) {
-        notes->untraced += (uint64_t)times * probe_checksum(bytes_of(path));
+        notes->untraced += (uint64_t)times * notes_token(path);
         process_leave();
     }
 }
@@ -80,6 +80,6 @@ HOOK(FILE *, popen, const char *command, const char *mode)
 HOOK(void, _exit, int status)
 {
     (void)next__exit;
-    process_note_libraries();
+    process_end(false);
     _Exit(status);
 }

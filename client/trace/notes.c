@@ -53,6 +53,11 @@ void notes_refuse(struct notes *notes, const char *format, ...)
     notes->refused = true;
 }
 
+uint64_t notes_token(const char *path)
+{
+    return checksum_of(bytes_of(path)).low;
+}
+
 static struct note *note_in(struct notes *notes, uint32_t place)
 {
     return place ? (struct note *)(void *)(notes->heap + place) : NULL;
@@ -62,7 +67,7 @@ static struct note *note_in(struct notes *notes, uint32_t place)
 static _Atomic uint32_t *slot_for(struct notes *notes, enum probe probe, const char *name,
                                   const struct note **found)
 {
-    for (uint64_t at = probe_checksum(bytes_of(name)) + probe;; at++) {
+    for (uint64_t at = notes_token(name) + probe;; at++) {
         _Atomic uint32_t *slot = &notes->slots[at % COUNT(notes->slots)];
         *found = note_in(notes, *slot);
         if (!*found || ((*found)->probe == probe && strcmp((*found)->name, name) == 0))
@@ -95,7 +100,7 @@ bool note_agrees(const struct note *note, const struct sight *sight)
     return note->probe == PROBE_VARIABLE ||
            (memcmp(&stamp, &note->stamp, sizeof stamp) == 0 &&
             (!note_needs_content(note) ||
-             probe_checksum(buffer_bytes(&sight->content)) == note->checksum));
+             checksum_equal(checksum_of(buffer_bytes(&sight->content)), note->checksum)));
 }
 
 static void look(struct notes *notes, struct note *note)
@@ -104,11 +109,13 @@ static void look(struct notes *notes, struct note *note)
     error.code = CODE_OK;
     struct stamper stamper = stamper_new(&error);
     struct sight sight = {0};
-    probe_look(&stamper, note->probe, note->name, false, &sight);
-    note->stamp = sight.stamp;
-    if (note_needs_content(note) && !sight.is_made)
+    /* Only a look at its content tells whether a file's stamp will show a change. */
+    probe_look(&stamper, note->probe, note->name, note->probe == PROBE_FILE, &sight);
+    if (note->probe == PROBE_PROGRAM && sight.stamp.trust == TRUST_NONE)
         probe_look(&stamper, note->probe, note->name, true, &sight);
-    note->checksum = probe_checksum(buffer_bytes(&sight.content));
+    note->stamp = sight.stamp;
+    if (note_needs_content(note))
+        note->checksum = checksum_of(buffer_bytes(&sight.content));
     buffer_free(&sight.content);
 
     if (error.code != CODE_OK)

@@ -10,26 +10,34 @@
 
 /* Has the descriptor of the memory. */
 #define NOTES_VARIABLE "CUPJ_TRACE"
-/* These begin the names of links in the scratch folder: to each input of fatbinary, which it may
- * compress, and to each output of the preprocessor. */
-#define PACKED_PREFIX "packed-"
-#define PREPROCESSED_PREFIX "preprocessed-"
+
+enum {
+    MOST_NAMES = 16
+};
+
+/* A bit for each random name of the command's. */
+typedef uint32_t name_set;
 
 struct note {
     struct stamp stamp;
-    uint64_t checksum; /* of the content, unless the stamp stands for it */
+    struct checksum checksum; /* of the content, unless the stamp stands for it */
     enum probe probe;
     char name[];
 };
 
 struct notes {
     /* Set before the compile starts. A path that does not apply is "". */
-    char scratch[PATH_MAX];   /* its $TMPDIR, in which nothing is noted */
-    char temporary[PATH_MAX]; /* the user's own $TMPDIR */
+    char temporary[PATH_MAX];         /* the folder for temporary files */
+    char names[MOST_NAMES][PATH_MAX]; /* the random ones */
+    name_set input_names; /* those that the compiler may see as part of a source's path */
     struct {
         char path[PATH_MAX];
-        _Atomic uint64_t checksum; /* as its writer closed it; 0 until then */
+        struct checksum checksum; /* as its writer closed it */
+        atomic_bool is_closed;
     } outputs[PROGRAM_FILE_COUNT];
+
+    _Atomic name_set ties;      /* the names that have reached the code */
+    atomic_bool compares_times; /* `#pragma GCC dependency` may have compared two files' times */
 
     /* The checksum of a program's path is added when it is started, and taken off when it turns out
      * to be traced. So this ends as 0 unless one was not. */
@@ -62,6 +70,9 @@ const struct note *notes_add(struct notes *notes, enum probe probe, const char *
 /* These may give NULL. */
 const struct note *notes_find(struct notes *notes, enum probe probe, const char *name);
 const struct note *notes_at(struct notes *notes, size_t index);
+
+/* What `untraced` counts for a program. */
+uint64_t notes_token(const char *path);
 
 /* Whether a note's sight can only be compared with one that has its content. */
 bool note_needs_content(const struct note *note);

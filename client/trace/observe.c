@@ -1,20 +1,23 @@
 #include "client/trace/observe.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/trace/process.h"
+#include "client/trace/shell.h"
+#include "client/trace/temporary.h"
 
-/* What these give does not reach a result, or is in the key as $PWD is. */
+/* What these give does not reach a result, or is in the key as $PWD is, or is noted once it does.
+ */
 static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};
 static word_list harmless_variables = {"TMPDIR", "TMP",  "TEMP",      "TEMPDIR",
                                        "PWD",    "TERM", "MAKEFLAGS", NULL};
 
 static int output_fds[PROGRAM_FILE_COUNT] = {-1, -1};
+static bool has_read_temporary;
 
 static int output_index(const struct notes *notes, const char *path)
 {
@@ -24,18 +27,24 @@ static int output_index(const struct notes *notes, const char *path)
     return -1;
 }
 
-static bool is_scratch(const struct notes *notes, const char *path)
+/* The host compiler looks for a temporary file's headers beside it. Those may be in another folder
+ * next time, and this one gone. */
+static bool is_sought_beside_temporary(struct notes *notes, const char *path)
 {
-    size_t size = strlen(notes->scratch);
-    return strncmp(path, notes->scratch, size) == 0 && (!path[size] || path[size] == '/') &&
-           !strstr(path + size, "/../");
+    size_t size = strlen(notes->temporary);
+    if (!has_read_temporary || process_habit() != HABIT_PREPROCESS ||
+        strncmp(path, notes->temporary, size) != 0 || path[size] != '/' || access(path, F_OK) == 0)
+        return false;
+    return notes_add(notes, PROBE_TEMPORARY, path + size + 1);
 }
 
 /* NULL for what is the compile's own, and after a refusal. */
 static const struct note *note(struct notes *notes, enum probe probe, int folder, const char *path)
 {
-    if (!path || !*path || is_scratch(notes, path) || output_index(notes, path) >= 0 ||
-        word_find(harmless_paths, path) >= 0)
+    if (!path || !*path || temporary_is_own(notes, path) || output_index(notes, path) >= 0 ||
+        word_find(harmless_paths, path) >= 0 ||
+        ((probe == PROBE_KIND || probe == PROBE_LISTING) && strcmp(path, notes->temporary) == 0) ||
+        (is_sought_beside_temporary(notes, path) && probe != PROBE_FILE))
         return NULL;
     if (path[0] != '/' && folder != AT_FDCWD)
         notes_refuse(notes, "it looks for %s in a folder that it has open", path);
@@ -57,7 +66,8 @@ void observe_status(int folder, const char *path, bool follows_link)
 {
     if (!follows_link)
         observe(PROBE_LINK, folder, path);
-    observe(process_habit() == HABIT_RECORD_TIME ? PROBE_TIMES : PROBE_KIND, folder, path);
+    bool records_time = process_habit() == HABIT_RECORD_TIME || process_habit() == HABIT_ASSEMBLE;
+    observe(records_time ? PROBE_TIMES : PROBE_KIND, folder, path);
 }
 
 /* gcc resolves each path at which a header could be. Those of one folder share a probe of it. */
@@ -104,27 +114,6 @@ void observe_opening(int folder, const char *path, bool writes)
         observe(PROBE_FILE, folder, path);
 }
 
-/* The compile removes its temporary files. A link stays, and is searched for random names. */
-static void preserve(struct notes *notes, const char *prefix, const char *path,
-                     const struct stat *status)
-{
-    char kept[PATH_MAX + 32];
-    snprintf(kept, sizeof kept, "%s/%s%lu", notes->scratch, prefix, (unsigned long)status->st_ino);
-    if (link(path, kept) != 0 && access(kept, F_OK) != 0)
-        notes_refuse(notes, "it cannot link to %s", path);
-}
-
-static void check_script(struct notes *notes, const char *path)
-{
-    struct buffer text = {0};
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (!buffer_read(&text, fd, MIB))
-        notes_refuse(notes, "it runs %s, which cupj cannot read", path);
-    process_check_script(notes, buffer_text(&text));
-    buffer_free(&text);
-    close(fd);
-}
-
 /* Between the note and the call, another file may have come and gone. */
 static void confirm_reading(struct notes *notes, const char *path, int fd)
 {
@@ -132,17 +121,17 @@ static void confirm_reading(struct notes *notes, const char *path, int fd)
     bool opened = fd >= 0 && fstat(fd, &status) == 0;
     const struct note *before = notes_find(notes, PROBE_FILE, path);
     int output = output_index(notes, path);
+    enum habit habit = process_habit();
     if (before &&
         (opened ? status.st_ino != before->stamp.inode : before->stamp.kind == STAMP_FILE))
         notes_refuse(notes, "%s changed during the compile, or cannot be read", path);
-    else if (opened && output >= 0 && !notes->outputs[output].checksum)
+    else if (opened && output >= 0 && !notes->outputs[output].is_closed)
         notes_refuse(notes, "it reads its own output, %s", path);
-    else if (opened && before && process_habit() == HABIT_SHELL)
-        check_script(notes, path);
-    else if (opened && process_habit() == HABIT_COMPRESS && is_scratch(notes, path))
-        preserve(notes, PACKED_PREFIX, path, &status);
-    else if (opened && is_scratch(notes, path) && fnmatch("*.ii", path, 0) == 0)
-        preserve(notes, PREPROCESSED_PREFIX, path, &status);
+    else if (opened && before && habit == HABIT_SHELL)
+        shell_check_script(notes, path);
+    else if (opened && temporary_is_own(notes, path))
+        temporary_note_read(notes, path, habit == HABIT_COMPRESS || habit == HABIT_ASSEMBLE);
+    has_read_temporary |= opened && temporary_is_own(notes, path);
 }
 
 void observe_opened(const char *path, bool writes, int fd)
@@ -153,27 +142,56 @@ void observe_opened(const char *path, bool writes, int fd)
     int output = output_index(notes, path);
     if (!writes) {
         confirm_reading(notes, path, fd);
+    } else if (fd < 0 && word_find(harmless_paths, path) < 0) {
+        notes_refuse(notes, "it cannot write %s", path);
     } else if (output >= 0) {
         output_fds[output] = fd;
-        notes->outputs[output].checksum = 0;
+        notes->outputs[output].is_closed = false;
+    } else if (temporary_is_own(notes, path)) {
+        temporary_note_made(notes, path);
     }
+    process_leave();
+}
+
+void observe_made(const char *path, int fd)
+{
+    struct notes *notes = process_enter();
+    if (!notes)
+        return;
+    if (fd < 0)
+        notes_refuse(notes, "it cannot write %s", path);
+    temporary_note_made(notes, path);
+    process_leave();
+}
+
+/* The preprocessor opens a file without reading it only to learn its time. */
+static void observe_unread(int fd)
+{
+    struct notes *notes = process_habit() == HABIT_PREPROCESS ? process_enter() : NULL;
+    if (!notes)
+        return;
+    struct stat status;
+    if (lseek(fd, 0, SEEK_CUR) == 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+        notes->compares_times = true;
     process_leave();
 }
 
 /* Other ranks may write to the same path, so what counts is what the file holds at this moment. */
 void observe_closing(int fd, FILE *stream)
 {
+    if (!stream)
+        observe_unread(fd);
     for (size_t i = 0; i < PROGRAM_FILE_COUNT; i++) {
         struct notes *notes = fd >= 0 && fd == output_fds[i] ? process_enter() : NULL;
         if (!notes)
             continue;
         char path[64];
-        uint64_t checksum;
         snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-        if (stream && fflush(stream) != 0)
-            notes_refuse(notes, "it cannot write %s", notes->outputs[i].path);
-        else if (probe_checksum_file(path, &checksum))
-            notes->outputs[i].checksum = checksum;
+        if (stream)
+            fflush(stream);
+        int readable = open(path, O_RDONLY | O_CLOEXEC);
+        notes->outputs[i].is_closed = checksum_file(readable, &notes->outputs[i].checksum);
+        close(readable);
         output_fds[i] = -1;
         process_leave();
     }

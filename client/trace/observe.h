@@ -1,5 +1,6 @@
-/* What each kind of call that a compiler makes means for its result. All but observe_opened() come
- * before the call. None changes errno. A path starts at the descriptor `folder`, or at AT_FDCWD. */
+/* What each kind of call that a compiler makes means for its result. All but observe_opened() and
+ * observe_made() come before the call. None changes errno. A path starts at the descriptor
+ * `folder`, or at AT_FDCWD. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,6 +18,8 @@ void observe_change(int folder, const char *path);
 void observe_opening(int folder, const char *path, bool writes);
 /* `fd` is -1 if the call failed. */
 void observe_opened(const char *path, bool writes, int fd);
+/* By mkstemp() or its like. `fd` is -1 if the call failed. */
+void observe_made(const char *path, int fd);
 /* `stream` may be NULL. */
 void observe_closing(int fd, FILE *stream);
 

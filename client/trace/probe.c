@@ -4,60 +4,33 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define BLOCK_BYTES (16 * KIB)
+#define LOADER_CACHE "/etc/ld.so.cache"
+#define LOADER_CACHE_MAGIC "glibc-ld.so.cache1.1"
 
-word_list probe_prefixes = {"file:", "program:", "kind:",    "times:",    "link:",
-                            "real:", "listing:", "written:", "variable:", NULL};
+word_list probe_prefixes = {
+    "file:",    "program:",  "kind:",    "times:",     "link:",   "real:", "listing:",
+    "written:", "variable:", "library:", "temporary:", "stream:", NULL};
 
-static uint64_t add_to_checksum(uint64_t sum, struct bytes bytes)
+/* The device and the inode stay, as they tell which paths lead to one file. */
+static struct stamp stamp_by_content(const struct sight *sight)
 {
-    for (size_t at = 0; at < bytes.size; at += sizeof sum) {
-        uint64_t word = 0;
-        if (bytes.size - at >= sizeof word)
-            memcpy(&word, bytes.data + at, sizeof word);
-        else
-            memcpy(&word, bytes.data + at, bytes.size - at);
-        sum = (sum ^ word) * 0x9E3779B97F4A7C15;
-        sum ^= sum >> 29;
-    }
-    return sum;
+    struct checksum checksum = checksum_of(buffer_bytes(&sight->content));
+    return (struct stamp){STAMP_FILE,           TRUST_TENANT,        sight->stamp.device,
+                          sight->stamp.inode,   sight->content.size, (int64_t)checksum.high,
+                          (int64_t)checksum.low};
 }
 
-uint64_t probe_checksum(struct bytes bytes)
+void probe_restamp(struct sight *sight)
 {
-    return add_to_checksum(bytes.size + 1, bytes);
-}
-
-/* With `ends_only`, of the first and the last block. */
-static bool checksum_blocks(const char *path, bool ends_only, uint64_t *checksum)
-{
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    struct stat status;
-    bool whole = fstat(fd, &status) == 0;
-    size_t size = whole ? (size_t)status.st_size : 0;
-    char block[BLOCK_BYTES];
-    *checksum = size + 1;
-    for (size_t at = 0; whole && at < size; at += sizeof block) {
-        if (ends_only && at && size - at > sizeof block)
-            at = size - sizeof block;
-        size_t wanted = size - at < sizeof block ? size - at : sizeof block;
-        whole = pread(fd, block, wanted, (off_t)at) == (ssize_t)wanted;
-        *checksum = add_to_checksum(*checksum, (struct bytes){block, whole ? wanted : 0});
-    }
-    close(fd);
-    return whole;
-}
-
-bool probe_checksum_file(const char *path, uint64_t *checksum)
-{
-    return checksum_blocks(path, false, checksum);
+    if (sight->is_made)
+        sight->stamp = stamp_by_content(sight);
 }
 
 static void make(struct sight *sight, const char *text)
@@ -99,44 +72,98 @@ static void take_stamp(struct stamper *stamper, const char *name, bool wants_con
         look_at_kind(stamper, name, false, sight);
 }
 
-/* The daemon forgets a stamp with whole seconds, as in a container image, when the process ends.
- * One with a checksum mixed in it can keep, and to make that costs far less than to send the file.
- */
+/* The daemon forgets a stamp that holds for one connection when the process ends. One with a
+ * checksum in it, it can keep, and to make that costs far less than to send the file. */
 static void look_at_file(struct stamper *stamper, const char *name, bool wants_content,
                          struct sight *sight)
 {
     take_stamp(stamper, name, wants_content, sight);
-    struct stamp *stamp = &sight->stamp;
-    if (stamp->kind != STAMP_FILE || stamp->trust != TRUST_CONNECTION)
-        return;
-    uint64_t checksum = probe_checksum(buffer_bytes(&sight->content));
-    if (wants_content || checksum_blocks(name, false, &checksum)) {
-        stamp->ctime_ns ^= (int64_t)checksum;
-        stamp->trust = TRUST_USER;
-    }
+    if (sight->stamp.trust == TRUST_CONNECTION && !wants_content)
+        take_stamp(stamper, name, true, sight);
+    if (sight->stamp.trust == TRUST_CONNECTION)
+        sight->stamp = stamp_by_content(sight);
 }
 
-/* With whole seconds, only the ends count: to read all of nvcc's programs would cost many hits. */
 static void look_at_program(struct stamper *stamper, const char *name, bool wants_content,
                             struct sight *sight)
 {
-    take_stamp(stamper, name, false, sight);
-    struct stamp *stamp = &sight->stamp;
-    if (stamp->kind != STAMP_FILE && stamp->kind != STAMP_TOO_LARGE)
+    stamper->sums = true;
+    take_stamp(stamper, name, wants_content, sight);
+    stamper->sums = false;
+    if (sight->stamp.kind == STAMP_FILE && !sight->is_made)
+        sight->stamp.size = sizeof(struct checksum);
+}
+
+static const char *text_at(struct bytes cache, uint32_t offset)
+{
+    return offset < cache.size ? cache.data + offset : "";
+}
+
+/* Up to glibc 2.31, a table in an older format comes first. */
+static void look_at_library(struct stamper *stamper, const char *name, struct sight *sight)
+{
+    struct {
+        char magic[sizeof LOADER_CACHE_MAGIC - 1];
+        uint32_t count, unused[6];
+    } header;
+    struct {
+        uint32_t flags, name, path, unused[3];
+    } row;
+    take_stamp(stamper, LOADER_CACHE, true, sight);
+    const char *file = buffer_text(&sight->content);
+    const char *start = memmem(file, sight->content.size, LOADER_CACHE_MAGIC, sizeof header.magic);
+    if (!start)
         return;
-    uint64_t checksum = 0;
-    bool ends_only = stamp->trust == TRUST_CONNECTION;
-    if ((wants_content || ends_only) && !checksum_blocks(name, ends_only, &checksum)) {
-        *stamp = (struct stamp){.kind = STAMP_UNREADABLE};
-        return;
+    struct buffer whole = buffer_move(&sight->content);
+    struct bytes cache = bytes_after(buffer_bytes(&whole), (size_t)(start - file));
+    struct reader reader = {cache, false};
+    reader_copy(&reader, &header, sizeof header);
+    for (uint32_t i = 0; i < header.count && !reader.failed; i++) {
+        reader_copy(&reader, &row, sizeof row);
+        if (strcmp(text_at(cache, row.name), name) == 0)
+            buffer_printf(&sight->content, "%x %s\n", row.flags, text_at(cache, row.path));
     }
-    stamp->kind = STAMP_FILE;
-    stamp->size = sizeof checksum;
-    if (wants_content || ends_only)
-        buffer_add_u64(&sight->content, checksum);
-    if (ends_only)
-        buffer_add_u64(&sight->content, (uint64_t)stamp->ctime_ns);
-    sight->is_made = ends_only;
+    buffer_free(&whole);
+    sight->stamp = (struct stamp){0};
+    sight->is_made = true;
+}
+
+const char *probe_temporary_folder(void)
+{
+    const char *folder = secure_getenv("TMPDIR");
+    return folder ? folder : "/tmp";
+}
+
+static void look_in_temporary_folder(struct stamper *stamper, const char *name, struct sight *sight)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", probe_temporary_folder(), name);
+    look_at_kind(stamper, path, false, sight);
+}
+
+bool probe_streams_are_one(void)
+{
+    struct stat out, err;
+    return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+           out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+}
+
+static unsigned width_of(int fd)
+{
+    struct winsize size = {0};
+    ioctl(fd, TIOCGWINSZ, &size);
+    return size.ws_col;
+}
+
+/* For a terminal, compilers colour their messages. gcc also fits them to standard input's width. */
+static void look_at_stream(const char *name, struct sight *sight)
+{
+    int fd = (int)strtol(name, NULL, 10);
+    const char *terminal = secure_getenv("TERM");
+    make(sight, !fd && probe_streams_are_one() ? "one" : "");
+    if (fd && isatty(fd))
+        buffer_printf(&sight->content, "%s %u %u", terminal ? terminal : "", width_of(fd),
+                      width_of(STDIN_FILENO));
 }
 
 static void look_at_link(struct stamper *stamper, const char *name, struct sight *sight)
@@ -203,6 +230,17 @@ void probe_look(struct stamper *stamper, enum probe probe, const char *name, boo
     case PROBE_LISTING:
         look_at_listing(stamper, name, sight);
         break;
+    case PROBE_LIBRARY:
+        look_at_library(stamper, name, sight);
+        break;
+    case PROBE_TEMPORARY:
+        look_in_temporary_folder(stamper, name, sight);
+        break;
+    case PROBE_STREAM:
+        look_at_stream(name, sight);
+        break;
+    case PROBE_OWN:
+        break;
     case PROBE_VARIABLE:
         if ((value = secure_getenv(name)))
             make(sight, value);
@@ -210,9 +248,7 @@ void probe_look(struct stamper *stamper, enum probe probe, const char *name, boo
     default:
         look_at_kind(stamper, name, probe == PROBE_TIMES, sight);
     }
-    if (sight->is_made)
-        sight->stamp = (struct stamp){STAMP_FILE, TRUST_NONE, sight->stamp.device,
-                                      sight->stamp.inode, .size = sight->content.size};
+    probe_restamp(sight);
     if (sight->content.failed)
         error_set(stamper->error, CODE_UNAVAILABLE, "out of memory");
 }

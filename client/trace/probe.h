@@ -5,16 +5,20 @@
 #include "client/base/stamper.h"
 
 enum probe {
-    PROBE_FILE,     /* its content */
-    PROBE_PROGRAM,  /* a checksum of a file that is too large to send */
-    PROBE_KIND,     /* what is there, and whether it may be read and run */
-    PROBE_TIMES,    /* its kind, and a file's size and time of change */
-    PROBE_LINK,     /* a link's target */
-    PROBE_REAL,     /* where a path leads */
-    PROBE_LISTING,  /* the names in a folder */
-    PROBE_WRITTEN,  /* the kind of a path that the compile makes and removes again */
-    PROBE_VARIABLE, /* its value */
-    PROBE_COUNT
+    PROBE_FILE,      /* its content */
+    PROBE_PROGRAM,   /* a checksum of all of a file that is too large to send */
+    PROBE_KIND,      /* what is there, and whether it may be read and run */
+    PROBE_TIMES,     /* its kind, and a file's size and time of change */
+    PROBE_LINK,      /* a link's target */
+    PROBE_REAL,      /* where a path leads */
+    PROBE_LISTING,   /* the names in a folder */
+    PROBE_WRITTEN,   /* the kind of a path that the compile makes and removes again */
+    PROBE_VARIABLE,  /* its value */
+    PROBE_LIBRARY,   /* where /etc/ld.so.cache leads for this name */
+    PROBE_TEMPORARY, /* the kind of what has this name in $TMPDIR, wherever that is */
+    PROBE_STREAM,    /* whether "1" or "2" is a terminal, or whether "both" are one file */
+    PROBE_COUNT,
+    PROBE_OWN = PROBE_COUNT /* no probe: the compile has made a temporary file of this name */
 };
 /* The daemon knows a probe as a path: one of these, and then the name. */
 extern word_list probe_prefixes;
@@ -23,15 +27,15 @@ extern word_list probe_prefixes;
 struct sight {
     struct stamp stamp;
     struct buffer content;
-    /* The content was made here, is there even if it was not wanted, and the stamp says nothing of
-     * it. */
-    bool is_made;
+    bool is_made; /* the content is no file's, and is there even if it was not wanted */
 };
 
 /* Replaces what `sight` held. A failure sets the stamper's error. */
 void probe_look(struct stamper *stamper, enum probe probe, const char *name, bool wants_content,
                 struct sight *sight);
-/* Quick on hundreds of megabytes, and no defence against an enemy. */
-uint64_t probe_checksum(struct bytes bytes);
-/* That of all that is in the file. False if it cannot be read. */
-bool probe_checksum_file(const char *path, uint64_t *checksum);
+/* For a content that was made, and has been changed since. */
+void probe_restamp(struct sight *sight);
+/* Where nvcc and ptxas make their temporary files. */
+const char *probe_temporary_folder(void);
+/* Whether standard output and standard error lead to one file. */
+bool probe_streams_are_one(void);

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
+
+#include "client/base/libc.h"
+#include "client/trace/libraries.h"
+#include "client/trace/shell.h"
 
 /* These are known to reach files and variables only through the calls that have hooks. Any other
  * program, such as ccache or Python, may ask a server or read the clock. */
@@ -16,7 +19,7 @@ static const struct {
     enum habit habit;
 } programs[] = {
     {"nvcc" PROGRAM_SUFFIX, HABIT_NONE},
-    {"ptxas" PROGRAM_SUFFIX, HABIT_RECORD_TIME},
+    {"ptxas" PROGRAM_SUFFIX, HABIT_ASSEMBLE},
     {"cicc", HABIT_RECORD_TIME},
     {"cudafe++", HABIT_NONE},
     {"fatbinary", HABIT_COMPRESS},
@@ -24,10 +27,6 @@ static const struct {
     {"?(*-)@(gcc|g++|cc|c++|as)?(-+([0-9.]))", HABIT_NONE},
     {"@(sh|dash|bash)", HABIT_SHELL},
 };
-
-/* libc and the shells read these without getenv(). nvcc starts each program through a shell. */
-static const char *const shell_variables[] = {"PATH",     "BASH_ENV",    "LANG",    "LC_ALL",
-                                              "LC_CTYPE", "LC_MESSAGES", "LANGUAGE"};
 
 static struct notes *notes;
 static char program[PATH_MAX];
@@ -48,10 +47,12 @@ static bool is_known(void)
 }
 
 /* Until now, hooks have noted nothing. Only other libraries have run, and one may be an allocator
- * such as jemalloc, which reads its settings under a lock that a note would need. */
+ * such as jemalloc, which reads its settings under a lock that a note would need.
+ *
+ * With another libc it stays so, and the process counts as one that cannot be traced. */
 static void begin(void)
 {
-    const char *fd = secure_getenv(NOTES_VARIABLE);
+    const char *fd = libc_is_ours() ? secure_getenv(NOTES_VARIABLE) : NULL;
     struct notes *found = fd ? notes_map((int)strtol(fd, NULL, 10)) : NULL;
     if (found && (readlink("/proc/self/exe", program, sizeof program - 1) < 0 || !is_known()))
         notes_refuse(found, "it runs %s, which cupj does not know", program);
@@ -78,41 +79,26 @@ void process_leave(void)
     is_inside = false;
 }
 
-/* nvcc itself sets $CICC_PATH. */
-void process_check_script(struct notes *into, const char *text)
+/* glibc's list of open streams. */
+extern FILE *_IO_list_all;
+
+/* exit() ignores a stream that it cannot flush, as the compilers do a failed write. */
+void process_end(bool flushes)
 {
-    for (const char *at = text; (at = strpbrk(at, "$`~")); at++) {
-        if (*at == '~')
-            notes_add(into, PROBE_VARIABLE, "HOME");
-        else if (!text_starts_with(at, "$@") && !text_starts_with(at, "$CICC_PATH/"))
-            notes_refuse(into, "a shell expands %.*s", (int)strcspn(at, " \t\n\""), at);
-    }
+    if (!process_enter())
+        return;
+    if (flushes)
+        fflush(NULL);
+    for (FILE *stream = _IO_list_all; stream; stream = stream->_chain)
+        if (ferror(stream))
+            notes_refuse(notes, FAILED_WRITE);
+    libraries_note(notes, program);
+    process_leave();
 }
 
-static int note_library(struct dl_phdr_info *library, size_t size, void *search)
+__attribute__((destructor)) static void check_out(void)
 {
-    (void)size;
-    const char *name = strrchr(library->dlpi_name, '/');
-    if (!name || strstr(name, "/libcupj-") || text_starts_with(library->dlpi_name, "/proc/"))
-        return 0;
-    notes_add(notes, PROBE_PROGRAM, library->dlpi_name);
-    for (const char *list = search; list && *list;) {
-        char path[2 * PATH_MAX];
-        int length = (int)strcspn(list, ":;");
-        snprintf(path, sizeof path, "%.*s%s", length ? length : 1, length ? list : ".", name);
-        notes_add(notes, PROBE_KIND, path);
-        list += length + (list[length] != '\0');
-    }
-    return 0;
-}
-
-__attribute__((destructor)) void process_note_libraries(void)
-{
-    if (process_enter()) {
-        notes_add(notes, PROBE_VARIABLE, "LD_LIBRARY_PATH");
-        dl_iterate_phdr(note_library, secure_getenv("LD_LIBRARY_PATH"));
-        process_leave();
-    }
+    process_end(true);
 }
 
 static void check_arguments(char **arguments)
@@ -123,36 +109,24 @@ static void check_arguments(char **arguments)
             notes_refuse(notes, "%s depends on this machine", *word);
         if (**word == '@')
             notes_refuse(notes, "it takes options from %s", *word);
-        if (habit == HABIT_SHELL)
-            process_check_script(notes, *word);
+        if (text_starts_with(*word, "-fplugin="))
+            notes_refuse(notes, "cupj does not know what %s reads", *word);
     }
-    for (size_t i = 0; habit == HABIT_SHELL && i < COUNT(shell_variables); i++)
-        notes_add(notes, PROBE_VARIABLE, shell_variables[i]);
-}
-
-/* A server that the program starts would outlive the scratch folder. */
-static void give_back_temporary_folder(void)
-{
-    if (notes->temporary[0])
-        setenv("TMPDIR", notes->temporary, true);
-    else
-        unsetenv("TMPDIR");
+    if (habit == HABIT_SHELL)
+        shell_check_arguments(notes, arguments);
 }
 
 __attribute__((constructor)) static void check_in(int count, char **arguments)
 {
     (void)count;
     begin();
-    if (!process_enter()) {
-        if (notes && !is_known())
-            give_back_temporary_folder();
+    if (!process_enter())
         return;
-    }
     const char *started_as = (const char *)getauxval(AT_EXECFN);
-    notes->untraced -= probe_checksum(bytes_of(started_as ? started_as : ""));
+    notes->untraced -= notes_token(started_as ? started_as : "");
     notes->processes[notes->process_count++ % COUNT(notes->processes)] = getpid();
     notes_add(notes, PROBE_PROGRAM, program);
     check_arguments(arguments);
+    libraries_note(notes, program);
     process_leave();
-    process_note_libraries();
 }

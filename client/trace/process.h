@@ -3,12 +3,15 @@
 
 #include "client/trace/notes.h"
 
+#define FAILED_WRITE "one of its reads or writes failed, as on a full disk"
+
 /* What sets a program apart from the others. */
 enum habit {
     HABIT_NONE,
-    HABIT_SHELL,       /* it reads variables by itself, where its text names them */
+    HABIT_SHELL,       /* see shell.h */
     HABIT_PREPROCESS,  /* it asks for the local time only to expand __DATE__ and its like */
     HABIT_RECORD_TIME, /* it may copy a source's size and time into line information */
+    HABIT_ASSEMBLE,    /* likewise; and its input has names that its output may drop */
     HABIT_COMPRESS,    /* a name in its inputs cannot be seen in its output */
 };
 
@@ -17,7 +20,5 @@ enum habit process_habit(void);
  * Otherwise process_leave() must follow. It puts errno back. */
 struct notes *process_enter(void);
 void process_leave(void);
-/* Refuses the result if a shell could put into `text` what no probe sees. */
-void process_check_script(struct notes *notes, const char *text);
-/* Notes the libraries that are loaded, and where the loader would have taken others from. */
-void process_note_libraries(void);
+/* The process is about to end, and will flush its streams if `flushes`. */
+void process_end(bool flushes);

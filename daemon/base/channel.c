@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "daemon/base/descriptor.h"
 #include "proto/protocol.h"
 
 #define SMALL_READ (8 * KIB)
@@ -61,7 +62,11 @@ static bool receive(struct channel *channel)
     if (!end)
         memory_exhausted();
     size_t room = input->capacity - input->size - 1;
-    ssize_t got = recv(channel->fd, end, room < LARGE_READ ? room : LARGE_READ, 0);
+    room = room < LARGE_READ ? room : LARGE_READ;
+    ssize_t got = channel->takes_descriptor && descriptor_can_discard()
+                      ? descriptor_receive(channel->fd, end, room, &channel->passed)
+                      : recv(channel->fd, end, room, 0);
+    channel->takes_descriptor &= got <= 0;
     if (got > 0)
         input->size += (size_t)got;
     else if (got == 0 || (errno != EAGAIN && errno != EINTR))
@@ -83,7 +88,7 @@ static void on_events(void *context, int events)
 
 void channel_open(struct channel *channel, int fd, loop_callback *changed, void *context)
 {
-    *channel = (struct channel){.fd = fd, .changed = changed, .context = context};
+    *channel = (struct channel){.fd = fd, .passed = -1, .changed = changed, .context = context};
     channel->watch = watch_new(fd, on_events, channel);
     list_init(&channel->output);
     update_watch(channel);

@@ -15,6 +15,8 @@ struct channel {
     bool ended;    /* the peer sends no more */
     bool broken;   /* the peer is gone */
     bool paused;
+    bool takes_descriptor; /* its owner sets this for the next read */
+    int passed;            /* what came with that, which its owner then takes; or -1 */
 
     struct watch *watch;
     struct link output;

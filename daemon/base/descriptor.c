@@ -1,47 +1,39 @@
 #include "daemon/base/descriptor.h"
 
-#include <errno.h>
-#include <string.h>
-#include <sys/socket.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
 #include <unistd.h>
 
-union control {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(int))];
+enum {
+    MOST_DISCARDS = 8
 };
 
-bool descriptor_send(int socket, const void *data, size_t size, int fd)
-{
-    union control control = {.room = {0}};
-    struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, size}, .msg_iovlen = 1};
-    if (fd >= 0) {
-        control.header.cmsg_len = CMSG_LEN(sizeof fd);
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-    }
-    return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) == (ssize_t)size;
-}
-
-ssize_t descriptor_receive(int socket, void *data, size_t size, int *fd)
-{
-    union control control = {.room = {0}};
-    struct msghdr message = {.msg_iov = &(struct iovec){data, size},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
-    *fd = -1;
-    if (got > 0 && CMSG_FIRSTHDR(&message) && control.header.cmsg_type == SCM_RIGHTS)
-        memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
-    return got;
-}
+static atomic_int discards;
 
 void descriptor_close(int *fd)
 {
     if (*fd >= 0)
         close(*fd);
     *fd = -1;
+}
+
+static void *close_and_count(void *fd)
+{
+    close((int)(intptr_t)fd);
+    discards--;
+    return NULL;
+}
+
+void descriptor_discard(int fd)
+{
+    pthread_t thread;
+    discards++;
+    if (pthread_create(&thread, NULL, close_and_count, (void *)(intptr_t)fd) == 0)
+        pthread_detach(thread);
+}
+
+bool descriptor_can_discard(void)
+{
+    return discards < MOST_DISCARDS;
 }

@@ -1,12 +1,11 @@
-/* Passing a descriptor over a Unix socket, along with a few bytes. */
+/* Giving descriptors up. */
 #pragma once
 
-#include <stdbool.h>
-#include <sys/types.h>
+#include "proto/descriptors.h"
 
-/* `fd` may be -1 for none, and stays the caller's. True if all the bytes went. */
-bool descriptor_send(int socket, const void *data, size_t size, int fd);
-/* Like recv(). `fd` gets the descriptor, which the caller then owns, or -1. */
-ssize_t descriptor_receive(int socket, void *data, size_t size, int *fd);
 /* Closes `*fd` unless it is -1, and sets it to that. */
 void descriptor_close(int *fd);
+/* For one that a client has passed, whose close() may wait for that client's own file system. */
+void descriptor_discard(int fd);
+/* False while too many of those wait. Take no more from clients then. */
+bool descriptor_can_discard(void);

@@ -311,7 +311,7 @@ static struct entry *read_entry(sqlite3_stmt *row, const struct fetch *fetch)
         return NULL;
     struct buffer body = {0};
     buffer_add_bytes(&body, column(row, 2));
-    return entry_new(&fetch->key, fetch->scope, memory_take(&body));
+    return entry_new(&fetch->key, &fetch->tenant, memory_take(&body));
 }
 
 void database_get(struct database *database, struct fetch *fetch)
@@ -352,7 +352,8 @@ void database_put(struct database *database, const struct entry *entry)
     /* What is over the bound already is database_trim()'s to evict. */
     size_t bytes = run(database, BYTES, none);
     make_room(database, size, bytes > database->limit ? bytes : database->limit, SIZE_MAX);
-    database->status.entries += run(database, ADD, (struct arguments){key, variant, entry->scope});
+    database->status.entries +=
+        run(database, ADD, (struct arguments){key, variant, (int64_t)entry->tenant.number});
     run(database, ADD_BODY, (struct arguments){bytes_of_digest(&sum), entry->body, 0});
     run(database, COMMIT, none);
     if (settle(database))
@@ -368,11 +369,12 @@ void database_touch(struct database *database, const struct entry *entry)
     settle(database);
 }
 
-void database_clear(struct database *database, uid_t scope)
+void database_clear(struct database *database, const struct tenant *tenant)
 {
     if (!is_open(database))
         return;
-    database->status.entries -= run(database, CLEAR, (struct arguments){.number = scope});
+    database->status.entries -=
+        run(database, CLEAR, (struct arguments){.number = (int64_t)tenant->number});
     settle(database);
 }
 

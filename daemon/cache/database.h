@@ -22,7 +22,7 @@ void database_open(struct database *database);
 void database_get(struct database *database, struct fetch *fetch);
 void database_put(struct database *database, const struct entry *entry);
 void database_touch(struct database *database, const struct entry *entry);
-void database_clear(struct database *database, uid_t scope);
+void database_clear(struct database *database, const struct tenant *tenant);
 /* Evicts a few entries, if the file is over its bound. */
 void database_trim(struct database *database);
 /* This one does not block. */

@@ -34,7 +34,7 @@ struct operation {
     struct fetch *fetch; /* NULL once it has been finished */
     struct fetch copy;   /* the one that the thread fills */
     struct entry *entry;
-    uid_t scope;
+    struct tenant tenant;
 };
 
 struct disk {
@@ -69,7 +69,7 @@ static void perform(void *context)
         database_touch(disk->database, operation->entry);
         break;
     case CLEAR:
-        database_clear(disk->database, operation->scope);
+        database_clear(disk->database, &operation->tenant);
         break;
     case TRIM:
         database_trim(disk->database);
@@ -237,7 +237,7 @@ void disk_touch(struct disk *disk, struct entry *entry)
     enqueue(disk, (struct operation){.verb = TOUCH, .entry = entry});
 }
 
-void disk_clear(struct disk *disk, uid_t scope)
+void disk_clear(struct disk *disk, const struct tenant *tenant)
 {
-    enqueue(disk, (struct operation){.verb = CLEAR, .scope = scope});
+    enqueue(disk, (struct operation){.verb = CLEAR, .tenant = *tenant});
 }

@@ -17,4 +17,4 @@ bool disk_get(struct disk *disk, struct fetch *fetch);
 void disk_put(struct disk *disk, struct entry *entry);
 /* Cheap enough for every hit. */
 void disk_touch(struct disk *disk, struct entry *entry);
-void disk_clear(struct disk *disk, uid_t scope);
+void disk_clear(struct disk *disk, const struct tenant *tenant);

@@ -25,13 +25,13 @@ static void describe_image(struct entry *entry)
     }
 }
 
-struct entry *entry_new(const struct digest *key, uid_t scope, struct buffer body)
+struct entry *entry_new(const struct digest *key, const struct tenant *tenant, struct buffer body)
 {
     struct arena *arena = arena_new();
     struct entry *entry = arena_zeroed(arena, 1, sizeof *entry);
     entry->arena = arena;
     entry->key = *key;
-    entry->scope = scope;
+    entry->tenant = *tenant;
     entry->body = (struct bytes){memory_resize(body.data, body.size, 1), body.size};
     arena_own(arena, free, (void *)entry->body.data);
     list_init(&entry->use);

@@ -2,10 +2,9 @@
  * differ. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
+#include "daemon/base/tenant.h"
 #include "daemon/cache/manifest.h"
 #include "daemon/image/image.h"
 #include "daemon/job/outcome.h"
@@ -14,13 +13,10 @@ enum {
     MOST_VARIANTS = 8
 };
 
-/* The scope of every entry under --share-users. */
-#define SCOPE_SHARED ((uid_t)-1)
-
 struct entry {
     struct arena *arena;
     struct digest key;
-    uid_t scope;
+    struct tenant tenant;
     struct bytes body; /* the two encodings, as every tier stores them */
     struct manifest manifest;
     struct outcome outcome;
@@ -45,7 +41,7 @@ struct entries {
 };
 
 /* Takes `body`, which may be anything. NULL if it is malformed. May run off the loop. */
-struct entry *entry_new(const struct digest *key, uid_t scope, struct buffer body);
+struct entry *entry_new(const struct digest *key, const struct tenant *tenant, struct buffer body);
 struct entry *entry_hold(struct entry *entry);
 void entry_release(struct entry *entry);
 size_t entry_footprint(const struct entry *entry);
@@ -55,7 +51,7 @@ void entries_release(struct entries *entries);
 /* A look-up in a slower tier. Whoever no longer wants the result clears `done`. */
 struct fetch {
     struct digest key;
-    uid_t scope;
+    struct tenant tenant;
     struct entries found;
     size_t offered;                    /* how many the tier had, good or not */
     void (*done)(struct fetch *fetch); /* may take from `found` */

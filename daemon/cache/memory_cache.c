@@ -64,21 +64,21 @@ void memory_cache_touch(struct memory_cache *cache, struct entry *entry)
     table_insert(&cache->by_key, &entry->node, digest_number(&entry->key));
 }
 
-size_t memory_cache_clear(struct memory_cache *cache, uid_t scope)
+size_t memory_cache_clear(struct memory_cache *cache, const struct tenant *tenant)
 {
     size_t before = cache->by_key.count;
     LIST_EACH (entry, struct entry, use, &cache->by_use)
-        if (entry->scope == scope)
+        if (tenant_equal(&entry->tenant, tenant))
             evict(cache, entry);
     return before - cache->by_key.count;
 }
 
-void memory_cache_usage(const struct memory_cache *cache, uid_t scope, size_t *entries,
-                        size_t *bytes)
+void memory_cache_usage(const struct memory_cache *cache, const struct tenant *tenant,
+                        size_t *entries, size_t *bytes)
 {
     *entries = *bytes = 0;
     LIST_EACH (entry, struct entry, use, &cache->by_use) {
-        if (entry->scope == scope) {
+        if (tenant_equal(&entry->tenant, tenant)) {
             ++*entries;
             *bytes += entry_footprint(entry);
         }

@@ -19,6 +19,6 @@ struct entries memory_cache_get(const struct memory_cache *cache, const struct d
                                 uint64_t since);
 void memory_cache_touch(struct memory_cache *cache, struct entry *entry);
 /* Returns how many entries went. */
-size_t memory_cache_clear(struct memory_cache *cache, uid_t scope);
-void memory_cache_usage(const struct memory_cache *cache, uid_t scope, size_t *entries,
-                        size_t *bytes);
+size_t memory_cache_clear(struct memory_cache *cache, const struct tenant *tenant);
+void memory_cache_usage(const struct memory_cache *cache, const struct tenant *tenant,
+                        size_t *entries, size_t *bytes);

@@ -15,7 +15,7 @@ enum {
 
 struct key {
     struct stamp stamp;
-    uint64_t witness; /* the user or the connection, as the stamp's trust goes */
+    uint64_t witness; /* the tenant or the connection, as the stamp's trust goes */
 };
 
 struct known {
@@ -43,12 +43,12 @@ void stamps_free(struct stamps *stamps)
     free(stamps);
 }
 
-static struct digest *find(struct stamps *stamps, uid_t uid, uint64_t connection,
+static struct digest *find(struct stamps *stamps, const struct tenant *tenant, uint64_t connection,
                            const struct stamp *stamp, bool add)
 {
     if (stamp->kind != STAMP_FILE || stamp->trust == TRUST_NONE)
         return NULL;
-    struct key key = {*stamp, stamp->trust == TRUST_USER ? uid : connection};
+    struct key key = {*stamp, stamp->trust == TRUST_TENANT ? tenant->number : connection};
     uint16_t *set = stamps->index[table_hash(&key, sizeof key) % SETS];
     for (size_t way = 0; way < WAYS; way++)
         if (memcmp(&stamps->ring[set[way]].key, &key, sizeof key) == 0)
@@ -61,16 +61,16 @@ static struct digest *find(struct stamps *stamps, uid_t uid, uint64_t connection
     return &stamps->ring[set[0]].digest;
 }
 
-void stamps_put(struct stamps *stamps, uid_t uid, uint64_t connection, const struct stamp *stamp,
-                const struct digest *digest)
+void stamps_put(struct stamps *stamps, const struct tenant *tenant, uint64_t connection,
+                const struct stamp *stamp, const struct digest *digest)
 {
-    struct digest *place = find(stamps, uid, connection, stamp, true);
+    struct digest *place = find(stamps, tenant, connection, stamp, true);
     if (place)
         *place = *digest;
 }
 
-const struct digest *stamps_get(struct stamps *stamps, uid_t uid, uint64_t connection,
-                                const struct stamp *stamp)
+const struct digest *stamps_get(struct stamps *stamps, const struct tenant *tenant,
+                                uint64_t connection, const struct stamp *stamp)
 {
-    return find(stamps, uid, connection, stamp, false);
+    return find(stamps, tenant, connection, stamp, false);
 }

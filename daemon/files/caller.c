@@ -14,6 +14,9 @@ static const struct error unreachable = {
 static const struct error too_late = {CODE_TIMEOUT,
                                       "the wait for the client's files: over the limit job_timeout",
                                       "look for a client that is stopped, or whose disk hangs"};
+static const struct error too_long = {CODE_TIMEOUT,
+                                      "the program's time: over the limit job_timeout",
+                                      "raise cupjd's --job-timeout if such results are to be kept"};
 
 static void answer_all_absent(struct deferred *deferred)
 {
@@ -49,7 +52,7 @@ static void on_deadline(void *context)
             timer_start(caller->deadline, caller->patience_ms - waited);
             return;
         }
-        fail(ask, &too_late);
+        fail(ask, ask->want == WANT_RUN ? &too_long : &too_late);
     }
 }
 
@@ -119,7 +122,6 @@ void ask_to_run(struct ask *ask, const struct origin *origin)
 {
     struct writer writer = {0};
     assert(origin->serves);
-    ask->untimed = true;
     if (begin(ask, origin, WANT_RUN, &writer))
         origin->caller->send(origin->caller, writer_finish(&writer));
 }

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "daemon/base/loop.h"
+#include "daemon/base/tenant.h"
 #include "daemon/cache/manifest.h"
 #include "daemon/job/outcome.h"
 #include "proto/error.h"
@@ -11,8 +12,9 @@
 #include "proto/stamp.h"
 
 struct caller {
-    uid_t uid;
-    pid_t pid; /* 0 if it is in a PID namespace that the daemon cannot see into */
+    struct tenant tenant;
+    bool is_on_node; /* in the daemon's own PID namespace, with a uid that is mapped there */
+    pid_t pid;       /* 0 if it is in a PID namespace that the daemon cannot see into */
     uint64_t connection;
     /* Takes the message. */
     void (*send)(struct caller *caller, struct buffer message);
@@ -39,7 +41,7 @@ struct progress {
     struct arena *arena;    /* hold it to keep the rest */
     struct outcome outcome; /* volatile, with the reason as its message, if it is not kept */
     struct bytes paths;     /* that the program looked at, each with a NUL; one for each stamp */
-    size_t size;            /* of all that */
+    size_t size;            /* of its message */
 };
 
 struct answer {
@@ -78,7 +80,7 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
 /* Asks for the contents of the first few of `count` items, as many as make one batch. */
 void ask_for_items(struct ask *ask, const struct origin *origin, const struct manifest *manifest,
                    const uint32_t *indexes, size_t count);
-/* It has no deadline, and stays pending while the answers say that the program is running. */
+/* It stays pending while the answers say that the program is running. */
 void ask_to_run(struct ask *ask, const struct origin *origin);
 /* Safe on a zeroed or answered ask. */
 void ask_cancel(struct ask *ask);

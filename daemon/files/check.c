@@ -13,7 +13,7 @@ void check_clear(struct check *check)
     free(check->unsure);
     check->stamps = NULL;
     check->unsure = NULL;
-    check->unsure_count = check->unsure_done = 0;
+    check->unsure_count = check->unsure_done = check->distance = 0;
     check->changed = NULL;
 }
 
@@ -32,6 +32,7 @@ static void conclude(struct check *check, enum verdict verdict)
 static void differs(struct check *check, const char *path)
 {
     check->changed = path;
+    check->distance += check->unsure_count - check->unsure_done;
     conclude(check, VERDICT_DIFFERS);
 }
 
@@ -59,10 +60,11 @@ static void on_contents(struct ask *ask, const struct answer *answer)
             &check->manifest->items[check->unsure[check->unsure_done++]];
         const struct stamp *stamp = &answer->stamps[i];
         if (stamp->kind == STAMP_FILE)
-            stamps_put(check->known, caller->uid, caller->connection, stamp, &answer->digests[i]);
-        if (!changed && !(may_match(check->manifest, item, stamp) &&
-                          digest_equal(&answer->digests[i], &item->digest)))
-            changed = item->path;
+            stamps_put(check->known, &caller->tenant, caller->connection, stamp,
+                       &answer->digests[i]);
+        if (!may_match(check->manifest, item, stamp) ||
+            !digest_equal(&answer->digests[i], &item->digest))
+            changed = check->distance++ ? changed : item->path;
     }
     if (changed)
         differs(check, changed);
@@ -87,24 +89,24 @@ static const struct manifest_item *compare_stamps(struct check *check)
     const struct caller *caller = check->origin->caller;
     struct aliases aliases = {0};
     aliases_reserve(&aliases, manifest->count);
-    uint32_t i = 0;
-    for (; i < manifest->count; i++) {
+    const struct manifest_item *first = NULL;
+    for (uint32_t i = 0; i < manifest->count; i++) {
         const struct manifest_item *item = &manifest->items[i];
         const struct stamp *stamp = &check->stamps[i];
-        if (!may_match(manifest, item, stamp))
-            break;
-        if (item->kind != STAMP_FILE)
-            continue;
-        const struct digest *digest =
-            stamps_get(check->known, caller->uid, caller->connection, stamp);
-        if (aliases_note(&aliases, stamp, i) != item->alias ||
-            (digest && !digest_equal(digest, &item->digest)))
-            break;
-        if (!digest)
-            check->unsure[check->unsure_count++] = i;
+        bool fits = may_match(manifest, item, stamp);
+        if (fits && item->kind == STAMP_FILE) {
+            const struct digest *digest =
+                stamps_get(check->known, &caller->tenant, caller->connection, stamp);
+            fits = aliases_note(&aliases, stamp, i) == item->alias &&
+                   (!digest || digest_equal(digest, &item->digest));
+            if (fits && !digest)
+                check->unsure[check->unsure_count++] = i;
+        }
+        if (!fits && !check->distance++)
+            first = item;
     }
     aliases_free(&aliases);
-    return i < manifest->count ? &manifest->items[i] : NULL;
+    return first;
 }
 
 static void on_stamps(struct ask *ask, const struct answer *answer)

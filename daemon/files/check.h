@@ -21,6 +21,7 @@ struct check {
     void (*done)(struct check *check, enum verdict verdict);
 
     const char *changed;  /* for VERDICT_DIFFERS, one of the manifest's paths; or NULL */
+    size_t distance;      /* and how many of them differ, or may */
     struct stamp *stamps; /* for VERDICT_HOLDS, the client's for each of them */
 
     struct ask ask;

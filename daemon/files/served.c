@@ -91,7 +91,8 @@ struct buffer served_frame(const struct served_path *seen)
 }
 
 struct entry *served_entry(const struct served *served, const struct job *job,
-                           const struct digest *key, uid_t scope, struct bytes outcome)
+                           const struct digest *key, const struct tenant *tenant,
+                           struct bytes outcome)
 {
     struct arena *arena = arena_new();
     struct outcome decoded;
@@ -113,7 +114,7 @@ struct entry *served_entry(const struct served *served, const struct job *job,
     manifest_encode(&manifest, &body);
     buffer_add_bytes(&body, outcome);
     arena_release(arena);
-    struct entry *entry = entry_new(key, scope, memory_take(&body));
+    struct entry *entry = entry_new(key, tenant, memory_take(&body));
     if (entry && kind_of(job)->lowers_names && entry->outcome.code == CODE_OK &&
         entry->outcome.lowered.count != job->names.count) {
         entry_release(entry);

@@ -38,4 +38,5 @@ struct buffer served_frame(const struct served_path *path);
 /* The entry for what a worker delivered after it had read these files; NULL if the outcome
  * is malformed. May run off the loop, if nothing is added meanwhile. */
 struct entry *served_entry(const struct served *served, const struct job *job,
-                           const struct digest *key, uid_t scope, struct bytes outcome);
+                           const struct digest *key, const struct tenant *tenant,
+                           struct bytes outcome);

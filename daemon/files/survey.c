@@ -38,7 +38,7 @@ static void on_contents(struct ask *ask, const struct answer *answer)
             return;
         }
         item->digest = answer->digests[i];
-        stamps_put(survey->known, caller->uid, caller->connection, stamp, &item->digest);
+        stamps_put(survey->known, &caller->tenant, caller->connection, stamp, &item->digest);
     }
     ask_for_contents(survey);
 }
@@ -69,7 +69,7 @@ void survey_start(struct survey *survey, struct bytes paths, const struct stamp 
         items[i].alias = aliases_note(&aliases, &stamps[i], i);
         items[i].size = stamps[i].size;
         const struct digest *digest =
-            stamps_get(survey->known, caller->uid, caller->connection, &stamps[i]);
+            stamps_get(survey->known, &caller->tenant, caller->connection, &stamps[i]);
         if (digest)
             items[i].digest = *digest;
         else

@@ -151,7 +151,7 @@ static void check_values(void *context)
         if (CRYPTO_memcmp(value->data, expected.bytes, sizeof expected) != 0)
             continue;
         buffer_drop_front(value, sizeof expected);
-        struct entry *entry = entry_new(&fetch->key, fetch->scope, memory_take(value));
+        struct entry *entry = entry_new(&fetch->key, &fetch->tenant, memory_take(value));
         if (entry)
             fetch->found.items[fetch->found.count++] = entry;
     }

@@ -10,8 +10,7 @@
 #include "proto/text.h"
 
 enum {
-    DEFAULT_PORT = 6379,
-    STRONG_SECRET_BYTES = 16
+    DEFAULT_PORT = 6379
 };
 
 /* Database 0 is never selected, since a proxy or an ACL may not allow the command. */
@@ -51,8 +50,6 @@ static bool read_address(struct fleet_settings *settings, const char *url, struc
            error_set(error, CODE_BAD_REQUEST, form);
 }
 
-/* Without a BOM or a final line end, so that it does not matter which editor saved it on which
- * node. */
 static bool read_secret(const char *flag, const char *path, struct bytes *secret,
                         struct arena *arena, struct error *error)
 {
@@ -61,9 +58,7 @@ static bool read_secret(const char *flag, const char *path, struct bytes *secret
     if (fd < 0 || !buffer_read(&content, fd, 64 * KIB))
         error_set(error, CODE_BAD_REQUEST, "%s %s: %s", flag, path, strerror(errno));
     descriptor_close(&fd);
-    struct bytes text = text_without_bom(buffer_bytes(&content));
-    while (text.size && (text.data[text.size - 1] == '\n' || text.data[text.size - 1] == '\r'))
-        text.size--;
+    struct bytes text = text_as_secret(buffer_bytes(&content));
     *secret = (struct bytes){arena_text(arena, text), text.size};
     buffer_free(&content);
     return error->code == CODE_OK &&
@@ -85,7 +80,7 @@ bool fleet_settings_read(struct fleet_settings *settings, const struct config *c
                          "--remote-ca is for TLS, which takes --remote rediss://");
     if (!read_secret("--remote-key", config->remote_key, &settings->secret, config->arena, error))
         return false;
-    if (settings->secret.size < STRONG_SECRET_BYTES)
+    if (settings->secret.size < SHORTEST_SECRET)
         log_warning(
             "--remote-key %s is short enough to be guessed; make one with: openssl rand -hex 32",
             config->remote_key);

@@ -13,11 +13,12 @@
 #include "daemon/base/digest.h"
 #include "daemon/job/linker_limits.h"
 #include "proto/build_id.h"
+#include "proto/checksum.h"
 #include "proto/protocol.h"
 
 /* The first argument of cupj-worker. Raise it with any change to what the two programs exchange. A
  * worker of another version says so in a report, which must always begin with its problem. */
-#define FRAMES_VERSION "frames-4"
+#define FRAMES_VERSION "frames-5"
 
 enum {
     FORK_SERVER_SOCKET = 3,
@@ -39,6 +40,8 @@ enum feature {
     FEATURE_CURRENT_FOLDER,
     FEATURE_PCH,
     FEATURE_NEW_OUTPUTS,
+    FEATURE_USES, /* see worker/uses.h */
+    FEATURE_THREADS,
     FEATURE_COUNT
 };
 extern word_list feature_words;
@@ -50,6 +53,7 @@ struct report {
     unsigned version;  /* major * 100 + minor, of NVRTC or of the driver */
     char release[24];  /* 13.0.88 */
     char build_id[BUILD_ID_SIZE];
+    char checksum[CHECKSUM_HEX_SIZE]; /* of all the bytes of NVRTC and its builtins */
     unsigned linker_version, ptx_version, ltoir_version; /* 0 without nvJitLink */
     struct linker_limits linker_limits;
     bool has_headers, has_fatbin;

@@ -4,7 +4,7 @@
 
 #include "daemon/job/frames.h"
 
-word_list feature_words = {"includes", "debug_info", "pch", "new_outputs", NULL};
+word_list feature_words = {"includes", "debug_info", "pch", "new_outputs", "uses", "threads", NULL};
 
 struct job *job_new(struct arena *arena, enum job_kind kind, size_t part_count)
 {
@@ -89,6 +89,8 @@ static void encode(const struct job *job, struct buffer *out)
     buffer_add_u32(out, job->flags);
     buffer_add_u32(out, job->output);
     buffer_add_u32(out, job->seed);
+    buffer_add_u32(out, job->has_utc_offset);
+    buffer_add_u32(out, (uint32_t)job->utc_offset);
     buffer_add_sized(out, bytes_of(arch_name(job->arch).text));
     buffer_add_sized(out, bytes_of(job->cwd));
     buffer_add_sized(out, bytes_of(job->device));
@@ -96,6 +98,7 @@ static void encode(const struct job *job, struct buffer *out)
     strings_encode(&job->options, out);
     strings_encode(&job->names, out);
     strings_encode(&job->client_folders, out);
+    strings_encode(&job->trusted_macros, out);
     for (size_t i = 0; i < job->part_count; i++) {
         buffer_add_u32(out, job->parts[i].type);
         buffer_add_sized(out, bytes_of(job->parts[i].name));
@@ -122,6 +125,8 @@ struct job *job_decode(struct bytes bytes, struct arena *arena)
     job->flags = reader_u32(&reader);
     job->output = reader_u32(&reader);
     job->seed = reader_u32(&reader);
+    job->has_utc_offset = reader_u32(&reader);
+    job->utc_offset = (int32_t)reader_u32(&reader);
     arch_parse(reader_sized(&reader).data, &job->arch);
     job->cwd = reader_sized(&reader).data;
     job->device = reader_sized(&reader).data;
@@ -129,6 +134,7 @@ struct job *job_decode(struct bytes bytes, struct arena *arena)
     job->options = strings_decode(&reader, arena);
     job->names = strings_decode(&reader, arena);
     job->client_folders = strings_decode(&reader, arena);
+    job->trusted_macros = strings_decode(&reader, arena);
     for (size_t i = 0; i < part_count; i++) {
         job->parts[i].type = reader_u32(&reader);
         job->parts[i].name = reader_sized(&reader).data;

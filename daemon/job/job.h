@@ -60,8 +60,12 @@ struct job {
     struct strings options;
     struct strings names;
     struct strings client_folders; /* where the client's files win over the toolkit's */
+    struct strings trusted_macros; /* for a precompiled header: no header may define these anew */
     struct part *parts;
     size_t part_count;
+    /* The client's time zone, in seconds. It is in no key, as what reads the clock is not kept. */
+    bool has_utc_offset;
+    int32_t utc_offset;
     uint32_t seed; /* set by job_hash() */
     /* With a precompiled header's descriptor, and otherwise NULL. It changes no result, and so is
      * in no key. */

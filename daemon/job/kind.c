@@ -48,11 +48,21 @@ static const char *first_version(const struct job *job, struct tools tools)
 }
 
 /* Under version 1, a compile could inherit options from the one before it on its worker. Under
- * version 2, namesakes in two folders were never one file. */
+ * version 2, namesakes in two folders were never one file. Under version 3, a value could come from
+ * the name of another random folder. */
 static const char *compile_version(const struct job *job, struct tools tools)
 {
     (void)tools;
+    if (job->flags & JOB_ANY_FOLDER)
+        return "cupj key 4";
     return job_has_namesakes(job) ? "cupj key 3" : "cupj key 2";
+}
+
+/* Under version 1, a result could be cut off by a full disk, or be another container's. */
+static const char *program_version(const struct job *job, struct tools tools)
+{
+    (void)job, (void)tools;
+    return "cupj key 2";
 }
 
 /* Under version 1, both linkers were given containers whole, and skipped parts of some. */
@@ -106,7 +116,7 @@ static const struct kind kinds[] = {
     [JOB_BUNDLE] = {VENUE_SANDBOX, RUNS_UNCOUNTED, identify_linker, .key_version = first_version},
     [JOB_DRIVER_LINK] = {VENUE_GPU, RUNS_LINKS, identify_driver, .key_version = driver_link_version},
     [JOB_VERIFY] = {.venue = VENUE_GPU},
-    [JOB_PROGRAM] = {VENUE_CLIENT, RUNS_UNCOUNTED, identify_nothing, .key_version = first_version},
+    [JOB_PROGRAM] = {VENUE_CLIENT, RUNS_UNCOUNTED, identify_nothing, .key_version = program_version},
 
     /* The daemon's own. Precompiled headers have a store of their own, nvrtc/pch_store.c. */
     [JOB_PRECOMPILE] = {VENUE_SANDBOX, .asks_for_files = true, .toolkit_headers = true, .mends_text = true},

@@ -8,7 +8,7 @@ enum venue {
     VENUE_SANDBOX, /* a fresh fork of the toolkit's server. It takes one of the --workers slots */
     VENUE_GPU,     /* the driver's worker that holds the context on the job's device */
     VENUE_COUNT,   /* of those that have workers */
-    VENUE_CLIENT   /* the client's own process. Its result is only that user's word */
+    VENUE_CLIENT   /* the client's own process. Its result is only that tenant's word */
 };
 
 /* The figures in `stats` that count started jobs. */

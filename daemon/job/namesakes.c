@@ -21,6 +21,17 @@ bool job_has_namesakes(const struct job *job)
     return any;
 }
 
+bool job_may_mistake(const struct job *job, const char *path)
+{
+    for (size_t i = 0; i < job->part_count; i++) {
+        const char *name = job->parts[i].name;
+        if (strcmp(basename(name), basename(path)) == 0 && strcmp(name, path) != 0 &&
+            (strstr(name, "/../") || strstr(path, "/../")))
+            return true;
+    }
+    return false;
+}
+
 static void add_folders(struct string_set *folders, const char *path, struct arena *arena)
 {
     for (const char *slash; (slash = strchr(path, '/')); path = slash + 1)

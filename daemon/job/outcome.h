@@ -10,11 +10,13 @@
 enum outcome_flag {
     OUTCOME_VOLATILE = 1,     /* depends on the clock or on a passing fault: never stored */
     OUTCOME_SHOWS_FOLDER = 2, /* it holds for no other folder in the source's name */
-    OUTCOME_USED_PCH = 4,
+    /* Up to release 0.4.0, which used precompiled headers where they changed the result. */
+    OUTCOME_USED_UNSAFE_PCH = 4,
     OUTCOME_READ_MUCH = 8, /* it read enough headers for precompiling them to pay */
     /* There is no result, as it may have recorded the made-up current folder or file times. The
      * job has to run with JOB_TIMED and the client's own. */
-    OUTCOME_NEEDS_PLACE = 16
+    OUTCOME_NEEDS_PLACE = 16,
+    OUTCOME_USED_PCH = 32
 };
 
 struct named_output {
@@ -27,6 +29,7 @@ struct outcome {
     unsigned nvrtc_status;
     unsigned flags;
     uint64_t wall_us;
+    uint64_t cpu_us;     /* 0 if it is not known. It is stored in whole milliseconds */
     const char *message; /* "" where the log says it */
     const char *hint;
     struct bytes log;

@@ -132,6 +132,11 @@ struct job *cut_maker_job(const struct cut *cut, const struct job *compile)
     job->kind = kind_of(compile)->pch_job;
     job->flags &= ~(unsigned)JOB_MAY_RELOCATE;
     job->names = (struct strings){0};
+    for (size_t i = 0; i < cut->stop->piece_count; i++) {
+        const struct strings *trusted = &cut->preamble->pieces[i].trusted_macros;
+        for (size_t n = 0; n < trusted->count; n++)
+            strings_add(&job->trusted_macros, job->arena, trusted->items[n]);
+    }
     job->parts[0].name =
         arena_printf(job->arena, "%.*s" PCH_SOURCE_NAME, (int)folder.size, folder.data);
     return job;

@@ -20,7 +20,8 @@ static bool is(const char *token, const char *text)
     return strcmp(token, text) == 0;
 }
 
-/* Macros of NVRTC's own, which are known to spell no _Pragma and no `const`. */
+/* Macros of NVRTC's own, which spell no _Pragma and no `const` unless a header defines them anew.
+ */
 static bool is_compilers(const char *word)
 {
     static word_list own = {"__device__",        "__host__",      "__global__",
@@ -42,8 +43,11 @@ static void note_word(const struct reading *reading, const char *word)
 {
     struct declarations *out = reading->out;
     out->may_name_source |= is_compilers(word) || looks_like_macro(word);
-    if (is_compilers(word) && !string_set_has(out->macros, word))
+    if (is_compilers(word) && !string_set_has(out->macros, word)) {
+        if (!strings_have(&out->trusted_macros, word))
+            strings_add(&out->trusted_macros, reading->arena, word);
         return;
+    }
     strings_add(&out->words, reading->arena, word);
     if (!reading->depth && !reading->aliases)
         strings_add(&out->outer_words, reading->arena, word);

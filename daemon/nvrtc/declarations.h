@@ -18,6 +18,7 @@ struct declarations {
     struct strings words;
     /* Those outside all brackets. As a macro, any could declare a constant. */
     struct strings outer_words;
+    struct strings trusted_macros; /* the compiler's own */
 };
 
 /* Reads up to the end of the last line before the next directive. Returns NULL, or else what stands

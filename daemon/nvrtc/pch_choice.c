@@ -12,9 +12,9 @@ enum {
 
 /* The in-request headers are in each key, and so need no check of their own. */
 void pch_choice_init(struct pch_choice *choice, struct pch_store *store, const struct job *job,
-                     uid_t uid, uint64_t server)
+                     const struct tenant *tenant, uint64_t server)
 {
-    *choice = (struct pch_choice){store, job, uid, .preamble = preamble_of(job)};
+    *choice = (struct pch_choice){store, job, *tenant, .preamble = preamble_of(job)};
     const struct preamble *preamble = &choice->preamble;
     if (!preamble->stop_count)
         return;
@@ -22,7 +22,7 @@ void pch_choice_init(struct pch_choice *choice, struct pch_store *store, const s
     hasher_init(&hasher);
     job_hash(cut_maker_job(&(struct cut){preamble, &(struct stop){0}, {false}}, job), &hasher);
     hasher_number(&hasher, server);
-    hasher_number(&hasher, uid);
+    tenant_hash(tenant, &hasher);
     for (size_t stop = 0, i = 0; stop < preamble->stop_count; stop++) {
         for (; i < preamble->stops[stop].piece_count; i++)
             if (!piece_is_macro(&preamble->pieces[i]))
@@ -108,7 +108,7 @@ static bool should_stay(const struct pch_family *family, const struct mentions *
 
 static struct pch_fit add(const struct pch_choice *choice, size_t stop)
 {
-    struct pch *pch = pch_add(choice->store, &choice->families[stop], choice->uid);
+    struct pch *pch = pch_add(choice->store, &choice->families[stop], &choice->tenant);
     struct pch_family *family = pch->family;
     const struct piece *pieces = choice->preamble.pieces,
                        *end = pieces + choice->preamble.stops[stop].piece_count;
@@ -156,7 +156,7 @@ static size_t naming_line(const struct cut *cut)
 
 static unsigned sights_needed(const struct pch_choice *choice)
 {
-    return 1 + pch_count_debts(choice->store, choice->uid) / DEBTS_PER_SIGHT;
+    return 1 + pch_count_debts(choice->store, choice->tenant.uid) / DEBTS_PER_SIGHT;
 }
 
 /* NULL if the headers up to there are too small to matter. */

@@ -7,7 +7,7 @@
 struct pch_choice {
     struct pch_store *store;
     const struct job *job;
-    uid_t uid;
+    struct tenant tenant;
     struct preamble preamble;
     struct digest families[MOST_STOPS];
 };
@@ -19,7 +19,7 @@ struct pch_fit {
 
 /* `server` is the serial of the fork server that will run the job. */
 void pch_choice_init(struct pch_choice *choice, struct pch_store *store, const struct job *job,
-                     uid_t uid, uint64_t server);
+                     const struct tenant *tenant, uint64_t server);
 /* The header that is furthest along, of those that fit at this stop. */
 struct pch_fit pch_choice_find(const struct pch_choice *choice, size_t stop);
 /* Notes that the compile could have used a header at each stop from `first` on, and returns the one

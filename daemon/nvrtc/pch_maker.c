@@ -46,10 +46,10 @@ void pch_stop_gamble(struct pch_store *store)
     }
 }
 
-void pch_stop_makers(struct pch_store *store, uid_t scope)
+void pch_stop_makers(struct pch_store *store, const struct tenant *tenant)
 {
     LIST_EACH (pch, struct pch, in_store, &store->all)
-        if (pch->maker && pch_is_in_scope(pch, scope))
+        if (pch->maker && pch_is_of(pch, tenant))
             pch_stop_maker(pch, PCH_SEEN);
 }
 
@@ -194,7 +194,7 @@ void pch_make(struct pch *pch, const struct cut *cut, const struct task *beside)
     pch_owe(pch);
     arena_hold(beside->served->arena);
     /* Connection 0 is nobody's, so a user's makers together get one connection's share. */
-    task_submit(task, pch->uid, 0);
+    task_submit(task, &pch->tenant, 0);
 }
 
 bool pch_is_made_beside(const struct pch *pch, const struct task *compile)

@@ -113,24 +113,25 @@ void pch_store_init(struct pch_store *store, size_t limit)
     list_init(&store->all);
 }
 
-bool pch_is_in_scope(const struct pch *pch, uid_t scope)
+bool pch_is_of(const struct pch *pch, const struct tenant *tenant)
 {
-    return pch->uid == scope || scope == SCOPE_SHARED;
+    return tenant_equal(&pch->tenant, tenant) || tenant_is_everybody(tenant);
 }
 
-void pch_store_clear(struct pch_store *store, uid_t scope)
+void pch_store_clear(struct pch_store *store, const struct tenant *tenant)
 {
     LIST_EACH (pch, struct pch, in_store, &store->all)
-        if (pch_is_in_scope(pch, scope))
+        if (pch_is_of(pch, tenant))
             pch_drop(pch);
     for (struct pch_debt *debt = store->debts; debt < store->debts + COUNT(store->debts); debt++)
-        if (debt->uid == scope || scope == SCOPE_SHARED)
+        if (debt->uid == tenant->uid || tenant_is_everybody(tenant))
             debt->serial = 0;
 }
 
 void pch_store_close(struct pch_store *store)
 {
-    pch_store_clear(store, SCOPE_SHARED);
+    struct tenant everybody = tenant_of_everybody(0);
+    pch_store_clear(store, &everybody);
     table_free(&store->families);
     timer_free(store->sweeper);
 }
@@ -182,13 +183,14 @@ static struct pch_family *family_for(struct pch_store *store, const struct diges
     return family;
 }
 
-struct pch *pch_add(struct pch_store *store, const struct digest *family, uid_t uid)
+struct pch *pch_add(struct pch_store *store, const struct digest *family,
+                    const struct tenant *tenant)
 {
     struct pch *pch = NEW(struct pch);
     *pch = (struct pch){.holders = 1,
                         .store = store,
                         .family = family_for(store, family),
-                        .uid = uid,
+                        .tenant = *tenant,
                         .used_at = loop_now(),
                         .fd = -1};
     list_init(&pch->settled);
@@ -210,9 +212,9 @@ void pch_give_up(struct pch *pch, const char *flaw)
     struct digest family = pch->family->key, key = pch->key;
     struct buffer kept = buffer_move(&pch->kept);
     struct pch_store *store = pch->store;
-    uid_t uid = pch->uid;
+    struct tenant tenant = pch->tenant;
     pch_drop(pch);
-    struct pch *note = pch_add(store, &family, uid);
+    struct pch *note = pch_add(store, &family, &tenant);
     note->state = PCH_USELESS;
     note->key = key;
     note->kept = kept;
@@ -240,7 +242,7 @@ static struct pch_debt *debt_of(const struct pch *pch)
 void pch_owe(struct pch *pch)
 {
     pch->serial = ++pch->store->last_serial;
-    *debt_of(pch) = (struct pch_debt){pch->serial, loop_now(), pch->uid};
+    *debt_of(pch) = (struct pch_debt){pch->serial, loop_now(), pch->tenant.uid};
 }
 
 void pch_forgive(const struct pch *pch)
@@ -262,7 +264,7 @@ void pch_count_use(struct pch *pch)
     /* Its own debt comes first in this order. */
     for (size_t i = 0; i < COUNT(store->debts); i++) {
         struct pch_debt *debt = &store->debts[(pch->serial + i) % COUNT(store->debts)];
-        if (is_owed(debt, pch->uid)) {
+        if (is_owed(debt, pch->tenant.uid)) {
             debt->serial = 0;
             return;
         }

@@ -34,7 +34,7 @@ struct pch {
     struct link in_store, in_family;
     struct digest key;  /* its cut's */
     struct buffer kept; /* the name set of the macros that were meant to stay */
-    uid_t uid;
+    struct tenant tenant;
     enum pch_state state;
     bool is_outdated; /* its cut has turned out wrong, so it fits no compile */
     unsigned sights, uses, misfires;
@@ -74,8 +74,9 @@ struct pch_store {
 void pch_store_init(struct pch_store *store, size_t limit);
 /* For these two, none of the headers that go may be in the making. */
 void pch_store_close(struct pch_store *store);
-void pch_store_clear(struct pch_store *store, uid_t scope);
-bool pch_is_in_scope(const struct pch *pch, uid_t scope);
+void pch_store_clear(struct pch_store *store, const struct tenant *tenant);
+/* Each is everybody's too. */
+bool pch_is_of(const struct pch *pch, const struct tenant *tenant);
 
 /* NULL if it has not been seen. It goes with its last member. */
 struct pch_family *pch_family_find(struct pch_store *store, const struct digest *key);
@@ -85,7 +86,8 @@ bool pch_family_pins(const struct pch_family *family, const char *name);
 void pch_family_forget(struct pch_family *family);
 
 /* It stays the store's, unless the caller holds it. Others may leave to make room. */
-struct pch *pch_add(struct pch_store *store, const struct digest *family, uid_t uid);
+struct pch *pch_add(struct pch_store *store, const struct digest *family,
+                    const struct tenant *tenant);
 struct pch *pch_hold(struct pch *pch);
 void pch_release(struct pch *pch);
 /* Takes it out of the store. */

@@ -134,7 +134,7 @@ void pch_use_prepare(struct pch_use *use, const struct origin *origin)
 {
     const struct job *job = use->task->job;
     if (kind_of(job)->uses_pch && !(use->why = what_is_off(use)))
-        pch_choice_init(&use->choice, use->store, job, origin->caller->uid,
+        pch_choice_init(&use->choice, use->store, job, &origin->caller->tenant,
                         use->task->server->serial);
     if (!use->choice.preamble.stop_count) {
         defer(&use->next, say_ready);
@@ -189,7 +189,8 @@ static void count_use(struct pch_use *use, const struct outcome *outcome)
 {
     static const char misfired[] =
         "with it, the log or the code might have differed: mend any warnings, put the #include "
-        "lines above all code, and do not use __BASE_FILE__";
+        "lines above all code, do not use __BASE_FILE__, and with debug information or LTO pass no "
+        "lambda to a template";
     struct pch *pch = use->chosen;
     if (outcome->flags & OUTCOME_USED_PCH) {
         pch_count_use(pch);

@@ -120,6 +120,18 @@ static bool fits_in_quotes(const char *name)
     return *name;
 }
 
+/* One that does could spell __INCLUDE_LEVEL__, which is another in a header. */
+static bool macros_may_paste(const struct scan *scan, const char *at)
+{
+    const struct job *job = scan->job;
+    struct bytes before = {job->parts[0].data.data, (size_t)(at - job->parts[0].data.data)};
+    bool may =
+        scan->preamble.stop_count || bytes_contain(before, "##") || bytes_contain(before, "%:");
+    for (size_t i = 0; i < job->options.count; i++)
+        may |= strstr(job->options.items[i], "##") || strstr(job->options.items[i], "%:");
+    return may;
+}
+
 static bool read_declarations(struct scan *scan, struct piece *piece)
 {
     const struct job *job = scan->job;
@@ -138,7 +150,9 @@ static bool read_declarations(struct scan *scan, struct piece *piece)
                           has_a_macro(scan, &found.words);
     piece->may_be_static = found.has_function && scan->preamble.stop_count;
     piece->plain_words =
-        piece->names_source && !piece->may_be_static ? found.outer_words : found.words;
+        piece->names_source && !macros_may_paste(scan, start) ? found.outer_words : found.words;
+    if (scan->preamble.stop_count)
+        piece->trusted_macros = found.trusted_macros;
     if (has_a_macro(scan, &piece->plain_words)) {
         lexer->line = piece->line;
         return stop_at(scan, "code that uses a macro");

@@ -23,9 +23,10 @@ struct piece {
     struct strings names; /* the macros that it defines or tests */
 
     /* Of declarations. */
-    struct strings plain_words; /* in a header, none of these may be a macro */
-    bool names_source;          /* they have to be compiled under the source's name */
-    bool may_be_static;         /* a header above may have declared a function of theirs static */
+    struct strings plain_words;    /* in a header, none of these may be a macro */
+    struct strings trusted_macros; /* those of NVRTC's own that they use after an #include */
+    bool names_source;             /* they have to be compiled under the source's name */
+    bool may_be_static; /* a header above may have declared a function of theirs static */
 
     struct digest digest;
 };

@@ -78,7 +78,7 @@ static struct fork_server *choose_toolkit(struct build *build)
         return toolkit ? toolkit->server : NULL;
     }
     if (recipe_of(build->request)->compiles_only)
-        return deposits_server(&service->deposits, build->origin.caller->uid, wanted,
+        return deposits_server(&service->deposits, &build->origin.caller->tenant, wanted,
                                &build->error);
     /* What such a library makes goes back to its user, and never on to a linker or a GPU. */
     error_set(&build->error, CODE_DENIED,
@@ -328,8 +328,10 @@ struct summary build_summary(const struct build *build)
         if (!kind_is_cached(kind_of(step->job)))
             continue;
         counted++;
-        if (step->entry && !build_repeats(build, i))
+        if (step->entry && !build_repeats(build, i)) {
             summary.wall_us += step->entry->outcome.wall_us;
+            summary.cpu_us += step->entry->outcome.cpu_us;
+        }
         summary.tier = step->tier > summary.tier ? step->tier : summary.tier;
         if (step->tier == TIER_MISS && !summary.miss)
             summary.miss = step;

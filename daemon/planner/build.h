@@ -45,7 +45,7 @@ void build_cancel(struct build *build);
 /* What the steps that can be cached come to. */
 struct summary {
     enum tier tier;
-    uint64_t wall_us;
+    uint64_t wall_us, cpu_us;
     const struct step *miss; /* the first, or NULL */
     const char *no_pch;      /* the first that a step gives, or NULL */
 };

@@ -23,9 +23,16 @@ bool exact_check(struct request *request, struct error *error)
     return options_read_exact(&input->options, request->arena, &input->source, error);
 }
 
+/* Skips what NVRTC spells just so wherever it shows. */
+static const char *after_plain(const char *text)
+{
+    while (*text && (isalnum((unsigned char)*text) || strchr("._-+@=,", *text)))
+        text++;
+    return text;
+}
+
 /* Whether the source lies in a folder such as mkdtemp() makes: directly in the client's temporary
- * folder, and named by six or more characters that NVRTC spells just so wherever they show. Such a
- * name is random, so no program can count on it. */
+ * folder, and named by six or more characters. */
 static bool has_random_folder(const char *name, const char *tmp)
 {
     size_t size = strlen(tmp);
@@ -33,10 +40,8 @@ static bool has_random_folder(const char *name, const char *tmp)
         size--;
     if (tmp[0] != '/' || strncmp(name, tmp, size) != 0 || name[size] != '/')
         return false;
-    const char *folder = name + size + 1, *end = folder;
-    while (*end && (isalnum((unsigned char)*end) || strchr("._-+@=,", *end)))
-        end++;
-    return end - folder >= 6 && *end == '/' && !strchr(end + 1, '/');
+    const char *folder = name + size + 1, *end = after_plain(folder);
+    return end - folder >= 6 && *end == '/' && !*after_plain(end + 1);
 }
 
 bool exact_plan(struct plan *plan, struct error *error)

@@ -216,6 +216,8 @@ struct job *plan_source(const struct plan *plan, const struct input *input, bool
     for (size_t i = 0; i < input->source.passed.count; i++)
         strings_add(&job->options, request->arena, input->source.passed.items[i]);
     job->names = input->names;
+    job->has_utc_offset = request->has_utc_offset;
+    job->utc_offset = request->utc_offset;
     job->flags = (timed || plan->resources.placed ? JOB_TIMED : 0) | (lto ? JOB_LTO : 0);
     if (request->cwd && (job->flags || may_name_one_file_twice(job)))
         job->cwd = request->cwd;

@@ -48,5 +48,7 @@ struct request {
     enum linker linker;
     struct jit_value jit[JIT_COUNT];
     const char *device, *toolkit, *cwd, *tmp; /* or NULL */
+    bool has_utc_offset;
+    int32_t utc_offset;
     bool verify, raw, files, empty_outputs, dependencies;
 };

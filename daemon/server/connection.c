@@ -4,8 +4,10 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "daemon/base/descriptor.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
+#include "daemon/server/tenants.h"
 
 /* With this much unread, a client's further requests wait until it reads. */
 #define BACKLOG_BYTES (4 * MIB)
@@ -50,6 +52,7 @@ void connection_finish(struct connection *connection, struct incoming *incoming,
     if (reply.size || reply.failed)
         channel_send(&connection->channel, reply);
     connection->message_bytes -= incoming->cost;
+    connection->user->programs -= incoming->is_program;
     list_remove(&incoming->link);
     arena_release(incoming->arena);
     defer(&connection->update, update);
@@ -141,9 +144,10 @@ static bool take_line(struct connection *connection)
 static bool may_be_refused(const struct connection *connection, const struct incoming *incoming)
 {
     size_t size = incoming->message.blob_size;
-    return connection->user->buffered + size >= LIMIT_BUFFERED_BYTES / 2 &&
-           (decode_op(&incoming->message) == OP_BUILD ||
-            incoming->bytes + size > SMALL_MESSAGE_BYTES);
+    if (connection->user->buffered + size < LIMIT_BUFFERED_BYTES / 2)
+        return false;
+    int op = decode_op(&incoming->message);
+    return op == OP_BUILD || op == OP_PROGRAM || incoming->bytes + size > SMALL_MESSAGE_BYTES;
 }
 
 static bool take_blobs(struct connection *connection)
@@ -251,6 +255,7 @@ static void update(struct deferred *deferred)
         return;
     defer_cancel(&connection->update);
     caller_clear(&connection->caller);
+    descriptor_close(&connection->namespace);
     connection->events->gone(connection->context, connection->user);
     free(connection);
 }
@@ -283,6 +288,12 @@ void connection_hand_back(struct connection *connection)
 static void on_channel(void *context)
 {
     struct connection *connection = context;
+    int passed = connection->channel.passed;
+    connection->channel.passed = -1;
+    if (passed >= 0 && tenants_is_namespace(passed))
+        connection->namespace = passed;
+    else if (passed >= 0)
+        descriptor_discard(passed);
     connection->active_at = loop_now();
     update(&connection->update);
 }
@@ -302,7 +313,7 @@ struct connection *connection_open(int fd, struct user *user, pid_t pid, uint64_
     connection->events = events;
     connection->context = context;
     connection->user = user;
-    connection->caller = (struct caller){.uid = user->uid,
+    connection->caller = (struct caller){.tenant.uid = user->uid,
                                          .pid = pid,
                                          .connection = ++last_number,
                                          .send = send_ask,
@@ -312,5 +323,7 @@ struct connection *connection_open(int fd, struct user *user, pid_t pid, uint64_
     list_init(&connection->caller.gone);
     list_init(&connection->messages);
     channel_open(&connection->channel, fd, on_channel, connection);
+    connection->channel.takes_descriptor = true;
+    connection->namespace = -1;
     return connection;
 }

@@ -33,6 +33,8 @@ struct connection {
     struct channel channel;
     struct deferred update;
     bool closed;
+    bool has_begun; /* an op has run, so its tenant is settled */
+    int namespace;  /* the PID namespace that the client has shown, until then; or -1 */
     uint64_t active_at;
 
     enum reading reading;

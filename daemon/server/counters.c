@@ -24,8 +24,8 @@ static void log_build(enum code code, const struct caller *caller, const char *n
         buffer_printf(&quoted, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
     bool failed = code != CODE_OK;
     log_at(failed ? LOG_WARNING : LOG_INFO, "%s uid=%u pid=%d ms=%.1f name=\"%s\" reason=%s",
-           failed ? code_words[code] : "miss", caller->uid, caller->pid, (double)latency_us / 1000,
-           buffer_text(&quoted), reason);
+           failed ? code_words[code] : "miss", caller->tenant.uid, caller->pid,
+           (double)latency_us / 1000, buffer_text(&quoted), reason);
     buffer_free(&quoted);
 }
 

@@ -8,8 +8,9 @@
 #include "daemon/server/fields.h"
 #include "proto/json_check.h"
 
-static word_list op_words = {"build", "answer", "ping",  "stats",   "devices",  "inspect", "clear",
-                             "stop",  "adopt",  "bring", "program", "progress", NULL};
+static word_list op_words = {"build",   "answer",   "ping",   "stats",    "devices",
+                             "inspect", "clear",    "stop",   "adopt",    "bring",
+                             "program", "progress", "tenant", "checksum", NULL};
 
 static int by_name(const void *a, const void *b)
 {
@@ -176,6 +177,24 @@ static bool field_exact(struct decoder *decoder, const struct field *field, cJSO
     return valid;
 }
 
+static bool field_utc_offset(struct decoder *decoder, const struct field *field, cJSON *item,
+                             void *out)
+{
+    enum {
+        MOST_SECONDS = 25 * 3600
+    };
+    struct request *request = out;
+    const char *text = "";
+    char *end;
+    if (!field_text(decoder, field, item, &text))
+        return false;
+    long seconds = strtol(text, &end, 10);
+    request->has_utc_offset = true;
+    request->utc_offset = (int32_t)seconds;
+    return (*text && !*end && seconds >= -MOST_SECONDS && seconds <= MOST_SECONDS) ||
+           field_refuse(decoder, field, "the seconds east of UTC as a string, such as \"-18000\"");
+}
+
 static bool field_format(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
 {
     const char *format = "";
@@ -204,6 +223,7 @@ static const struct field *const op_fields[OP_COUNT] = {
                         {"toolkit", field_toolkit, AT(build.toolkit), NULL},
                         {"exact", field_exact, AT(build.purpose), NULL},
                         {"tmp", field_text, AT(build.tmp), NULL},
+                        {"utc_offset", field_utc_offset, AT(build), NULL},
                         {"dependencies", field_bool, AT(build.dependencies), NULL},
                         {"empty_outputs", field_bool, AT(build.empty_outputs), NULL}, {0}),
     [OP_ANSWER] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
@@ -233,7 +253,12 @@ static const struct field *const op_fields[OP_COUNT] = {
                            {"stamps", field_blob, AT(stamps), NULL},
                            {"tied", field_bool, AT(progress.tied), NULL},
                            {"wall_us", field_whole, AT(progress.progress.outcome.wall_us), NULL},
+                           {"cpu_us", field_whole, AT(progress.progress.outcome.cpu_us), NULL},
                            {"outputs", field_program_outputs, AT(progress.outputs), NULL}, {0}),
+    [OP_TENANT] = FIELDS({"secret", field_blob, AT(introduction.secret), NULL},
+                         {"alone", field_bool, AT(introduction.alone), NULL}, {0}),
+    [OP_CHECKSUM] = FIELDS({"stamp", field_blob, AT(stamp), NULL},
+                           {"checksum", field_blob, AT(checksum), NULL}, {0}),
 };
 /* clang-format on */
 
@@ -249,7 +274,7 @@ static bool decode_answer(struct command *command, struct arena *arena, struct e
         stamps = (const void *)arena_text(arena, command->stamps);
     answer->stamps = stamps;
     for (size_t i = 0; i < answer->count; i++)
-        if (stamps[i].kind >= STAMP_KIND_COUNT || stamps[i].trust > TRUST_USER)
+        if (stamps[i].kind >= STAMP_KIND_COUNT || stamps[i].trust > TRUST_TENANT)
             return error_set(error, CODE_BAD_REQUEST, "stamp %zu has an unknown kind or trust",
                              i + 1);
     if (!command->contents.data)
@@ -299,6 +324,24 @@ static bool decode_offer(struct command *command, struct arena *arena, struct er
     return (offer->upload = upload_new(command->files, arena, error)) != NULL;
 }
 
+static bool check_secret(struct bytes secret, struct error *error)
+{
+    if (secret.size > LIMIT_TEXT_BYTES)
+        return error_limit(error, CODE_TOO_LARGE, "the secret", LIMIT_TEXT_BYTES);
+    return !secret.data || secret.size >= SHORTEST_SECRET ||
+           error_set(error, CODE_BAD_REQUEST, "a secret needs %d bytes or more", SHORTEST_SECRET);
+}
+
+static bool decode_checksum(struct command *command, struct error *error)
+{
+    if (!command->stamp.size ||
+        (command->checksum.data && command->checksum.size != sizeof(struct digest)))
+        return error_set(error, CODE_BAD_REQUEST,
+                         "checksum needs a stamp, and may have a checksum of 32 digits");
+    command->offer.stamp = digest_of(command->stamp);
+    return true;
+}
+
 int decode_op(const struct message *message)
 {
     return word_find(op_words, json_text(message->json, "op"));
@@ -332,6 +375,10 @@ bool decode_command(struct message *message, struct arena *arena, struct command
                error_set(error, CODE_BAD_REQUEST, "library must be an absolute path");
     case OP_BRING:
         return decode_offer(command, arena, error);
+    case OP_TENANT:
+        return check_secret(command->introduction.secret, error);
+    case OP_CHECKSUM:
+        return decode_checksum(command, error);
     default:
         return true;
     }

@@ -4,6 +4,7 @@
 #include "daemon/files/caller.h"
 #include "daemon/planner/request.h"
 #include "daemon/server/programs.h"
+#include "daemon/server/tenants.h"
 #include "daemon/toolkit/deposits.h"
 #include "proto/message.h"
 
@@ -20,6 +21,8 @@ enum op {
     OP_BRING,
     OP_PROGRAM,
     OP_PROGRESS,
+    OP_TENANT,
+    OP_CHECKSUM,
     OP_COUNT
 };
 
@@ -34,6 +37,8 @@ struct command {
     const char *library;                        /* adopt */
     struct offer offer;                         /* bring */
     struct bytes stamp, files[USER_FILE_COUNT]; /* bring, as it came */
+    struct bytes checksum;                      /* checksum, which has a stamp too */
+    struct introduction introduction;
     struct program_request program;
     struct progress_fields progress;
 };

@@ -36,6 +36,7 @@ static void write_report(struct writer *writer, const struct toolkits *toolkits,
     char warning[256];
     writer_text(writer, "version", report->release);
     writer_text(writer, "build_id", report->build_id);
+    writer_text(writer, "checksum", report->checksum);
     writer_text(writer, "library", report->library);
     writer_open(writer, "archs", '[');
     for (size_t i = 0; i < report->arch_count; i++)

@@ -15,6 +15,7 @@ struct incoming {
     size_t bytes;        /* of the message */
     size_t cost;         /* in memory, roughly */
     uint64_t began_ns;
+    bool is_program; /* it counts among its user's */
 
     struct bytes line;
     char id[JSON_ID_SIZE];

@@ -1,9 +1,10 @@
 #include "daemon/server/ops.h"
 
+#include <string.h>
 #include <unistd.h>
 
+#include "daemon/base/descriptor.h"
 #include "daemon/server/describe.h"
-#include "daemon/server/owner.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/stats.h"
 
@@ -94,6 +95,15 @@ static void op_program(struct exchange *exchange)
     }
     if (turn_away_if_stopping(exchange))
         return;
+    struct user *user = exchange->connection->user;
+    if (user->programs >= LIMIT_PROGRAM_RUNS) {
+        error_limit(exchange->error, CODE_BUSY, "this user's runs of nvcc and ptxas",
+                    LIMIT_PROGRAM_RUNS);
+        exchange_fail(exchange);
+        return;
+    }
+    user->programs++;
+    exchange->incoming->is_program = true;
     exchange->build.origin =
         (struct origin){&exchange->connection->caller, exchange->incoming->id, true};
     exchange->step = (struct step){.service = service_of(exchange),
@@ -118,6 +128,46 @@ static void op_answer(struct exchange *exchange)
     exchange_fail(exchange);
 }
 
+static struct writer reply_with_tenant(const struct exchange *exchange)
+{
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
+    writer_text(&writer, "tenant", tenant_words[exchange->connection->caller.tenant.kind]);
+    return writer;
+}
+
+static void op_tenant(struct exchange *exchange)
+{
+    struct connection *connection = exchange->connection;
+    if (connection->has_begun) {
+        error_set(exchange->error, CODE_BAD_REQUEST, "tenant must be a connection's first message");
+        exchange_fail(exchange);
+        return;
+    }
+    tenants_introduce(&ops_of(exchange)->tenants, &connection->caller,
+                      &exchange->command.introduction, connection->namespace);
+    struct writer writer = reply_with_tenant(exchange);
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+/* The table of stamps keeps it, as if the client's stamp were a file's and the checksum its digest.
+ */
+static void op_checksum(struct exchange *exchange)
+{
+    const struct caller *caller = &exchange->connection->caller;
+    const struct command *command = &exchange->command;
+    struct stamps *stamps = service_of(exchange)->stamps;
+    struct stamp stamp = {.kind = STAMP_FILE, .trust = TRUST_TENANT, .ctime_ns = -1};
+    memcpy(&stamp.device, &command->offer.stamp, sizeof command->offer.stamp);
+    if (command->checksum.data)
+        stamps_put(stamps, &caller->tenant, 0, &stamp,
+                   (const struct digest *)command->checksum.data);
+    const struct digest *known = stamps_get(stamps, &caller->tenant, 0, &stamp);
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
+    if (known)
+        writer_string(&writer, "checksum", (struct bytes){(const char *)known, sizeof *known});
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
 static void op_ping(struct exchange *exchange)
 {
     if (exchange->command.wait &&
@@ -125,7 +175,7 @@ static void op_ping(struct exchange *exchange)
         exchange_wait(exchange, &service_of(exchange)->toolkits.changed);
         return;
     }
-    struct writer writer = reply_begin(exchange->incoming->id, NULL);
+    struct writer writer = reply_with_tenant(exchange);
     describe_service(&writer, service_of(exchange), ops_of(exchange)->users->connection_limit);
     exchange_reply(exchange, writer_finish(&writer));
 }
@@ -165,17 +215,17 @@ static void op_clear(struct exchange *exchange)
 {
     const struct caller *caller = &exchange->connection->caller;
     struct service *service = service_of(exchange);
-    bool shared = service_scope(service, caller->uid) == SCOPE_SHARED;
-    /* Even then, the results of a user's programs are that user's own. */
-    size_t entries = service_clear(service, caller->uid);
+    struct tenant owner = service_owner(service, &caller->tenant);
+    bool shared = tenant_is_everybody(&owner);
+    /* Even then, the results of a tenant's programs are that tenant's own. */
+    size_t entries = service_clear(service, &caller->tenant);
     if (shared && !is_owner(caller)) {
         deny(exchange, "under --share-users the cache is everyone's, and only the daemon's owner "
                        "or root may clear it; your own results of nvcc and ptxas are cleared");
         return;
     }
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
-    writer_number(&writer, "entries",
-                  entries + (shared ? service_clear(service, SCOPE_SHARED) : 0));
+    writer_number(&writer, "entries", entries + (shared ? service_clear(service, &owner) : 0));
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -197,7 +247,7 @@ static void op_adopt(struct exchange *exchange)
 {
     struct service *service = service_of(exchange);
     const struct caller *caller = &exchange->connection->caller;
-    if (!service->config->private || caller->uid != geteuid() || !is_owner(caller)) {
+    if (!service->config->private || caller->tenant.uid != geteuid() || !is_owner(caller)) {
         deny(exchange, "only a private daemon adopts a library, and only its own user's; another "
                        "loads what --toolkit names, or what a client brings");
         return;
@@ -213,8 +263,10 @@ static void op_adopt(struct exchange *exchange)
         error_set(exchange->error, CODE_UNAVAILABLE, "%s",
                   *problem ? problem : "it is still loading");
     struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
-    if (toolkit && exchange->error->code == CODE_OK)
+    if (toolkit && exchange->error->code == CODE_OK) {
         writer_text(&writer, "build_id", toolkit->server->report.build_id);
+        writer_text(&writer, "checksum", toolkit->server->report.checksum);
+    }
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -251,6 +303,10 @@ static void refuse(struct exchange *exchange)
     /* The ask that a bad answer was meant for cannot be told, and must not wait. */
     if (op == OP_ANSWER || op == OP_PROGRESS)
         caller_give_up(caller);
+    /* What follows must not be taken for its uid's. */
+    else if (op == OP_TENANT && !exchange->connection->has_begun)
+        tenants_introduce(&ops_of(exchange)->tenants, caller, &(struct introduction){.alone = true},
+                          -1);
     else if (op == OP_BUILD)
         counters_add_refusal(&ops_of(exchange)->counters, caller, exchange->error);
     exchange_fail(exchange);
@@ -259,9 +315,13 @@ static void refuse(struct exchange *exchange)
 void ops_run(struct exchange *exchange)
 {
     static void (*const ops[OP_COUNT])(struct exchange *) = {
-        [OP_BUILD] = op_build, [OP_ANSWER] = op_answer,   [OP_PING] = op_ping,
-        [OP_STATS] = op_stats, [OP_DEVICES] = op_devices, [OP_INSPECT] = op_inspect,
-        [OP_CLEAR] = op_clear, [OP_STOP] = op_stop,       [OP_ADOPT] = op_adopt,
-        [OP_BRING] = op_bring, [OP_PROGRAM] = op_program, [OP_PROGRESS] = op_answer};
+        [OP_BUILD] = op_build,   [OP_ANSWER] = op_answer,    [OP_PING] = op_ping,
+        [OP_STATS] = op_stats,   [OP_DEVICES] = op_devices,  [OP_INSPECT] = op_inspect,
+        [OP_CLEAR] = op_clear,   [OP_STOP] = op_stop,        [OP_ADOPT] = op_adopt,
+        [OP_BRING] = op_bring,   [OP_PROGRAM] = op_program,  [OP_PROGRESS] = op_answer,
+        [OP_TENANT] = op_tenant, [OP_CHECKSUM] = op_checksum};
+    struct connection *connection = exchange->connection; /* it is freed later, from the loop */
     (exchange->error->code == CODE_OK ? ops[exchange->command.op] : refuse)(exchange);
+    connection->has_begun = true;
+    descriptor_close(&connection->namespace);
 }

@@ -3,10 +3,12 @@
 
 #include "daemon/server/counters.h"
 #include "daemon/server/exchange.h"
+#include "daemon/server/tenants.h"
 
 /* What the ops work on. */
 struct ops {
     struct service *service;
+    struct tenants tenants;
     const struct users *users;
     struct counters counters;
     bool stopping; /* no more builds are taken */

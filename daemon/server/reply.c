@@ -181,6 +181,7 @@ static void write_summary(struct writer *writer, const struct build *build)
     if (summary.no_pch)
         writer_text(writer, "no_pch", summary.no_pch);
     writer_fraction(writer, "wall_ms", summary.wall_us);
+    writer_fraction(writer, "cpu_ms", summary.cpu_us);
 }
 
 struct buffer reply_build(const struct build *build)
@@ -231,6 +232,7 @@ struct buffer reply_program(const struct step *step, bool raw)
     const struct outcome *outcome = step->outcome;
     writer_text(&writer, "cache", tier_words[step->tier]);
     writer_fraction(&writer, "wall_ms", outcome->wall_us);
+    writer_fraction(&writer, "cpu_ms", outcome->cpu_us);
     if (step->tier != TIER_MISS) {
         writer_open(&writer, "outputs", '{');
         for (size_t i = 0; i < outcome->named_count; i++)

@@ -66,6 +66,7 @@ static void admit(struct server *server, int fd)
     static const struct connection_events events = {on_arrived, on_gone};
     struct connection *connection = connection_open(
         fd, user, peer.pid, server->ops.service->config->job_timeout_ms, &events, server);
+    tenants_place(&server->ops.tenants, &connection->caller, fd);
     list_append(&server->connections, &connection->link);
 }
 
@@ -148,6 +149,7 @@ static void on_timer(void *context)
     } else {
         timer_free(server->timer);
         descriptor_close(&server->spare);
+        tenants_close(&server->ops.tenants);
         server->events->stopped(server->context);
     }
 }
@@ -189,6 +191,7 @@ void server_start(struct server *server, struct service *service, struct listene
                               .context = context};
     incoming_set_up();
     users_init(&server->users);
+    tenants_open(&server->ops.tenants, service->config, server->users.connection_limit / 4);
     list_init(&server->connections);
     accept_from_listener(server);
     if (listener.path)

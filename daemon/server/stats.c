@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/server/describe.h"
-#include "daemon/server/owner.h"
+#include "daemon/server/tenants.h"
 
 struct figure {
     const char *group, *key; /* in JSON; no group is the top level */
@@ -29,19 +29,22 @@ static void write_json(struct writer *writer, const struct figure *figures, size
     }
 }
 
-static void write_own(struct writer *writer, const struct service *service, uid_t uid)
+static void write_own(struct writer *writer, const struct service *service,
+                      const struct tenant *tenant)
 {
     size_t entries, bytes;
-    memory_cache_usage(&service->memory, service_scope(service, uid), &entries, &bytes);
+    struct tenant owner = service_owner(service, tenant);
+    memory_cache_usage(&service->memory, &owner, &entries, &bytes);
     writer_open(writer, "user", '{');
-    writer_number(writer, "uid", uid);
+    writer_number(writer, "uid", tenant->uid);
+    writer_text(writer, "tenant", tenant_words[tenant->kind]);
     writer_number(writer, "entries", entries);
     writer_number(writer, "bytes", bytes);
     writer_close(writer, '}');
 
     writer_open(writer, "jobs", '[');
     LIST_EACH (task, struct task, link, &service->tasks.all) {
-        if ((!task->worker && task->state != TASK_DECODING) || task->uid != uid)
+        if ((!task->worker && task->state != TASK_DECODING) || !tenant_equal(&task->tenant, tenant))
             continue;
         writer_open(writer, NULL, '{');
         writer_text(writer, "name", task->job->parts[0].name);
@@ -59,11 +62,11 @@ static void write_deposits(struct writer *writer, const struct deposits *deposit
     bool sees_all = !list_empty(&deposits->list) && is_owner(caller);
     writer_open(writer, "brought", '[');
     LIST_EACH (deposit, struct deposit, link, &deposits->list) {
-        if (deposit->uid != caller->uid && !sees_all)
+        if (!tenant_equal(&deposit->tenant, &caller->tenant) && !sees_all)
             continue;
         const struct report *report = &deposit->toolkit->server->report;
         writer_open(writer, NULL, '{');
-        writer_number(writer, "uid", deposit->uid);
+        writer_number(writer, "uid", deposit->tenant.uid);
         writer_text(writer, "path", deposit->path);
         writer_text(writer, "toolkit", deposit->toolkit->name);
         writer_text(writer, "state", states[user_toolkit_state(deposit->toolkit)]);
@@ -144,7 +147,7 @@ static void write_prometheus(struct writer *writer, const struct figure *figures
         buffer_printf(&out, "cupj_%s %" PRIu64 "\n", figure->metric, figure->value);
     }
     describe(&out, "saved_seconds_total", "counter",
-             "Compile and link time of the steps that did not have to run.");
+             "CPU time of the steps that did not have to run.");
     buffer_printf(&out, "cupj_saved_seconds_total %.6f\n", (double)service->saved_us / 1e6);
     describe(&out, "failures_total", "counter", "Builds that failed, by error code.");
     for (size_t code = CODE_OK + 1; code < CODE_COUNT; code++)
@@ -261,6 +264,6 @@ void stats_write(struct writer *writer, const struct service *service,
     }
     write_json(writer, figures, COUNT(figures));
     write_counters(writer, service, counters);
-    write_own(writer, service, caller->uid);
+    write_own(writer, service, &caller->tenant);
     write_deposits(writer, &service->deposits, caller);
 }

@@ -9,6 +9,7 @@ struct user {
     struct link link;
     uid_t uid;
     size_t connections, buffered;
+    size_t programs; /* its `program` requests that have no reply yet */
 };
 
 struct users {

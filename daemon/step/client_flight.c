@@ -10,18 +10,6 @@ enum {
     STALL_MS = 3000
 };
 
-/* A result on its way to becoming an entry. While another thread works on it, it outlives the
- * flight. */
-struct packing {
-    struct client_flight *owner; /* NULL once that is gone */
-    struct arena *arena;         /* of the client's message, which all this is in */
-    struct digest key;
-    uid_t uid;
-    struct manifest manifest;
-    struct outcome outcome;
-    struct entry *entry;
-};
-
 struct client_flight {
     struct flight flight;
     enum {
@@ -30,9 +18,13 @@ struct client_flight {
         SURVEYING,
         PACKING
     } state;
-    uint64_t began_at, heard_at;
+    uint64_t heard_at;
     struct survey survey;
-    struct packing *packing; /* or NULL */
+
+    /* The result, on its way to becoming an entry. A flight that is packing is not freed. */
+    struct arena *arena; /* of the client's message, which the outcome is in; or NULL */
+    struct outcome outcome;
+    struct entry *entry;
 };
 
 static struct client_flight *self_of(const struct flight *flight)
@@ -49,25 +41,25 @@ static void drop_feeder(struct flight *flight, const struct error *error)
 
 static void pack(void *context)
 {
-    struct packing *packing = context;
+    struct client_flight *self = context;
     struct buffer body = {0};
-    manifest_encode(&packing->manifest, &body);
-    outcome_encode(&packing->outcome, &body);
-    packing->entry = entry_new(&packing->key, packing->uid, memory_take(&body));
+    manifest_encode(&self->survey.manifest, &body);
+    outcome_encode(&self->outcome, &body);
+    self->entry = entry_new(&self->flight.key, &self->flight.tenant, memory_take(&body));
 }
 
 static void on_packed(void *context)
 {
-    struct packing *packing = context;
-    struct client_flight *self = packing->owner;
-    if (self) {
-        /* What keeps one passenger's result out of the cache most likely holds for them all. */
-        bool alone = packing->outcome.flags & OUTCOME_VOLATILE;
-        flight_store(&self->flight, packing->entry);
-        flight_land(&self->flight, (struct landing){.entry = packing->entry, .alone = alone}, true);
-    }
-    entry_release(packing->entry);
-    arena_release(packing->arena);
+    struct client_flight *self = context;
+    struct service *service = self->flight.service;
+    struct entry *entry = self->entry;
+    /* What keeps one passenger's result out of the cache most likely holds for them all. */
+    bool alone = self->outcome.flags & OUTCOME_VOLATILE;
+    flight_store(&self->flight, entry);
+    flight_land(&self->flight, (struct landing){.entry = entry, .alone = alone}, true);
+    entry_release(entry);
+    service->packings--;
+    defer_announce(&service->packed);
 }
 
 static void on_surveyed(struct survey *survey, const struct error *error)
@@ -78,8 +70,8 @@ static void on_surveyed(struct survey *survey, const struct error *error)
         return;
     }
     self->state = PACKING;
-    self->packing->manifest = survey->manifest;
-    loop_offload(self->flight.fed_bytes, pack, on_packed, self->packing);
+    self->flight.service->packings++;
+    loop_offload(self->flight.fed_bytes, pack, on_packed, self);
 }
 
 static void on_progress(struct ask *ask, const struct answer *answer)
@@ -96,21 +88,17 @@ static void on_progress(struct ask *ask, const struct answer *answer)
     if (progress->state == PROGRESS_RUNNING)
         return;
     self->state = SURVEYING;
-    self->packing = arena_zeroed(progress->arena, 1, sizeof *self->packing);
-    *self->packing = (struct packing){.owner = self,
-                                      .arena = arena_hold(progress->arena),
-                                      .key = flight->key,
-                                      .uid = flight->uid,
-                                      .outcome = progress->outcome};
-    flight_charge(flight, progress->size);
+    self->arena = arena_hold(progress->arena);
+    self->outcome = progress->outcome;
+    flight_charge(flight, 2 * progress->size); /* the entry is a copy */
     self->survey = (struct survey){
         .origin = feeder->origin, .known = flight->service->stamps, .done = on_surveyed};
     survey_start(&self->survey, progress->paths, answer->stamps, answer->count, progress->arena);
 }
 
-static struct flight *create(struct service *service, const struct flight_plan *plan, uid_t uid)
+static struct flight *create(struct service *service, const struct flight_plan *plan)
 {
-    (void)service, (void)plan, (void)uid;
+    (void)service, (void)plan;
     struct client_flight *self = NEW(struct client_flight);
     return &self->flight;
 }
@@ -120,7 +108,7 @@ static void start(struct flight *flight)
     struct client_flight *self = self_of(flight);
     struct passenger *feeder = flight_feeder(flight);
     self->state = RUNNING;
-    self->began_at = self->heard_at = loop_now();
+    self->heard_at = loop_now();
     flight->founder = feeder;
     feeder->ask.answered = on_progress;
     ask_to_run(&feeder->ask, feeder->origin);
@@ -131,9 +119,7 @@ static bool is_stalled(const struct flight *flight)
     const struct client_flight *self = self_of(flight);
     if (self->state == SURVEYING)
         return ask_waited_ms(&self->survey.ask) >= STALL_MS;
-    return self->state == RUNNING &&
-           (loop_now() - self->heard_at >= STALL_MS ||
-            loop_now() - self->began_at >= flight->service->config->job_timeout_ms);
+    return self->state == RUNNING && loop_now() - self->heard_at >= STALL_MS;
 }
 
 static void look(struct flight *flight)
@@ -160,11 +146,9 @@ static void clear(struct flight *flight)
 {
     struct client_flight *self = self_of(flight);
     survey_cancel(&self->survey);
-    if (self->state == PACKING)
-        self->packing->owner = NULL;
-    else if (self->packing)
-        arena_release(self->packing->arena);
-    self->packing = NULL;
+    if (self->arena)
+        arena_release(self->arena);
+    self->arena = NULL;
 }
 
 static void lose_feeder(struct flight *flight)

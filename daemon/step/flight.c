@@ -115,21 +115,20 @@ void flight_start(struct service *service, const struct flight_plan *plan,
 {
     const struct flight_type *type =
         kind_of(plan->job)->venue == VENUE_CLIENT ? &client_flight : &worker_flight;
-    uid_t uid = founder->origin->caller->uid;
-    struct flight *flight = type->create(service, plan, uid);
+    struct flight *flight = type->create(service, plan);
     *flight = (struct flight){.type = type,
                               .service = service,
                               .key = plan->key,
                               .joinable = plan->shared,
                               .founder = founder,
-                              .uid = uid,
+                              .tenant = founder->origin->caller->tenant,
                               .lookout = timer_new(on_lookout, flight),
                               .claimant = {on_claim_decided, is_progressing}};
     list_init(&flight->passengers);
     board(flight, founder);
     if (plan->shared)
         table_insert(&service->flights, &flight->node, digest_number(&plan->key));
-    if (plan->leased && service->fleet)
+    if (plan->leased && service_has_tier(service, TIER_REMOTE, &plan->owner))
         flight->lease = fleet_claim(service->fleet, &plan->key, plan->offered, &flight->claimant);
     if (!flight->lease)
         type->start(flight);

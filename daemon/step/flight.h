@@ -31,6 +31,7 @@ bool flight_join(struct service *service, const struct digest *key, struct passe
 
 struct flight_plan {
     struct digest key;
+    struct tenant owner; /* of its result */
     struct job *job;
     struct fork_server *server;
     bool shared;    /* others on this node may join it */

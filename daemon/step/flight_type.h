@@ -9,7 +9,7 @@ enum {
 
 struct flight_type {
     /* The flight is the first member of what this allocates. Only its own members are set. */
-    struct flight *(*create)(struct service *service, const struct flight_plan *plan, uid_t uid);
+    struct flight *(*create)(struct service *service, const struct flight_plan *plan);
     /* No other node has the job. */
     void (*start)(struct flight *flight);
     /* The lookout's time is up. */
@@ -32,7 +32,7 @@ struct flight {
 
     struct link passengers;
     const struct passenger *founder; /* NULL once it has left, or another has fed */
-    uid_t uid;                       /* the founder's */
+    struct tenant tenant;            /* the founder's */
     struct timer *lookout;
 
     size_t fed_bytes; /* of what its passengers have sent */

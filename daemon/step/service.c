@@ -3,6 +3,7 @@
 bool service_open(struct service *service, const struct config *config, struct error *error)
 {
     *service = (struct service){.config = config, .stamps = stamps_new()};
+    list_init(&service->packed);
     memory_cache_init(&service->memory, config->memory_size);
     if (config->cache_dir)
         service->disk = disk_open(config->cache_dir, config->cache_size);
@@ -18,6 +19,10 @@ bool service_open(struct service *service, const struct config *config, struct e
 static void on_no_task_left(struct deferred *deferred)
 {
     struct service *service = OWNER(deferred, struct service, closing);
+    if (service->packings) {
+        defer_until(&service->packed, deferred, on_no_task_left);
+        return;
+    }
     pch_store_close(&service->pch);
     pool_close(&service->pool);
     deposits_close(&service->deposits);
@@ -32,21 +37,30 @@ static void on_no_task_left(struct deferred *deferred)
 void service_close(struct service *service)
 {
     service->pch.limit = 0; /* so that no other is begun */
-    pch_stop_makers(&service->pch, SCOPE_SHARED);
+    struct tenant everybody = tenant_of_everybody(0);
+    pch_stop_makers(&service->pch, &everybody);
     gpus_close(&service->gpus);
     tasks_await_none(&service->tasks, &service->closing, on_no_task_left);
 }
 
-uid_t service_scope(const struct service *service, uid_t uid)
+struct tenant service_owner(const struct service *service, const struct tenant *tenant)
 {
-    return service->config->share_users ? SCOPE_SHARED : uid;
+    return service->config->share_users ? tenant_of_everybody(tenant->uid) : *tenant;
+}
+
+/* A container is on one node, and a connection's results are hardly asked for again. */
+bool service_has_tier(const struct service *service, enum tier tier, const struct tenant *tenant)
+{
+    if (tier == TIER_REMOTE)
+        return service->fleet && (tenant->kind == TENANT_USER || tenant->kind == TENANT_SECRET);
+    return service->disk && tenant->kind != TENANT_CONNECTION;
 }
 
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
 {
-    if (tier == TIER_REMOTE)
-        return service->fleet && fleet_get(service->fleet, fetch);
-    return service->disk && disk_get(service->disk, fetch);
+    return service_has_tier(service, tier, &fetch->tenant) &&
+           (tier == TIER_REMOTE ? fleet_get(service->fleet, fetch)
+                                : disk_get(service->disk, fetch));
 }
 
 bool service_store(struct service *service, struct entry *entry, enum tier tier)
@@ -57,9 +71,10 @@ bool service_store(struct service *service, struct entry *entry, enum tier tier)
     if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE)
         return false;
     memory_cache_put(&service->memory, entry);
-    if (code == CODE_OK && service->disk && tier > TIER_DISK)
+    if (code == CODE_OK && tier > TIER_DISK && service_has_tier(service, TIER_DISK, &entry->tenant))
         disk_put(service->disk, entry);
-    return code == CODE_OK && service->fleet && tier > TIER_REMOTE &&
+    return code == CODE_OK && tier > TIER_REMOTE &&
+           service_has_tier(service, TIER_REMOTE, &entry->tenant) &&
            fleet_put(service->fleet, entry);
 }
 
@@ -70,11 +85,11 @@ void service_touch(struct service *service, struct entry *entry)
         disk_touch(service->disk, entry);
 }
 
-size_t service_clear(struct service *service, uid_t scope)
+size_t service_clear(struct service *service, const struct tenant *tenant)
 {
     if (service->disk)
-        disk_clear(service->disk, scope);
-    pch_stop_makers(&service->pch, scope);
-    pch_store_clear(&service->pch, scope);
-    return memory_cache_clear(&service->memory, scope);
+        disk_clear(service->disk, tenant);
+    pch_stop_makers(&service->pch, tenant);
+    pch_store_clear(&service->pch, tenant);
+    return memory_cache_clear(&service->memory, tenant);
 }

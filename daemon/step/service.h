@@ -23,6 +23,8 @@ struct service {
     struct pch_store pch;
     struct table flights;
     uint64_t saved_us;
+    size_t packings;    /* clients' results that other threads are making entries of */
+    struct link packed; /* the event of one of those ending */
     struct deferred closing;
 };
 
@@ -32,8 +34,10 @@ bool service_open(struct service *service, const struct config *config, struct e
  * the last result is stored. */
 void service_close(struct service *service);
 
-/* Whose cache a user's results go to. */
-uid_t service_scope(const struct service *service, uid_t uid);
+/* Who owns what the daemon itself makes for `tenant`. */
+struct tenant service_owner(const struct service *service, const struct tenant *tenant);
+/* Whether the tenant's results go to that tier. */
+bool service_has_tier(const struct service *service, enum tier tier, const struct tenant *tenant);
 /* Starts a look-up in `tier`, and takes the fetch. False, with nothing done, if there is no such
  * tier. */
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch);
@@ -42,5 +46,5 @@ bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
 bool service_store(struct service *service, struct entry *entry, enum tier tier);
 /* Notes that a result was used. */
 void service_touch(struct service *service, struct entry *entry);
-/* Forgets a scope's results on this node, and returns how many were in memory. */
-size_t service_clear(struct service *service, uid_t scope);
+/* Forgets a tenant's results on this node, and returns how many were in memory. */
+size_t service_clear(struct service *service, const struct tenant *tenant);

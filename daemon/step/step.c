@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/job/namesakes.h"
+
 /* After this many flights whose results did not hold for it, a step flies alone. Otherwise many
  * clients, each with files of its own, would compile one after another. */
 enum {
@@ -12,10 +14,11 @@ enum {
 
 static void advance(struct step *step);
 
-static uid_t scope_of(const struct step *step)
+static struct tenant owner_of(const struct step *step)
 {
-    uid_t uid = step->origin->caller->uid;
-    return kind_of(step->job)->venue == VENUE_CLIENT ? uid : service_scope(step->service, uid);
+    const struct tenant *tenant = &step->origin->caller->tenant;
+    return kind_of(step->job)->venue == VENUE_CLIENT ? *tenant
+                                                     : service_owner(step->service, tenant);
 }
 
 static void compute_key(struct step *step)
@@ -25,7 +28,7 @@ static void compute_key(struct step *step)
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
     hasher_text(&hasher, kind->key_version(step->job, step->tools));
-    hasher_number(&hasher, scope_of(step));
+    tenant_hash(&step->owner, &hasher);
     kind->identify(step->job, step->tools, &hasher);
     step->key = hasher_result(&hasher);
 }
@@ -72,10 +75,11 @@ static void succeed(struct step *step, struct entry *entry)
     if (step->tier == TIER_DISK || step->tier == TIER_REMOTE)
         service_store(step->service, entry, step->tier);
     if (step->tier != TIER_MISS) {
-        /* The time is a worker's word, and the worker may have run a user's library. */
-        uint64_t most_us = step->service->config->job_timeout_ms * 1000;
+        /* The time is a client's word, or that of a worker which may have run a user's library. */
+        const struct config *config = step->service->config;
+        uint64_t most_us = config->job_timeout_ms * 1000 * config->workers;
         step->service->saved_us +=
-            entry->outcome.wall_us < most_us ? entry->outcome.wall_us : most_us;
+            entry->outcome.cpu_us < most_us ? entry->outcome.cpu_us : most_us;
         service_touch(step->service, entry);
     }
     step_cancel(step);
@@ -108,8 +112,10 @@ static void on_checked(struct check *check, enum verdict verdict)
     } else if (verdict == VERDICT_UNANSWERED) {
         fail(step, check->ask.failure);
     } else {
-        if (check->changed && !step->changed)
+        if (check->changed && (!step->changed || check->distance < step->distance)) {
             step->changed = arena_text(step->job->arena, bytes_of(check->changed));
+            step->distance = check->distance;
+        }
         if (step->tier == TIER_JOINED && differs_by_names(step))
             step->flights = MOST_SHARED_FLIGHTS;
         advance(step);
@@ -149,13 +155,27 @@ static void on_landed(struct passenger *passenger, const struct landing *landing
     }
 }
 
+/* Whether release 0.4.0 has made it in a way that could give another result than NVRTC's own. Its
+ * key does not tell. */
+static bool is_outdated(const struct job *job, const struct entry *entry)
+{
+    bool outdated = entry->outcome.flags & OUTCOME_USED_UNSAFE_PCH;
+    for (size_t i = 0; job->kind == JOB_EXACT_COMPILE && i < entry->manifest.count; i++)
+        outdated |= entry->manifest.items[i].kind == STAMP_FILE &&
+                    job_may_mistake(job, entry->manifest.items[i].path);
+    return outdated;
+}
+
 static void on_fetched(struct fetch *fetch)
 {
     struct step *step = fetch->context;
     step->fetch = NULL;
     step->offered = step->searched == TIER_REMOTE ? fetch->offered : 0;
-    consider(step, fetch->found, step->searched);
-    fetch->found.count = 0;
+    struct entries sound = {0};
+    for (size_t i = 0; i < fetch->found.count; i++)
+        if (!is_outdated(step->job, fetch->found.items[i]))
+            sound.items[sound.count++] = entry_hold(fetch->found.items[i]);
+    consider(step, sound, step->searched);
     advance(step);
 }
 
@@ -164,7 +184,7 @@ static bool search_farther(struct step *step)
 {
     struct fetch *fetch = NEW(struct fetch);
     *fetch = (struct fetch){
-        .key = step->key, .scope = scope_of(step), .done = on_fetched, .context = step};
+        .key = step->key, .tenant = step->owner, .done = on_fetched, .context = step};
     while (step->searched < TIER_REMOTE) {
         if (service_fetch(step->service, ++step->searched, fetch)) {
             step->fetch = fetch;
@@ -193,9 +213,13 @@ static void advance(struct step *step)
         return;
     if (cached && search_farther(step))
         return;
-    struct flight_plan plan = {
-        step->key,    step->job, step->server, shared, shared && step->leases < MOST_LEASES,
-        step->offered};
+    struct flight_plan plan = {.key = step->key,
+                               .owner = step->owner,
+                               .job = step->job,
+                               .server = step->server,
+                               .shared = shared,
+                               .leased = shared && step->leases < MOST_LEASES,
+                               .offered = step->offered};
     flight_start(service, &plan, &step->passenger);
 }
 
@@ -205,6 +229,7 @@ void step_start(struct step *step)
                                  .known = step->service->stamps,
                                  .folder = job_unkeyed_folder(step->job),
                                  .done = on_checked};
+    step->owner = owner_of(step);
     step->passenger = (struct passenger){.origin = step->origin, .landed = on_landed};
     if (kind_is_cached(kind_of(step->job)))
         compute_key(step);

@@ -22,10 +22,12 @@ struct step {
     const struct outcome *outcome; /* the entry's, with this source's own name in the log */
     const struct error *error;
     enum tier tier;
-    const char *changed; /* for a miss, a file that ruled an entry out; or NULL */
+    const char *changed; /* for a miss, a file that ruled the nearest entry out; or NULL */
     const char *no_pch;  /* for a miss, why it had to parse many headers; or NULL */
 
+    struct tenant owner;
     struct digest key;
+    size_t distance;           /* of that entry */
     struct entries candidates; /* tried in order */
     size_t tried;
     uint64_t seen;       /* the memory cache's serial at the last look */

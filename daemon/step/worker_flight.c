@@ -36,10 +36,10 @@ static void land(struct worker_flight *self, struct landing landing)
     flight_land(&self->flight, landing, self->task->has_asked || self->task->served->count);
 }
 
-/* Under --share-users, one user's compile must not choose which of another's files are read. */
+/* Under --share-users, one tenant's compile must not choose which of another's files are read. */
 static bool may_feed(const struct passenger *passenger)
 {
-    return passenger->origin->caller->uid == passenger->flight->uid;
+    return tenant_equal(&passenger->origin->caller->tenant, &passenger->flight->tenant);
 }
 
 static void make_feeder(struct passenger *passenger)
@@ -75,7 +75,8 @@ static void serve(struct worker_flight *self, const struct stamp *stamp,
 {
     const struct caller *caller = feeder(self)->origin->caller;
     if (content)
-        stamps_put(self->flight.service->stamps, caller->uid, caller->connection, stamp, digest);
+        stamps_put(self->flight.service->stamps, &caller->tenant, caller->connection, stamp,
+                   digest);
     struct error error;
     const struct served_path *path =
         served_add(self->task->served, self->task->wanted, stamp, digest, content, &error);
@@ -151,7 +152,7 @@ static void work_around_stall(struct worker_flight *self)
     LIST_EACH (passenger, struct passenger, link, &self->flight.passengers) {
         const struct caller *caller = passenger->origin->caller;
         if (task_is_held_up(self->task)) {
-            if (task_move(self->task, caller->uid, caller->connection))
+            if (task_move(self->task, &caller->tenant, caller->connection))
                 make_feeder(passenger);
         } else if (self->task->wanted && may_feed(passenger)) {
             ask_for_wanted(passenger);
@@ -176,7 +177,7 @@ static void look(struct flight *flight)
 static void submit(struct worker_flight *self)
 {
     const struct caller *caller = feeder(self)->origin->caller;
-    task_submit(self->task, caller->uid, caller->connection);
+    task_submit(self->task, &caller->tenant, caller->connection);
 }
 
 static void on_queued(void *context)
@@ -204,13 +205,13 @@ static void on_prepared(struct pch_use *use)
     submit(OWNER(use, struct worker_flight, pch));
 }
 
-static struct flight *create(struct service *service, const struct flight_plan *plan, uid_t uid)
+static struct flight *create(struct service *service, const struct flight_plan *plan)
 {
     static const struct task_events events = {on_queued, on_asked, on_done, on_guessed};
     struct worker_flight *self = NEW(struct worker_flight);
     self->task = task_new(&service->tasks, plan->job, plan->server, &events, self);
     self->task->key = plan->key;
-    self->task->scope = service_scope(service, uid);
+    self->task->entry_tenant = plan->owner;
     self->pch = (struct pch_use){.store = &service->pch,
                                  .stamps = service->stamps,
                                  .task = self->task,

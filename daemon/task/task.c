@@ -58,7 +58,7 @@ static void move_ticket(struct task *task, int ticket)
     if (ticket == NO_TICKET)
         queue_remove(&task->ticket);
     else if (ticket == TICKET_WAITING)
-        queue_add(queue_of(task), &task->ticket, task->uid, task->connection);
+        queue_add(queue_of(task), &task->ticket, task->tenant.uid, task->connection);
     else
         queue_set(queue_of(task), &task->ticket, (enum ticket_state)ticket);
     defer(&task->tasks->scheduler, schedule);
@@ -146,7 +146,7 @@ static void on_encoded(void *context)
     struct task *task = context;
     if (!task->owner) {
         finish(task, NULL);
-    } else if (queue_count(queue_of(task), task->uid, TICKET_WAITING) >= LIMIT_QUEUE) {
+    } else if (queue_count(queue_of(task), task->tenant.uid, TICKET_WAITING) >= LIMIT_QUEUE) {
         struct error error;
         error_limit(&error, CODE_BUSY, "this user's waiting jobs", LIMIT_QUEUE);
         error_hint(&error, "try again when some of them have finished");
@@ -158,9 +158,9 @@ static void on_encoded(void *context)
     }
 }
 
-void task_submit(struct task *task, uid_t uid, uint64_t connection)
+void task_submit(struct task *task, const struct tenant *tenant, uint64_t connection)
 {
-    task->uid = uid;
+    task->tenant = *tenant;
     task->connection = connection;
     set_state(task, TASK_ENCODING);
     loop_offload(job_size(task->job), encode, on_encoded, task);
@@ -252,7 +252,7 @@ static void end_longest_parked(struct tasks *tasks, uid_t uid)
               "the client did not serve its files, and %d other jobs of this user wait for theirs",
               MOST_PARKED);
     LIST_EACH (task, struct task, link, &tasks->all) {
-        if (task->uid == uid && task->state == TASK_PARKED &&
+        if (task->tenant.uid == uid && task->state == TASK_PARKED &&
             task->worker->state != WORKER_ENDING) {
             worker_fail(task->worker, &error);
             return;
@@ -266,8 +266,8 @@ static void on_patience(void *context)
     set_state(task, TASK_PARKED);
     if (task->patience_ms < LONGEST_PATIENCE_MS)
         task->patience_ms *= 2;
-    if (queue_count(queue_of(task), task->uid, TICKET_PARKED) > MOST_PARKED)
-        end_longest_parked(task->tasks, task->uid);
+    if (queue_count(queue_of(task), task->tenant.uid, TICKET_PARKED) > MOST_PARKED)
+        end_longest_parked(task->tasks, task->tenant.uid);
 }
 
 static void on_deadline(void *context)
@@ -284,8 +284,8 @@ static void on_deadline(void *context)
 static void decode(void *context)
 {
     struct task *task = context;
-    task->entry =
-        served_entry(task->served, task->job, &task->key, task->scope, task->delivery.outcome);
+    task->entry = served_entry(task->served, task->job, &task->key, &task->entry_tenant,
+                               task->delivery.outcome);
     buffer_free(&task->delivery.owner);
 }
 
@@ -316,7 +316,7 @@ static void on_died(struct worker_user *user, const struct error *cause)
     if (cause)
         finish(task, cause);
     else
-        task_submit(task, task->uid, task->connection);
+        task_submit(task, &task->tenant, task->connection);
 }
 
 struct task *task_new(struct tasks *tasks, struct job *job, struct fork_server *server,
@@ -344,16 +344,16 @@ struct task *task_new(struct tasks *tasks, struct job *job, struct fork_server *
 bool task_is_held_up(const struct task *task)
 {
     return task->state == TASK_WAITING &&
-           queue_is_held_up(queue_of(task), task->uid, task->connection);
+           queue_is_held_up(queue_of(task), task->tenant.uid, task->connection);
 }
 
-bool task_move(struct task *task, uid_t uid, uint64_t connection)
+bool task_move(struct task *task, const struct tenant *tenant, uint64_t connection)
 {
     assert(task->state == TASK_WAITING);
-    if (queue_is_held_up(queue_of(task), uid, connection))
+    if (queue_is_held_up(queue_of(task), tenant->uid, connection))
         return false;
     queue_remove(&task->ticket);
-    task->uid = uid;
+    task->tenant = *tenant;
     task->connection = connection;
     move_ticket(task, TICKET_WAITING);
     return true;

@@ -56,12 +56,12 @@ struct task {
 
     /* The owner may set these before it submits the task. */
     struct digest key; /* for the entry */
-    uid_t scope;
+    struct tenant entry_tenant;
     int fd; /* the task owns it, and it goes with the job; or -1 */
     uint64_t timeout_ms;
 
     /* Whose share of the workers it takes. */
-    uid_t uid;
+    struct tenant tenant;
     uint64_t connection;
 
     struct link link;
@@ -90,7 +90,7 @@ struct task *task_new(struct tasks *tasks, struct job *job, struct fork_server *
                       const struct task_events *events, void *owner);
 /* Cancels it, in any state. No callback follows. Takes NULL. */
 void task_free(struct task *task);
-void task_submit(struct task *task, uid_t uid, uint64_t connection);
+void task_submit(struct task *task, const struct tenant *tenant, uint64_t connection);
 /* `answer` is one of the task's served paths. */
 void task_answer(struct task *task, const struct served_path *answer);
 
@@ -98,4 +98,4 @@ void task_answer(struct task *task, const struct served_path *answer);
 bool task_is_held_up(const struct task *task);
 /* Puts a waiting task in another connection's share. False, with nothing done, if it would be held
  * up there. */
-bool task_move(struct task *task, uid_t uid, uint64_t connection);
+bool task_move(struct task *task, const struct tenant *tenant, uint64_t connection);

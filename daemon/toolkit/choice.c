@@ -7,7 +7,7 @@
 static bool is_named(const struct report *report, const char *wanted)
 {
     size_t size = strlen(wanted);
-    return strcasecmp(wanted, report->build_id) == 0 ||
+    return strcasecmp(wanted, report->build_id) == 0 || strcmp(wanted, report->checksum) == 0 ||
            (text_starts_with(report->release, wanted) &&
             (!report->release[size] || report->release[size] == '.'));
 }

@@ -8,6 +8,7 @@
 enum {
     REFUSAL_MS = 10 * 60 * 1000, /* for which a refusal stands, since its cause may pass */
     IN_USE_MS = 60 * 1000,       /* after its last use, in which no other pushes a toolkit out */
+    MOST_DEPOSITS = 1024,        /* of a user, whose containers each have their own */
     LEAST_BYTES = 32 * MIB       /* that a toolkit counts as, since it has processes too */
 };
 
@@ -55,10 +56,11 @@ static void log_verdict(struct deposits *deposits, struct deposit *deposit)
     deposit->logged = user_toolkit_state(deposit->toolkit);
     deposit->used_at = loop_now();
     if (is_in(deposit, USER_TOOLKIT_READY)) {
-        log_line("uid=%u brought NVRTC %s from %s", deposit->uid, report->release, deposit->path);
+        log_line("uid=%u brought NVRTC %s from %s", deposit->tenant.uid, report->release,
+                 deposit->path);
     } else {
         deposits->refusals++;
-        log_warning("uid=%u is refused its NVRTC from %s: %s", deposit->uid, deposit->path,
+        log_warning("uid=%u is refused its NVRTC from %s: %s", deposit->tenant.uid, deposit->path,
                     report->problem);
     }
 }
@@ -119,15 +121,31 @@ static bool is_in_use(const struct deposits *deposits, const struct user_toolkit
     return user_toolkit_is_busy(toolkit);
 }
 
-static bool has_room(const struct deposits *deposits, size_t size, struct error *error)
+static bool is_users(const struct deposits *deposits, const struct user_toolkit *toolkit, uid_t uid)
 {
-    size_t needed = charge_for(size), limit = deposits->pool->config->user_toolkit_size;
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
-        if (is_in_use(deposits, toolkit))
-            needed += charge_for(toolkit->upload.size);
-    if (needed <= limit)
+    LIST_EACH (deposit, struct deposit, link, &deposits->list)
+        if (deposit->toolkit == toolkit && deposit->tenant.uid == uid)
+            return true;
+    return !toolkit->holders && toolkit->brought_by == uid;
+}
+
+/* With more than one, a user gets half of the room at most. */
+static bool has_room(const struct deposits *deposits, uid_t uid, size_t size, struct error *error)
+{
+    size_t limit = deposits->pool->config->user_toolkit_size, all = 0, own = 0;
+    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits) {
+        size_t bytes = is_in_use(deposits, toolkit) ? charge_for(toolkit->upload.size) : 0;
+        all += bytes;
+        own += is_users(deposits, toolkit, uid) ? bytes : 0;
+    }
+    if (all + charge_for(size) > limit)
+        error_set(error, CODE_BUSY, "the users' NVRTCs: over the limit user_toolkit_size (%zu)",
+                  limit);
+    else if (own && own + charge_for(size) > limit / 2)
+        error_set(error, CODE_BUSY,
+                  "this user's NVRTCs: over half of the limit user_toolkit_size (%zu)", limit);
+    else
         return true;
-    error_set(error, CODE_BUSY, "the users' NVRTCs: over the limit user_toolkit_size (%zu)", limit);
     return error_hint(error, "raise cupjd's --user-toolkit-size");
 }
 
@@ -141,19 +159,19 @@ static void make_room(struct deposits *deposits, size_t size)
 }
 
 /* Spares a client the sending of what would be refused. One of a known size may need no room. */
-static bool may_fit(const struct deposits *deposits, size_t size, struct error *error)
+static bool may_fit(const struct deposits *deposits, uid_t uid, size_t size, struct error *error)
 {
     LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
         if (toolkit->upload.size == size)
             return true;
-    return has_room(deposits, size, error);
+    return has_room(deposits, uid, size, error);
 }
 
 /* Start-up tests take no slot, so a user has one at a time. */
 static bool is_being_tested(const struct deposits *deposits, uid_t uid)
 {
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->uid == uid && deposit->logged == USER_TOOLKIT_LOADING)
+        if (deposit->tenant.uid == uid && deposit->logged == USER_TOOLKIT_LOADING)
             return true;
     return false;
 }
@@ -172,36 +190,51 @@ static struct user_toolkit *toolkit_for(struct deposits *deposits, uid_t uid, st
         error_hint(error, "offer it without its files, and send those when the reply says so");
         return NULL;
     }
-    if (!has_room(deposits, upload->size, error))
+    if (!has_room(deposits, uid, upload->size, error))
         return NULL;
     make_room(deposits, upload->size);
     struct user_toolkit *toolkit = user_toolkit_new(upload, deposits->pool, review, deposits);
+    toolkit->brought_by = uid;
     list_append(&deposits->toolkits, &toolkit->link);
     return toolkit;
 }
 
-static struct deposit *find(const struct deposits *deposits, uid_t uid, const struct digest *stamp)
+static struct deposit *find(const struct deposits *deposits, const struct tenant *tenant,
+                            const struct digest *stamp)
 {
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->uid == uid && digest_equal(&deposit->stamp, stamp))
+        if (tenant_equal(&deposit->tenant, tenant) && digest_equal(&deposit->stamp, stamp))
             return deposit;
     return NULL;
 }
 
-/* It replaces one with the same stamp, or else the user's oldest if that has too many. */
-static void add(struct deposits *deposits, uid_t uid, const struct offer *offer,
+/* The user's least recently used, if that user has too many toolkits or deposits to add one of
+ * `added`; or NULL. */
+static struct deposit *find_surplus(const struct deposits *deposits, uid_t uid,
+                                    const struct user_toolkit *added)
+{
+    struct deposit *oldest = NULL;
+    size_t count = 0, other_toolkits = 0;
+    LIST_EACH (deposit, struct deposit, link, &deposits->list)
+        if (deposit->tenant.uid == uid && !count++)
+            oldest = deposit;
+    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
+        other_toolkits += toolkit != added && toolkit->holders && is_users(deposits, toolkit, uid);
+    return count >= MOST_DEPOSITS || other_toolkits >= LIMIT_USER_TOOLKITS ? oldest : NULL;
+}
+
+/* It replaces one with the same stamp. */
+static void add(struct deposits *deposits, const struct tenant *tenant, const struct offer *offer,
                 struct user_toolkit *toolkit)
 {
-    struct deposit *same = find(deposits, uid, &offer->stamp), *oldest = NULL;
-    size_t count = 0;
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->uid == uid && !count++)
-            oldest = deposit;
-    if (same || count >= LIMIT_USER_TOOLKITS)
-        drop(deposits, same ? same : oldest);
+    struct deposit *old = find(deposits, tenant, &offer->stamp);
+    while (old || (old = find_surplus(deposits, tenant->uid, toolkit))) {
+        drop(deposits, old);
+        old = NULL;
+    }
 
     struct deposit *deposit = NEW(struct deposit);
-    *deposit = (struct deposit){.uid = uid,
+    *deposit = (struct deposit){.tenant = *tenant,
                                 .stamp = offer->stamp,
                                 .path = memory_text(bytes_of(offer->path)),
                                 .toolkit = toolkit,
@@ -211,15 +244,16 @@ static void add(struct deposits *deposits, uid_t uid, const struct offer *offer,
 }
 
 /* No upload is kept waiting, since its files would count against no limit. */
-static bool receive(struct deposits *deposits, uid_t uid, struct offer *offer, struct error *error)
+static bool receive(struct deposits *deposits, const struct tenant *tenant, struct offer *offer,
+                    struct error *error)
 {
     deposits->uploads++;
-    struct user_toolkit *toolkit = toolkit_for(deposits, uid, offer->upload, error);
+    struct user_toolkit *toolkit = toolkit_for(deposits, tenant->uid, offer->upload, error);
     if (toolkit)
-        add(deposits, uid, offer, toolkit);
+        add(deposits, tenant, offer, toolkit);
     upload_close(offer->upload);
     offer->upload = NULL;
-    senders_remove(&deposits->senders, uid);
+    senders_remove(&deposits->senders, tenant->uid);
     review(deposits);
     return toolkit != NULL;
 }
@@ -242,26 +276,27 @@ enum offer_state deposits_offer(struct deposits *deposits, struct caller *caller
                                 struct offer *offer, const struct user_toolkit **toolkit,
                                 struct error *error)
 {
-    if (offer->upload && !receive(deposits, caller->uid, offer, error))
+    if (offer->upload && !receive(deposits, &caller->tenant, offer, error))
         return OFFER_REFUSED;
-    struct deposit *deposit = find(deposits, caller->uid, &offer->stamp);
+    struct deposit *deposit = find(deposits, &caller->tenant, &offer->stamp);
     if (deposit) {
         *toolkit = deposit->toolkit;
         return use(deposits, deposit, error);
     }
-    if (senders_have(&deposits->senders, caller->uid) || is_being_tested(deposits, caller->uid))
+    if (senders_have(&deposits->senders, caller->tenant.uid) ||
+        is_being_tested(deposits, caller->tenant.uid))
         return OFFER_WAITING;
-    if (!may_fit(deposits, offer->size, error))
+    if (!may_fit(deposits, caller->tenant.uid, offer->size, error))
         return OFFER_REFUSED;
     senders_add(&deposits->senders, caller);
     return OFFER_WANTED;
 }
 
-struct fork_server *deposits_server(struct deposits *deposits, uid_t uid, const char *name,
-                                    struct error *error)
+struct fork_server *deposits_server(struct deposits *deposits, const struct tenant *tenant,
+                                    const char *name, struct error *error)
 {
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->uid == uid && strcmp(deposit->toolkit->name, name) == 0)
+        if (tenant_equal(&deposit->tenant, tenant) && strcmp(deposit->toolkit->name, name) == 0)
             return use(deposits, deposit, error) == OFFER_SERVED ? deposit->toolkit->server : NULL;
     error_set(error, CODE_UNAVAILABLE, "the daemon no longer has this user's NVRTC, %s", name);
     error_hint(error, "bring it again: one leaves when it is unused, and at a restart");

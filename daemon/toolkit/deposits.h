@@ -1,7 +1,7 @@
 /* Who has brought which NVRTC, and how long each stays.
  *
- * A deposit says that one user's files, known by their stamp, are one user toolkit. Only a user who
- * has sent the bytes has a deposit of them, and a toolkit leaves with its last deposit. */
+ * A deposit says that one tenant's files, known by their stamp, are one user toolkit. Only a tenant
+ * who has sent the bytes has a deposit of them, and a toolkit leaves with its last deposit. */
 #pragma once
 
 #include "daemon/toolkit/senders.h"
@@ -9,7 +9,7 @@
 
 struct deposit {
     struct link link;
-    uid_t uid;
+    struct tenant tenant;
     struct digest stamp;
     char *path; /* where the client says that the library lies, to show it */
     struct user_toolkit *toolkit;
@@ -51,8 +51,8 @@ enum offer_state deposits_offer(struct deposits *deposits, struct caller *caller
                                 struct error *error);
 /* The fork server for a build that names a user toolkit. NULL with no error means: wait for
  * `changed`, and ask again. */
-struct fork_server *deposits_server(struct deposits *deposits, uid_t uid, const char *name,
-                                    struct error *error);
+struct fork_server *deposits_server(struct deposits *deposits, const struct tenant *tenant,
+                                    const char *name, struct error *error);
 /* The toolkits that are held, and what they count as against --user-toolkit-size. */
 size_t deposits_count(const struct deposits *deposits);
 size_t deposits_bytes(const struct deposits *deposits);

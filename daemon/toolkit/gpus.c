@@ -26,7 +26,8 @@ static struct task *start_task(struct gpus *gpus, enum job_kind kind, const char
     arena_release(arena);
     if (task->timeout_ms > LONGEST_TASK_MS)
         task->timeout_ms = LONGEST_TASK_MS;
-    task_submit(task, (uid_t)-1, 0);
+    struct tenant nobody = tenant_of_everybody((uid_t)-1);
+    task_submit(task, &nobody, 0);
     return task;
 }
 

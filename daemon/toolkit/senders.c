@@ -53,7 +53,7 @@ void senders_add(struct senders *senders, struct caller *caller)
 {
     struct sender *sender = NEW(struct sender);
     *sender = (struct sender){
-        .senders = senders, .uid = caller->uid, .deadline = timer_new(end_turn, sender)};
+        .senders = senders, .uid = caller->tenant.uid, .deadline = timer_new(end_turn, sender)};
     list_append(&senders->list, &sender->link);
     timer_start(sender->deadline, TURN_MS);
     defer_until(&caller->gone, &sender->on_gone, on_gone);

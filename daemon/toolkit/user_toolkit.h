@@ -9,6 +9,7 @@
 struct user_toolkit {
     struct link link;
     unsigned holders;
+    uid_t brought_by; /* first. It is charged once no deposit is left */
     char name[sizeof USER_TOOLKIT_PREFIX + DIGEST_HEX_SIZE]; /* for a build's `toolkit` */
     struct upload upload; /* closed, and of size 0, once the library is refused */
     struct fork_server *server;

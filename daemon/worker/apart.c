@@ -50,7 +50,7 @@ void apart_await(pid_t *pids, size_t count, size_t awaited)
     sigset_t exits;
     sigemptyset(&exits);
     sigaddset(&exits, SIGCHLD);
-    while (pids[awaited] > 0 && waitpid(pids[awaited], NULL, WNOHANG) == 0) {
+    while (pids[awaited] > 0 && !forks_reap(pids[awaited], NULL, WNOHANG)) {
         for (size_t i = 0; i < count; i++)
             if (pids[i] > 0 && !forks_kill_if_over(pids[i], RESIDENT_BYTES) &&
                 work_clock_us() > deadline_us)

@@ -12,12 +12,18 @@
 #include "daemon/worker/sandbox.h"
 #include "daemon/worker/shows.h"
 #include "daemon/worker/standins/text.h"
+#include "daemon/worker/user_nvrtc.h"
 
 static const struct report *tested; /* NULL until the start-up test is over */
 
 void compile_restrict(const struct report *report)
 {
     tested = report;
+}
+
+static bool is_on(enum feature feature)
+{
+    return !tested || !tested->off[feature][0];
 }
 
 static bool run(struct work *work, const char *option)
@@ -42,16 +48,20 @@ static bool shows_anywhere(const struct work *work, const char *text)
 }
 
 /* True if this gave what a plain compile would have. A message or __BASE_FILE__ can name a text
- * that the daemon has made up, and an error can be the shortcut's fault. */
+ * that the daemon has made up, those texts count as lines, and an error can be the shortcut's
+ * fault.
+ */
 static bool run_with_pch(struct work *work)
 {
     struct job *job = work->job;
-    pch_heap_expect((size_t)lseek(work->pch, 0, SEEK_END));
+    if (is_on(FEATURE_THREADS) && !user_nvrtc_is_held())
+        pch_heap_expect((size_t)lseek(work->pch, 0, SEEK_END));
     work->job = shortcut_apply(job->shortcut, job);
     bool same = run(work, "--use-pch=" FILES_PCH) && pch_log_restore(work, job->shortcut->log) &&
                 !shows_anywhere(work, PCH_MARK);
     work->job = job;
-    return same;
+    struct uses uses = uses_so_far();
+    return same && !uses.made_up_name && !(uses.line_count && job->flags & (JOB_TIMED | JOB_LTO));
 }
 
 /* NVRTC declares kernel launches and the cuda* calls only under -rdc. Early releases of 12 declare
@@ -108,6 +118,17 @@ static bool shows_folder(const struct work *work)
     return shows;
 }
 
+/* Declarations that were precompiled under the source's name may have used it then. */
+static bool may_use_name(const struct work *work, const struct findings *findings)
+{
+    const struct job *job = work->job;
+    bool uses = findings->uses.name;
+    for (size_t i = 0;
+         work->outcome.flags & OUTCOME_USED_PCH && i < job->shortcut->header_texts.count; i++)
+        uses |= strstr(job->shortcut->header_texts.items[i], job->parts[0].name) != NULL;
+    return uses;
+}
+
 /* Whether the result may hold the made-up current folder or file times. In a cubin or PTX that can
  * be seen, and LTO-IR holds the folder only. Of any other output, nothing is known. */
 static bool needs_place(const struct work *work)
@@ -125,26 +146,17 @@ static bool needs_place(const struct work *work)
     return !(flags & JOB_LTO) && shows_anywhere(work, FILES_CWD);
 }
 
-/* Token pasting can spell __DATE__ where no search of the text finds it. */
-static bool shows_clock(const struct work *work, const char *now)
-{
-    char date[12];
-    snprintf(date, sizeof date, "%.7s%.4s", now + 4, now + 20);
-    return now[0] && (outcome_shows(&work->outcome, bytes_of(date)) ||
-                      outcome_shows(&work->outcome, (struct bytes){now + 11, 8}));
-}
-
 static void set_flags(struct work *work, const struct findings *findings)
 {
     const struct job *job = work->job;
-    if (findings->clock || findings->unreadable || shows_clock(work, findings->now))
+    if (findings->uses.clock || findings->unreadable || !is_on(FEATURE_USES))
         work->outcome.flags |= OUTCOME_VOLATILE;
     size_t header_bytes =
         findings->bytes +
         (work->outcome.flags & OUTCOME_USED_PCH ? 0 : job_size(job) - job->parts[0].data.size);
     if (header_bytes >= MUCH_HEADER_BYTES)
         work->outcome.flags |= OUTCOME_READ_MUCH;
-    if (job->flags & JOB_ANY_FOLDER && shows_folder(work))
+    if (job->flags & JOB_ANY_FOLDER && (may_use_name(work, findings) || shows_folder(work)))
         work->outcome.flags |= OUTCOME_SHOWS_FOLDER;
 }
 
@@ -165,7 +177,7 @@ static void explain_failure(struct work *work)
 
 static bool check_feature(struct work *work, enum feature feature, bool used)
 {
-    return !used || !tested || !tested->off[feature][0] ||
+    return !used || is_on(feature) ||
            work_fail(work, CODE_UNAVAILABLE, "%s is off for this NVRTC: %s", feature_words[feature],
                      tested->off[feature]);
 }
@@ -220,9 +232,22 @@ static void begin(struct work *work)
         files_scan(bytes_of(job->options.items[i]));
 }
 
+static bool check_threads(struct work *work)
+{
+    bool splits = false;
+    for (size_t i = 0; i < work->job->options.count; i++)
+        splits |= strstr(work->job->options.items[i], "split-compile") != NULL;
+    if (splits && user_nvrtc_is_held())
+        return work_fail(work, CODE_UNAVAILABLE,
+                         "an NVRTC that a client has brought gets no threads");
+    return check_feature(work, FEATURE_THREADS, splits);
+}
+
 /* Runs NVRTC and judges the result. False if that cannot be trusted. */
 static bool compile(struct work *work, struct findings *findings)
 {
+    if (!check_threads(work))
+        return false;
     begin(work);
     bool with_pch = work->pch >= 0 && work->job->shortcut && run_with_pch(work);
     bool compiled = with_pch || run_plainly(work) || run_with_cuda_std_types(work);
@@ -269,6 +294,9 @@ void compile_exact(struct work *work)
         return;
     if (findings.unreadable)
         work_fail(work, CODE_UNAVAILABLE, "the client could not read %s", findings.unreadable);
+    else if (findings.mistakable)
+        work_fail(work, CODE_UNAVAILABLE, "NVRTC may take %s for a header that it has in memory",
+                  findings.mistakable);
     else
         fail_if_printed(work);
     blame_compile(work);
@@ -284,10 +312,17 @@ static const char *flaw_of(struct work *work, bool made, const struct findings *
         return "NVRTC does not precompile these headers";
     if (bytes_contain(buffer_bytes(&work->log), PCH_MARK))
         return "a warning names a line above the last #include: mend what it warns of";
-    if (findings->base_file || findings->include_level)
-        return "a header mentions __BASE_FILE__ or __INCLUDE_LEVEL__: take that out";
+    if (findings->uses.made_up_name || findings->include_level)
+        return "a header uses __BASE_FILE__ or __INCLUDE_LEVEL__: take that out";
+    if (findings->mistakable)
+        return "a header on disk has the base name of one in memory, and .. in its path";
+    if (findings->redefined)
+        return arena_printf(work->job->arena,
+                            "a header may define %s anew, and code between the #include lines uses "
+                            "it: put the #include lines above all code",
+                            findings->redefined);
     if (work->outcome.flags & OUTCOME_VOLATILE)
-        return "a header mentions __DATE__ or __TIME__, or could not be read: mend that";
+        return "a header uses __DATE__ or __TIME__, or could not be read: mend that";
     return work->outcome.flags & OUTCOME_READ_MUCH ? NULL
                                                    : "the first headers are too small to pay";
 }

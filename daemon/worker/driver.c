@@ -1,16 +1,19 @@
 #include "daemon/worker/driver.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/worker/broker.h"
 #include "daemon/worker/library.h"
 #include "daemon/worker/link.h"
+#include "daemon/worker/sandbox.h"
 
 /* From cuda.h. */
 enum {
-    ERROR_OUT_OF_MEMORY = 2,
+    ERROR_UNKNOWN = 999,
     DEVICE_MAX_THREADS_PER_BLOCK = 1,
     DEVICE_MAX_REGISTERS_PER_BLOCK = 12,
     DEVICE_MULTIPROCESSORS = 16,
@@ -30,6 +33,22 @@ enum {
 enum {
     MOST_OPTIONS = 32,
     LOG_BYTES = 16 * MIB
+};
+
+/* The errors that the driver gives for an image, or for an option. Any other is the GPU's or the
+ * driver's own. That covers all that cuda.h calls sticky, which a context repeats for good. */
+static const int input_errors[] = {
+    1,   /* INVALID_VALUE */
+    200, /* INVALID_IMAGE */
+    209, /* NO_BINARY_FOR_GPU */
+    218, /* INVALID_PTX */
+    222, /* UNSUPPORTED_PTX_VERSION */
+    225, /* UNSUPPORTED_DEVSIDE_SYNC */
+    300, /* INVALID_SOURCE */
+    302, /* SHARED_OBJECT_SYMBOL_NOT_FOUND */
+    303, /* SHARED_OBJECT_INIT_FAILED */
+    500, /* NOT_FOUND */
+    801, /* NOT_SUPPORTED */
 };
 
 static const int vendor_types[INPUT_TYPE_COUNT] = {[INPUT_CUBIN] = 0,
@@ -92,10 +111,16 @@ void driver_load(struct report *report)
      * end, and then keep the next one waiting. A driver that cannot reach it does without. */
     setenv("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent", false);
     int version = 0;
-    if (!library_load("libcuda.so.1", symbols, COUNT(symbols), &identity))
+    struct link_map *map;
+    void *library = library_load("libcuda.so.1", symbols, COUNT(symbols), &identity);
+    if (!library)
         snprintf(report->problem, sizeof report->problem, "no NVIDIA driver (%s)", dlerror());
     else if (cuda.version(&version) != 0)
         snprintf(report->problem, sizeof report->problem, "libcuda.so.1 is a stub, not a driver");
+    else if (dlinfo(library, RTLD_DI_LINKMAP, &map) == 0)
+        broker_allow_driver(map->l_name);
+    if (library) /* it would load this at its first PTX */
+        library_load("libnvidia-ptxjitcompiler.so.1", NULL, 0, &identity);
     report->version = (unsigned)(version / 1000 * 100 + version % 1000 / 10);
     report->compiler = hasher_result(&identity);
 }
@@ -110,9 +135,11 @@ static const char *error_name(int status)
 /* For calls whose failure is not the input's fault, and may have spoilt the context. */
 static bool succeeded(struct work *work, const char *what, int status)
 {
+    const char *denied = sandbox_denial();
     work->last |= status != 0;
-    return status == 0 || work_fail(work, CODE_UNAVAILABLE, "the driver could not %s: %s", what,
-                                    error_name(status));
+    return status == 0 || work_fail(work, CODE_UNAVAILABLE, "the driver could not %s: %s%s%s", what,
+                                    error_name(status), denied ? "; the sandbox denied it " : "",
+                                    denied ? denied : "");
 }
 
 static uint32_t attribute(int handle, int which)
@@ -164,9 +191,20 @@ void driver_probe(struct work *work)
         describe(i, &devices[i]);
 }
 
+/* From here on it parses what users send. */
+static bool confine(struct work *work)
+{
+    broker_join();
+    sandbox_open_with(broker_ask);
+    const char *obstacle = sandbox_enter(SANDBOX_GPU);
+    work->last |= obstacle != NULL;
+    return !obstacle || work_fail(work, CODE_UNAVAILABLE, "%s", obstacle);
+}
+
 static bool enter_context(struct work *work)
 {
     int count;
+    sandbox_forget_denial();
     if (cuda.context || !count_devices(work, &count))
         return cuda.context != NULL;
     for (int i = 0; i < count; i++) {
@@ -176,7 +214,8 @@ static bool enter_context(struct work *work)
             continue;
         if (!device.exclusive)
             return succeeded(work, "make a context", cuda.context_retain(&cuda.context, handle)) &&
-                   succeeded(work, "use its context", cuda.context_set(cuda.context));
+                   succeeded(work, "use its context", cuda.context_set(cuda.context)) &&
+                   confine(work);
         work->last = true;
         work_fail(work, CODE_UNAVAILABLE,
                   "%s is in exclusive mode, and a context of the daemon's would lock its user out",
@@ -217,12 +256,27 @@ static void open_logs(struct options *options)
     add_option(options, OPTION_ERROR_LOG_SIZE, LOG_BYTES);
 }
 
-static void close_logs(struct work *work, struct options *options)
+/* The driver's linker gives ERROR_UNKNOWN for some inputs, and then says why. */
+static bool is_inputs_fault(int status, bool has_message)
 {
+    for (size_t i = 0; i < COUNT(input_errors); i++)
+        if (status == input_errors[i])
+            return has_message || !sandbox_denial();
+    return status == ERROR_UNKNOWN && has_message;
+}
+
+/* Ends a call that gave `status`. False, with the work failed, if the GPU or the driver is at
+ * fault. A failure is kept only if the driver's log says what is wrong with the input. */
+static bool close_logs(struct work *work, struct options *options, const char *what, int status)
+{
+    bool has_message = options->errors[0];
     work_log(work, (struct bytes){options->information, strnlen(options->information, LOG_BYTES)});
     work_log(work, (struct bytes){options->errors, strnlen(options->errors, LOG_BYTES)});
     free(options->information);
     free(options->errors);
+    if (status != 0 && !has_message)
+        work->outcome.flags |= OUTCOME_VOLATILE;
+    return is_inputs_fault(status, has_message) || succeeded(work, what, status);
 }
 
 static bool attempt(struct work *work, const struct part *parts, size_t count)
@@ -254,17 +308,17 @@ static bool attempt(struct work *work, const struct part *parts, size_t count)
         memcpy(work_output(work, OUTPUT_CUBIN, size), image, size);
     if (state)
         cuda.link_destroy(state);
-    close_logs(work, &options);
-    if (status != 0)
+    if (close_logs(work, &options, "link", status) && status != 0)
         buffer_printf(&work->log, "error: the driver's linker gave %s\n", error_name(status));
-    return status == ERROR_OUT_OF_MEMORY ? succeeded(work, "link", status) : status == 0;
+    return status == 0;
 }
 
 void driver_link(struct work *work)
 {
+    if (!enter_context(work))
+        return;
     link_unpack(work->job);
-    if (enter_context(work))
-        link_with_runtime(work, attempt, link_read_runtime(work->job->runtime, work->job->arena));
+    link_with_runtime(work, attempt, link_read_runtime(work->job->runtime, work->job->arena));
 }
 
 static int describe_kernels(struct work *work, void *module)
@@ -298,9 +352,6 @@ void driver_verify(struct work *work)
         status = describe_kernels(work, module);
         cuda.module_unload(module);
     }
-    close_logs(work, &options);
-    if (status == ERROR_OUT_OF_MEMORY)
-        succeeded(work, "load the image", status);
-    else if (status != 0)
+    if (close_logs(work, &options, "load the image", status) && status != 0)
         work_fail(work, CODE_LINK_FAILED, "the driver refuses the image: %s", error_name(status));
 }

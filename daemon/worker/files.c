@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "daemon/job/namesakes.h"
+#include "daemon/nvrtc/lexer.h"
 #include "daemon/worker/guess.h"
 #include "daemon/worker/pch_heap.h"
 #include "proto/stamp.h"
@@ -53,8 +54,16 @@ static const char *current_folder(void)
     return *cwd ? cwd : FILES_CWD;
 }
 
+/* Such as "/tmpx81kq2ab/kernel.cu"; NULL if the whole name is in the key. */
+static const char *unkeyed_name_end(const struct job *job)
+{
+    struct bytes folder = job_unkeyed_folder(job);
+    return folder.size ? memrchr(folder.data, '/', folder.size - 1) : NULL;
+}
+
 void files_begin(struct work *work)
 {
+    uses_begin(unkeyed_name_end(work->job));
     files.work = work;
     files.pch_exists = !work->writes_pch;
     files.findings = (struct findings){0};
@@ -70,6 +79,8 @@ struct findings files_end(void)
     guesser_free(&files.guesser);
     string_set_free(&files.namesake_folders);
     files.work = NULL;
+    files.findings.uses = uses_so_far();
+    uses_end();
     return files.findings;
 }
 
@@ -78,18 +89,26 @@ bool files_read_standin(void)
     return files.findings.standin;
 }
 
+/* The name after #define is never pasted together, so only a comment or a spliced line can hide it.
+ */
+static void find_redefinitions(struct bytes text, const struct strings *macros)
+{
+    for (const char *at;
+         macros->count && (at = memmem(text.data, text.size, "define", strlen("define")));) {
+        text = bytes_after(text, (size_t)(at - text.data) + strlen("define"));
+        struct bytes rest = after_blanks(text);
+        for (size_t i = 0; i < macros->count; i++)
+            if (bytes_equal(word_at(rest), bytes_of(macros->items[i])) ||
+                bytes_start_with(rest, "/*") || bytes_start_with(rest, "\\"))
+                files.findings.redefined = macros->items[i];
+    }
+}
+
 void files_scan(struct bytes text)
 {
-    /* One pass: all three names end in E__. */
-    for (const char *at = text.data, *end = at + text.size;
-         (at = memmem(at, (size_t)(end - at), "E__", 3)); at += 3) {
-        size_t before = (size_t)(at - text.data);
-        files.findings.clock |=
-            before >= 5 && (memcmp(at - 5, "__DAT", 5) == 0 || memcmp(at - 5, "__TIM", 5) == 0);
-        files.findings.base_file |= before >= 10 && memcmp(at - 10, "__BASE_FIL", 10) == 0;
-    }
     files.findings.include_level |=
         files.work->writes_pch && bytes_contain(text, "__INCLUDE_LEVEL__");
+    find_redefinitions(text, &files.work->job->trusted_macros);
 }
 
 /* From 13.1 on, NVRTC joins a relative path to the current folder before it opens it. */
@@ -152,6 +171,8 @@ static void fetch(struct file *file)
         files.work->guesses = guess();
         file->served = files.work->ask(files.work, file->path, &file->content);
     }
+    if (file->served.kind == STAMP_FILE && job_may_mistake(files.work->job, file->path))
+        files.findings.mistakable = file->path;
     if (header && file->served.kind == STAMP_ABSENT) {
         bool timed = files.work->job->flags & JOB_TIMED;
         file->volume = VOLUME_TOOLKIT;
@@ -349,5 +370,13 @@ INTERPOSED char *getcwd(char *out, size_t size)
 
 INTERPOSED char *ctime(const time_t *time)
 {
-    return ctime_r(time, files.findings.now);
+    struct tm fields;
+    const struct job *job = files.work ? files.work->job : NULL;
+    if (job && job->has_utc_offset)
+        gmtime_r(&(time_t){*time + job->utc_offset}, &fields);
+    else
+        localtime_r(time, &fields);
+    strftime(files.findings.now, sizeof files.findings.now, "%a %b %e %T %Y\n", &fields);
+    uses_note_time(files.findings.now);
+    return files.findings.now;
 }

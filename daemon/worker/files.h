@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/worker/headers.h"
+#include "daemon/worker/uses.h"
 #include "daemon/worker/work.h"
 
 #define INTERPOSED __attribute__((visibility("default")))
@@ -18,17 +19,18 @@
 
 /* What a compile has met in the text that it read. */
 struct findings {
-    bool clock;             /* __DATE__ or __TIME__ */
-    bool base_file;         /* __BASE_FILE__ */
     bool include_level;     /* __INCLUDE_LEVEL__, which only a maker looks for */
     bool included;          /* it tried to open a header */
     bool standin;           /* it read one */
     const char *unreadable; /* a file that the client could not read, this time */
     const char *failed; /* a file that could not be opened here, or that NVRTC wanted to write */
-    const char *binary; /* the first file with a NUL in it */
+    const char *mistakable; /* see job_may_mistake() */
+    const char *redefined;  /* one of the job's `trusted_macros` */
+    const char *binary;     /* the first file with a NUL in it */
     size_t nul_offset;
     size_t bytes; /* of the headers */
     char now[26]; /* the time that NVRTC was given, as ctime() spells it */
+    struct uses uses;
 };
 
 void files_begin(struct work *work);

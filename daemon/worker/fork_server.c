@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include "daemon/base/descriptor.h"
 #include "daemon/base/list.h"
 #include "daemon/job/frames.h"
+#include "daemon/worker/broker.h"
 #include "daemon/worker/changes.h"
 #include "daemon/worker/forks.h"
 #include "daemon/worker/pages.h"
@@ -31,7 +33,8 @@ struct child {
 
 struct fork_server {
     struct link children;
-    int exits; /* a signalfd */
+    int exits;  /* a signalfd */
+    int broker; /* -1 unless its workers use the driver */
     size_t memory_limit;
     uint64_t ended; /* workers */
     bool has_gathered;
@@ -48,6 +51,7 @@ static void fork_worker(struct fork_server *server, uint32_t worker, int socket)
     pid_t pid = socket < 0 ? -1 : forks_start();
     if (pid == 0) {
         close(server->exits);
+        descriptor_close(&server->broker);
         serve_jobs(socket, server->sandboxed);
     }
     if (pid < 0) {
@@ -81,7 +85,7 @@ static void reap(struct fork_server *server, int wait_flags)
 {
     LIST_EACH (child, struct child, link, &server->children) {
         int status;
-        if (waitpid(child->pid, &status, wait_flags) != child->pid)
+        if (!forks_reap(child->pid, &status, wait_flags))
             continue;
         tell((struct control){CONTROL_EXITED, child->worker, status, child->out_of_memory});
         list_remove(&child->link);
@@ -128,6 +132,9 @@ void fork_server_prepare(void)
 {
     prctl(PR_SET_NAME, "cupj-worker"); /* it was started through a descriptor */
     prctl(PR_SET_PDEATHSIG, SIGKILL);  /* one that hangs would outlive the daemon */
+    struct rlimit files = {0};         /* it holds some for each worker */
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     sigset_t exits = exit_signal();
     sigprocmask(SIG_SETMASK, &exits, NULL);
 }
@@ -139,11 +146,13 @@ void fork_server_run(size_t memory_limit, bool sandboxed)
         signal(number, SIG_DFL);
     sigset_t exits = exit_signal();
     struct fork_server server = {.exits = signalfd(-1, &exits, SFD_CLOEXEC | SFD_NONBLOCK),
+                                 .broker = sandboxed ? -1 : broker_open(),
                                  .memory_limit = memory_limit,
                                  .sandboxed = sandboxed};
     list_init(&server.children);
     for (uint64_t weighed = 0, scanned = work_clock_us();;) {
-        struct pollfd events[] = {{FORK_SERVER_SOCKET, POLLIN, 0}, {server.exits, POLLIN, 0}};
+        struct pollfd events[] = {
+            {FORK_SERVER_SOCKET, POLLIN, 0}, {server.exits, POLLIN, 0}, {server.broker, POLLIN, 0}};
         poll(events, COUNT(events),
              list_empty(&server.children) ? RESCAN_EVERY_MS : WEIGH_EVERY_MS);
         if (events[0].revents && !obey(&server))
@@ -151,6 +160,8 @@ void fork_server_run(size_t memory_limit, bool sandboxed)
         struct signalfd_siginfo signal;
         if (events[1].revents && read(server.exits, &signal, sizeof signal) > 0)
             reap(&server, WNOHANG);
+        if (events[2].revents)
+            broker_serve(server.broker);
         gather_code_if_busy(&server);
         if (is_due(&weighed, WEIGH_EVERY_MS))
             weigh(&server);

@@ -5,7 +5,18 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+/* A sandbox lets a fork make no file in memory, so that its server knows all that it has. */
+enum fork_file {
+    FORK_PRINTED, /* for its standard output and error */
+    FORK_SCRATCH, /* for NVRTC's work on a precompiled header */
+    FORK_FILE_COUNT
+};
+
 /* fork(), but the child cannot speak for the server, and is killed when that ends. */
 pid_t forks_start(void);
-/* True if it had more resident memory than that. */
-bool forks_kill_if_over(pid_t pid, size_t resident_bytes);
+/* In the child: a descriptor, which stays this module's. */
+int forks_own_file(enum fork_file which);
+/* Like waitpid(), and true if it has ended. `status` may be NULL. */
+bool forks_reap(pid_t pid, int *status, int flags);
+/* True if its resident memory, its page tables and its files were more than that. */
+bool forks_kill_if_over(pid_t pid, size_t bytes);

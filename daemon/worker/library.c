@@ -3,18 +3,36 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <sodium.h>
 #include <string.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/worker/earlier_keys.h"
 #include "proto/build_id.h"
 #include "proto/protocol.h"
 
-static void identify(void *library, struct hasher *identity)
+static struct checksum library_checksum(void *library)
+{
+    struct checksum checksum;
+    struct link_map *map;
+    int fd =
+        dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? open(map->l_name, O_RDONLY | O_CLOEXEC) : -1;
+    /* What cannot be read any more is like nothing else. */
+    if (!checksum_file(fd, &checksum))
+        randombytes_buf(&checksum, sizeof checksum);
+    descriptor_close(&fd);
+    return checksum;
+}
+
+struct checksum library_identify(void *library, struct hasher *identity)
 {
     char id[BUILD_ID_SIZE];
     struct link_map *map;
+    struct checksum checksum = library_checksum(library);
     if (build_id_in_headers(library, id)) {
         hasher_text(identity, id);
+        if (!earlier_keys_fit(checksum))
+            hasher_bytes(identity, (struct bytes){(const char *)&checksum, sizeof checksum});
     } else if (dlinfo(library, RTLD_DI_LINKMAP, &map) == 0) {
         struct buffer content = {0};
         int fd = open(map->l_name, O_RDONLY | O_CLOEXEC);
@@ -23,6 +41,7 @@ static void identify(void *library, struct hasher *identity)
         buffer_free(&content);
         descriptor_close(&fd);
     }
+    return checksum;
 }
 
 void *library_load(const char *path, const struct symbol *symbols, size_t count,
@@ -36,6 +55,6 @@ void *library_load(const char *path, const struct symbol *symbols, size_t count,
         memcpy(symbols[i].function, &function, sizeof function);
     }
     if (library && identity)
-        identify(library, identity);
+        library_identify(library, identity);
     return library;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/base/digest.h"
+#include "proto/checksum.h"
 
 struct symbol {
     const char *name;
@@ -16,3 +17,5 @@ struct symbol {
  * dlerror() says why. */
 void *library_load(const char *path, const struct symbol *symbols, size_t count,
                    struct hasher *identity);
+/* Adds what stands for all its bytes to `identity`, and returns their checksum. */
+struct checksum library_identify(void *library, struct hasher *identity);

@@ -152,7 +152,7 @@ static const char *make_pch_heap(void)
 
 bool nvrtc_load(const struct layout *layout, struct hasher *identity, struct report *report)
 {
-    void *library = library_load(layout->nvrtc, symbols, COUNT(symbols), identity);
+    void *library = library_load(layout->nvrtc, symbols, COUNT(symbols), NULL);
     if (!library) {
         const char *why = dlerror();
         snprintf(report->problem, sizeof report->problem, "cannot load NVRTC: %s%s", why,
@@ -169,11 +169,17 @@ bool nvrtc_load(const struct layout *layout, struct hasher *identity, struct rep
     snprintf(builtins, sizeof builtins, "libnvrtc-builtins.so.%d.%d", major, minor);
     if (layout->builtins)
         dlopen(layout->builtins, RTLD_NOW);
-    if (!library_load(builtins, NULL, 0, identity)) {
+    void *loaded_builtins = dlopen(builtins, RTLD_NOW);
+    if (!loaded_builtins) {
         snprintf(report->problem, sizeof report->problem,
                  "%s is missing, and NVRTC compiles nothing without it: put it beside %s", builtins,
                  layout->nvrtc);
         return false;
+    }
+
+    if (identity) {
+        struct checksum first = library_identify(library, identity);
+        checksum_name_nvrtc(first, library_identify(loaded_builtins, identity), report->checksum);
     }
 
     if (nvrtc.arch_count(&count) == NVRTC_SUCCESS && count <= MOST_ARCHS &&

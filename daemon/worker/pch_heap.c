@@ -8,6 +8,7 @@
 
 #include "daemon/job/name_set.h"
 #include "daemon/worker/files.h"
+#include "daemon/worker/forks.h"
 #include "daemon/worker/pages.h"
 
 /* For a smaller header, a thread does not pay. */
@@ -27,7 +28,9 @@ int pch_heap_open(void)
     heap.has_gaps = false;
     if (heap.base)
         madvise(heap.base, PCH_HEAP_BYTES, MADV_HUGEPAGE);
-    return heap.fd = memfd_create("cupj-scratch", MFD_CLOEXEC);
+    /* NVRTC only sets its length, so it is as good as new. */
+    int scratch = forks_own_file(FORK_SCRATCH);
+    return heap.fd = lseek(scratch, 0, SEEK_SET) == 0 ? dup(scratch) : -1;
 }
 
 /* It changes no byte, and works from the end, towards the thread that fills the heap. */

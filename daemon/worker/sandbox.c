@@ -32,9 +32,7 @@ static const char *const allowed[] = {"read",
                                       "close",
                                       "recvmsg",
                                       "sendto",
-                                      "memfd_create",
                                       "brk",
-                                      "mmap",
                                       "munmap",
                                       "mremap",
                                       "mprotect",
@@ -66,6 +64,15 @@ static const char *const allowed[] = {"read",
                                       "exit",
                                       "exit_group"};
 
+/* The driver's threads wait for its devices, and wake each other. */
+static const char *const allowed_for_gpus[] = {"mmap",     "sendmsg",       "poll",   "ppoll",
+                                               "eventfd2", "pipe2",         "dup2",   "dup3",
+                                               "mbind",    "get_mempolicy", "getcpu", "uname"};
+
+/* The second byte of an ioctl() says whose it is: nvidia-uvm's two, the GPU's, and WSL's. Those of
+ * sockets could have the kernel signal the daemon. */
+static const uint8_t gpu_ioctl_types[] = {0x00, 0x07, 'F', 'G'};
+
 /* Linux 5.13 brought Landlock. A package that is built with older headers must still use it. */
 #ifndef SYS_landlock_create_ruleset
 #define SYS_landlock_create_ruleset 444
@@ -83,17 +90,59 @@ static void deny_all_paths(void)
     }
 }
 
-static int add_rules(scmp_filter_ctx filter)
+static int allow_all(scmp_filter_ctx filter, const char *const *calls, size_t count)
+{
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++) {
+        int call = seccomp_syscall_resolve_name(calls[i]);
+        if (call >= 0)
+            result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 0);
+    }
+    return result;
+}
+
+static int allow_gpus(scmp_filter_ctx filter)
+{
+    static const int commands[] = {F_GETFD, F_SETFD, F_SETFL, F_DUPFD_CLOEXEC};
+    int result = allow_all(filter, allowed_for_gpus, COUNT(allowed_for_gpus));
+    for (size_t i = 0; i < COUNT(gpu_ioctl_types) && result == 0; i++)
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1,
+                                  SCMP_A1(SCMP_CMP_MASKED_EQ, 0xFF00, gpu_ioctl_types[i] << 8));
+    for (size_t i = 0; i < COUNT(commands) && result == 0; i++)
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+                                  SCMP_A1(SCMP_CMP_EQ, (scmp_datum_t)commands[i], 0));
+    return result;
+}
+
+/* libc gives new advice from time to time, as 2.42 does for a thread's stack. It does so with all
+ * signals blocked, when a trap would kill. So any other is answered as an old kernel would. */
+static int add_advice(scmp_filter_ctx filter, enum sandbox sandbox)
+{
+    int result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(madvise), 1,
+                                  SCMP_A2(SCMP_CMP_GT, MADV_DONTDUMP, 0));
+    for (int advice = 0; advice <= MADV_DONTDUMP && result == 0; advice++) {
+        /* What allocators, a sanitizer's among them, and the driver say about their own pages. */
+        bool is_known =
+            advice <= MADV_FREE || advice >= MADV_HUGEPAGE ||
+            (sandbox == SANDBOX_GPU && (advice == MADV_DONTFORK || advice == MADV_DOFORK));
+        result =
+            seccomp_rule_add(filter, is_known ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EINVAL),
+                             SCMP_SYS(madvise), 1, SCMP_A2(SCMP_CMP_EQ, (scmp_datum_t)advice, 0));
+    }
+    return result;
+}
+
+static int add_rules(scmp_filter_ctx filter, enum sandbox sandbox)
 {
     const struct {
         uint32_t action;
         int call;
         struct scmp_arg_cmp only_if[2];
     } rules[] = {
-        /* Threads, for split compilation, but no processes. */
-        {SCMP_ACT_ALLOW, SCMP_SYS(clone), {{0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}}},
         /* A filter cannot see clone3's flags. On ENOSYS libc falls back to clone. */
         {SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), {{0}}},
+        /* Shared memory would stay when it is no longer resident, and so could not be weighed. */
+        {SCMP_ACT_ALLOW, SCMP_SYS(mmap), {{3, SCMP_CMP_MASKED_EQ, MAP_SHARED, 0}}},
         /* abort() */
         {SCMP_ACT_ALLOW, SCMP_SYS(tgkill), {{0, SCMP_CMP_EQ, (scmp_datum_t)getpid(), 0}}},
         /* Its own limits may be read. NVRTC raises those of its stack and its time. */
@@ -106,30 +155,22 @@ static int add_rules(scmp_filter_ctx filter)
          {{0, SCMP_CMP_EQ, 0, 0}, {1, SCMP_CMP_EQ, RLIMIT_CPU, 0}}},
         /* fdopen(). F_SETOWN could signal others. */
         {SCMP_ACT_ALLOW, SCMP_SYS(fcntl), {{1, SCMP_CMP_EQ, F_GETFL, 0}}},
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_LE, MADV_FREE, 0}}},
-        /* What allocators, a sanitizer's among them, say about their own pages. */
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_EQ, MADV_HUGEPAGE, 0}}},
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_EQ, MADV_NOHUGEPAGE, 0}}},
-        {SCMP_ACT_ALLOW, SCMP_SYS(madvise), {{2, SCMP_CMP_EQ, MADV_DONTDUMP, 0}}},
         /* Succeeds and does nothing, so that a signal or a crash is a death, which is not cached,
          * and never a failed compile, which is. */
         {SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction), {{0}}},
     };
-    int result = 0;
-    for (size_t i = 0; i < COUNT(allowed) && result == 0; i++) {
-        int call = seccomp_syscall_resolve_name(allowed[i]);
-        if (call >= 0)
-            result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 0);
-    }
+    int result = allow_all(filter, allowed, COUNT(allowed));
     for (size_t i = 0; i < COUNT(rules) && result == 0; i++) {
         const struct scmp_arg_cmp *only_if = rules[i].only_if;
-        result = seccomp_rule_add_array(filter, rules[i].action, rules[i].call,
-                                        only_if[1].op   ? 2
-                                        : only_if[0].op ? 1
-                                                        : 0,
-                                        only_if);
+        unsigned count = only_if[1].op ? 2 : only_if[0].op ? 1 : 0;
+        result = seccomp_rule_add_array(filter, rules[i].action, rules[i].call, count, only_if);
     }
-    return result;
+    if (result == 0)
+        result = add_advice(filter, sandbox);
+    if (result == 0 && sandbox >= SANDBOX_COMPILER) /* threads, but no processes */
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
+                                  SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD));
+    return result == 0 && sandbox == SANDBOX_GPU ? allow_gpus(filter) : result;
 }
 
 #if defined(__x86_64__)
@@ -140,11 +181,11 @@ static int add_rules(scmp_filter_ctx filter)
 #define RESULT(context) (context)->uc_mcontext.regs[0]
 #endif
 
-static const struct loan *loans;
+static sandbox_opener *opener;
 
-void sandbox_lend(const struct loan *files)
+void sandbox_open_with(sandbox_opener *new)
 {
-    loans = files;
+    opener = new;
 }
 
 static struct {
@@ -180,9 +221,11 @@ static long stand_in_for(int call, const ucontext_t *context)
     const char *path = has_path ? (const char *)ARGUMENT(context, 1) : NULL;
     if (path && call == SYS_newfstatat && !*path)
         return syscall(SYS_fstat, ARGUMENT(context, 0), ARGUMENT(context, 2));
-    for (const struct loan *loan = loans; path && call == SYS_openat && loan && loan->path; loan++)
-        if (strcmp(path, loan->path) == 0)
-            return lseek(loan->fd, 0, SEEK_SET) == 0 ? dup(loan->fd) : -1;
+    if (path && call == SYS_openat && opener) {
+        int fd = opener(path, (int)ARGUMENT(context, 2));
+        if (fd >= 0 || errno != EPERM)
+            return fd;
+    }
     return deny(call, path);
 }
 
@@ -207,25 +250,32 @@ const char *sandbox_denial(void)
     return text;
 }
 
+void sandbox_forget_denial(void)
+{
+    memset(&denial, 0, sizeof denial);
+}
+
 /* Returns an errno. */
-static int enter(void)
+static int enter(enum sandbox sandbox)
 {
     struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO};
     if (sigaction(SIGSYS, &action, NULL) != 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return errno;
     deny_all_paths();
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
-    int result = filter ? add_rules(filter) : -ENOMEM;
+    int result = filter ? add_rules(filter, sandbox) : -ENOMEM;
+    if (result == 0 && sandbox == SANDBOX_GPU) /* the driver has started threads */
+        result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
     if (result == 0)
         result = seccomp_load(filter);
     seccomp_release(filter);
     return -result;
 }
 
-const char *sandbox_enter(void)
+const char *sandbox_enter(enum sandbox sandbox)
 {
     static char text[128];
-    int failure = enter();
+    int failure = enter(sandbox);
     if (!failure)
         return NULL;
     snprintf(text, sizeof text, "the workers' sandbox cannot be set up: %s", strerror(failure));

@@ -1,5 +1,6 @@
 #include "daemon/worker/selftest.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,9 +10,11 @@
 #include "daemon/job/name_set.h"
 #include "daemon/worker/apart.h"
 #include "daemon/worker/compile.h"
+#include "daemon/worker/files.h"
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/serve.h"
 #include "daemon/worker/shows.h"
+#include "daemon/worker/user_nvrtc.h"
 #include "proto/stamp.h"
 
 #define KERNEL "__global__ void test(float *x) { *x = 1 / *x; }\n"
@@ -170,6 +173,48 @@ static bool try_new_outputs(const struct trial *trial, struct verdict *verdict)
            succeeds(&work, verdict);
 }
 
+/* What a source in a random folder is seen to use. All of it, if it does not compile. */
+static struct uses uses_of(const char *source, const char *const *options)
+{
+    struct work work = test_work(source, options);
+    work.job->parts[0].name = "/tmp/random/test.cu";
+    work.job->flags = JOB_ANY_FOLDER;
+    files_begin(&work);
+    bool compiled = nvrtc_run(&work, &(struct strings){0});
+    struct uses uses = files_end().uses;
+    return compiled ? uses : (struct uses){true, true, true, true};
+}
+
+static bool try_uses(const struct trial *trial, struct verdict *verdict)
+{
+    struct uses macros =
+        uses_of("int a = __FILE__[6] + __DATE__[0];\n"
+                "template <class F> __device__ __noinline__ int call(F f) { return f(); }\n"
+                "__global__ void test(int *x) { *x = call([=] { return *x; }); }\n",
+                TEXTS("-default-device", "-G"));
+    struct uses others = uses_of("int a = __BASE_FILE__[6] + __TIME__[0];\n", trial->options);
+    struct uses builtin = uses_of("int a = __builtin_FILE()[6];\n", trial->options);
+    return (macros.name && macros.clock && macros.line_count && !macros.made_up_name &&
+            others.name && others.clock && !others.made_up_name && builtin.name) ||
+           fail(verdict, "one was not noticed");
+}
+
+static void *do_nothing(void *nothing)
+{
+    return nothing;
+}
+
+/* Each libc has its own calls for that. A library that a user has brought gets none. */
+static bool try_thread(const struct trial *trial, struct verdict *verdict)
+{
+    (void)trial;
+    pthread_t thread;
+    return user_nvrtc_is_held() ||
+           (pthread_create(&thread, NULL, do_nothing, NULL) == 0 &&
+            pthread_join(thread, NULL) == 0) ||
+           fail(verdict, "it could not be started");
+}
+
 static unsigned version_of(struct bytes data, enum input_type type)
 {
     struct code_unit *unit;
@@ -205,6 +250,9 @@ static const struct trial trials[] = {
     {"the current folder", FEATURE_CURRENT_FOLDER, try_current_folder, KERNEL, TEXTS("-lineinfo"),
      NULL},
     {"reading new outputs", FEATURE_NEW_OUTPUTS, try_new_outputs, KERNEL, TEXTS("-w"), NULL},
+    {"uses of the source's name and of the clock", FEATURE_USES, try_uses, NULL,
+     TEXTS("-default-device"), NULL},
+    {"a thread", FEATURE_THREADS, try_thread, NULL, NULL, NULL},
     {"LTO-IR", FEATURE_CURRENT_FOLDER, try_ltoir, KERNEL, TEXTS("-dlto"), NULL},
     {"using a precompiled header", FEATURE_PCH, try_using_pch,
      "#include <bulk.h>\n__global__ void test(float *x) { *x = bulk(*x); }\n", TEXTS("-I/far"),

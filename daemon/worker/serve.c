@@ -111,7 +111,7 @@ static bool serve_one(int socket, const char *obstacle)
 
     struct work work = work_begin(job, socket, pch);
     work.ask = ask_daemon;
-    uint64_t start = work_clock_us();
+    uint64_t start = work_clock_us(), cpu_start = work_cpu_us();
     work_forget_printed();
     if (obstacle)
         work_fail(&work, CODE_UNAVAILABLE, "%s", obstacle);
@@ -119,6 +119,7 @@ static bool serve_one(int socket, const char *obstacle)
         runners[job->kind](&work);
     blame_check(&work);
     work.outcome.wall_us = work_clock_us() - start;
+    work.outcome.cpu_us = work_cpu_us() - cpu_start;
     work.outcome.log = buffer_bytes(&work.log);
     work.last |= has_grown();
     descriptor_close(&work.pch);
@@ -147,7 +148,7 @@ const char *serve_isolate(bool sandboxed)
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     if (user_nvrtc_is_held())
         return user_nvrtc_enter();
-    return sandboxed ? sandbox_enter() : NULL;
+    return sandboxed ? sandbox_enter(SANDBOX_COMPILER) : NULL;
 }
 
 void serve_jobs(int socket, bool sandboxed)

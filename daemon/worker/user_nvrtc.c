@@ -1,10 +1,13 @@
 #include "daemon/worker/user_nvrtc.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "daemon/base/descriptor.h"
 #include "daemon/worker/files.h"
@@ -20,12 +23,15 @@ static const struct {
     int resource;
     rlim_t most;
 } limits[] = {
-    {RLIMIT_FSIZE, GIB}, /* a file in memory, such as a precompiled header */
+    {RLIMIT_FSIZE, GIB}, /* a precompiled header */
     {RLIMIT_NOFILE, 256},
-    {RLIMIT_NPROC, 2048}, /* threads, of all the daemon's processes together */
 };
 
-static struct loan files[USER_FILE_COUNT + 1] = {
+/* A file that is open already, and the made-up path under which the loader can open it again. */
+static struct loan {
+    const char *path;
+    int fd;
+} files[USER_FILE_COUNT + 1] = {
     [USER_FILE_LIBRARY] = {VIRTUAL_ROOT "libnvrtc.so"},
     [USER_FILE_BUILTINS] = {VIRTUAL_ROOT "libnvrtc-builtins.so"},
 };
@@ -76,6 +82,16 @@ static void lower_limits(void)
     }
 }
 
+static int lend(const char *path, int flags)
+{
+    (void)flags;
+    for (const struct loan *file = files; file->path; file++)
+        if (strcmp(path, file->path) == 0)
+            return lseek(file->fd, 0, SEEK_SET) == 0 ? dup(file->fd) : -1;
+    errno = EPERM;
+    return -1;
+}
+
 static const char *load(void)
 {
     struct layout layout = {.nvrtc = files[USER_FILE_LIBRARY].path,
@@ -85,9 +101,9 @@ static const char *load(void)
     struct work work = work_begin(job_new(arena, JOB_EXACT_COMPILE, 1), -1, -1);
     work.job->parts[0].name = "";
     files_begin(&work);
-    sandbox_lend(files);
+    sandbox_open_with(lend);
     nvrtc_load(&layout, NULL, held);
-    sandbox_lend(NULL);
+    sandbox_open_with(NULL);
     files_end();
     arena_release(arena);
     if (sandbox_denial() && !held->problem[0])
@@ -102,6 +118,6 @@ const char *user_nvrtc_enter(void)
         if (!open_anew(file))
             return "a worker cannot open the library through /proc";
     lower_limits();
-    const char *obstacle = sandbox_enter();
+    const char *obstacle = sandbox_enter(SANDBOX_STRANGER);
     return obstacle ? obstacle : load();
 }

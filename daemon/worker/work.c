@@ -2,19 +2,29 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/worker/forks.h"
 #include "proto/stamp.h"
 
 static bool capturing; /* until then, standard error is the daemon's log */
 
-uint64_t work_clock_us(void)
+static uint64_t read_clock(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+uint64_t work_clock_us(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t work_cpu_us(void)
+{
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static struct served_file find_nothing(struct work *work, const char *path, struct bytes *content)
@@ -69,9 +79,8 @@ void work_log(struct work *work, struct bytes text)
 
 bool work_capture_printed(void)
 {
-    int printed = memfd_create("cupj-printed", MFD_CLOEXEC);
+    int printed = forks_own_file(FORK_PRINTED);
     capturing = dup2(printed, STDOUT_FILENO) >= 0 && dup2(printed, STDERR_FILENO) >= 0;
-    close(printed);
     return capturing;
 }
 

@@ -35,3 +35,4 @@ void work_forget_printed(void);
 bool work_log_printed(struct work *work);
 
 uint64_t work_clock_us(void);
+uint64_t work_cpu_us(void);

@@ -117,14 +117,14 @@ cupj.cupj_client_new.restype = ctypes.c_void_p
 cupj.cupj_result_message.restype = ctypes.c_char_p
 client, result = ctypes.c_void_p(cupj.cupj_client_new(None)), ctypes.c_void_p()
 cupj.cupj_client_set_patience(client, 400)
-cupj.cupj_provide_nvrtc(client, b"00", b"/libnvrtc.so", ctypes.byref(result))
+cupj.cupj_provide_nvrtc(client, b"00", sys.argv[2].encode(), ctypes.byref(result))
 print(cupj.cupj_result_message(result))"""
     environment = processes.clean_environment(**for_a_job(mocked).variables)
     with mock_daemon(
-        mocked.variables["CUPJ_SOCKET"], lambda ask: None if "library" in ask else {"revision": 1}
+        mocked.variables["CUPJ_SOCKET"], lambda ask: None if "library" in ask else {"revision": 3}
     ):
-        library = BUILD / "lib/libcupj.so.1"
-        said = processes.output_of(sys.executable, "-c", script, library, env=environment)
+        libraries = BUILD / "lib/libcupj.so.1", NVRTC
+        said = processes.output_of(sys.executable, "-c", script, *libraries, env=environment)
     assert "timeout" in said
 
 

@@ -249,15 +249,14 @@ def test_bundled_headers_are_left_to_the_process(compare, daemon, tmp_path):
 
 
 @pytest.mark.parametrize("options", ["-pch", "--pch --pch-verbose=true"])
-def test_a_compile_that_asks_for_a_pch_is_served(daemon, tmp_path, options):
+def test_a_compile_that_asks_for_nvrtcs_own_pch_gets_it(daemon, tmp_path, options):
     (tmp_path / "big.h").write_text(BULK)
-    text = '#include "big.h"\n' + LOOP
-    got, routes = run_answers(daemon, [compiling(text, "-I.", *options.split())], cwd=tmp_path)
-    if release_of(TOOLKIT) < (12, 8):
-        assert got == real_answers([compiling(text, "-I.", *options.split())], cwd=tmp_path)
-    else:
-        assert got == real_answers([compiling(text, "-I.")], cwd=tmp_path)
-        assert routes[0].startswith("by the daemon")
+    program = compiling('#include "big.h"\n' + LOOP, "-I.", *options.split())
+    [ours], [route] = run_answers(daemon, [program], cwd=tmp_path)
+    [theirs] = real_answers([program], cwd=tmp_path)
+    assert route.startswith("in this process") and "precompiled headers" in route
+    assert (ours[1], ours[2]["CUBIN"]) == (theirs[1], theirs[2]["CUBIN"])
+    assert ("creating precompiled header" in str(ours)) == (release_of(TOOLKIT) >= (12, 8))
 
 
 def without_tags(text):
@@ -291,9 +290,8 @@ def test_under_a_pch_only_the_tag_in_internal_names_may_differ(daemon, with_pch,
 
 
 @needs_pch
-def test_under_a_pch_only_a_lambdas_debug_name_may_differ(daemon, with_pch, tmp_path):
+def test_a_lambdas_debug_name_has_its_own_line_whatever_is_precompiled(daemon, with_pch, tmp_path):
     with_pch("template <class F> __device__ void call(F f) { f(); }\n", "-G")
-    text = '#include "big.h"\n' + kernel("call([&] { *x = 1; });")
-    ptxs = under_a_pch_and_alone(daemon, tmp_path, text, "-G")
-    ours, theirs = (ptx.partition(".debug_")[0] for ptx in ptxs)
-    assert ours == theirs and ".entry kernel" in ours
+    job = [compiling('#include "big.h"\n' + kernel("call([&] { *x = 1; });"), "-I.", "-G")]
+    ours, [route] = run_answers(daemon, job, cwd=tmp_path)
+    assert ours == real_answers(job, cwd=tmp_path) and route.startswith("by the daemon")

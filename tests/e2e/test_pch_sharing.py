@@ -261,9 +261,9 @@ def test_the_reply_and_the_log_say_why_none_was_used(series, opening, words):
 
 
 def test_a_header_that_cannot_be_precompiled_is_named_as_the_reason(series):
-    series.header("// __BASE_FILE__\n")
+    series.header("constexpr int length = sizeof(__BASE_FILE__);\n")
     series.build(INCLUDE, 1)
-    assert "mentions __BASE_FILE__" in series.build(INCLUDE, 2)["no_pch"]
+    assert "uses __BASE_FILE__" in series.build(INCLUDE, 2)["no_pch"]
 
 
 def test_a_small_header_above_an_obstacle_does_not_hide_it(series):

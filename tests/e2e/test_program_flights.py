@@ -24,7 +24,8 @@ class Ranks:
         """Returns once the daemon has the rank's connection."""
         job = Job(daemon.socket, self.folder / f"tmprank{len(self.started)}")
         job.write("kernel.cu", storing(7))
-        process = job.start(self.nvcc, *QUICK, "-ccbin", self.gate.compiler, "kernel.cu")
+        job.variables |= self.gate.variables
+        process = job.start(self.nvcc, *QUICK, "kernel.cu")
         self.started[process] = job
         processes.wait_until(lambda: self._waits(process), "the rank has asked")
         daemon.call("ping")
@@ -139,5 +140,5 @@ def test_a_fleet_makes_one_compile_and_each_node_keeps_it(start_daemon, ranks, g
         assert (ranks.route(holder), ranks.route(waiter)) == (MISS, "by the daemon (remote)")
     for tier in "memory", "disk":
         job = ranks.started[waiter]
-        assert job.compile("-ccbin", gate.compiler) == (f"by the daemon ({tier})", 7)
+        assert job.compile() == (f"by the daemon ({tier})", 7)
         second.restart()

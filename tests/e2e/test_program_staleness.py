@@ -134,12 +134,12 @@ def test_a_header_edited_during_the_compile_leaves_no_result(job):
     job.write_kernel()
     header = job.write("value.h", "#define VALUE 1")
     with Gate(job) as gate:
-        options = "-I.", "-ccbin", gate.compiler
-        process = job.start(toolkits.nvcc_program(), *QUICK, *options, "kernel.cu")
+        job.variables |= gate.variables
+        process = job.start(toolkits.nvcc_program(), *QUICK, "-I.", "kernel.cu")
         gate.wait_until_reached()
         header.write_text("#define VALUE 2")
     assert "value.h changed during the compile" in Run.of(process).route
-    assert job.compile(*options) == (MISS, 2)
+    assert job.compile("-I.") == (MISS, 2)
 
 
 @pytest.mark.parametrize(

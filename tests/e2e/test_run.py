@@ -97,7 +97,7 @@ def test_each_process_that_compiled_sums_up_what_was_served(make_cli, start_daem
     with make_cli(start_daemon()) as cli:
         cli.variables["CUPJ_DEBUG"] = None
         said = run_job(cli, programs, "--summary")[2]
-        assert cli.run("run", "--summary", "--", "true").stderr == ""
+        assert "summary: 0 served" in cli.run("run", "--summary", "--", "true").stderr
     child, parent, unserved = re.findall(r"^cupj\[\d+\] summary: (.*)$", said, re.MULTILINE)
     assert child.startswith("1 served (1 memory), which saved ")
     assert re.fullmatch(r"4 served \(3 miss, 1 memory\), which saved \d+\.\d\d s", parent)

@@ -9,6 +9,8 @@ from harness.paths import TEST_PROGRAMS
 from harness.sources import SIMPLE
 
 ATTEMPTS = ["read", "write", "stat", "socket", "fork", "exec", "signal", "thread-signal", "trace"]
+ATTEMPTS += ["memory-file"]
+HARMLESS = {"new-advice": "allowed"}
 
 
 def verdicts(mode, tmp_path):
@@ -18,12 +20,13 @@ def verdicts(mode, tmp_path):
 
 
 def test_every_attempt_succeeds_outside_the_sandbox(tmp_path):
-    assert verdicts("free", tmp_path) == dict.fromkeys(ATTEMPTS, "allowed")
+    assert verdicts("free", tmp_path) == dict.fromkeys(ATTEMPTS, "allowed") | HARMLESS
 
 
-@pytest.mark.parametrize("mode", ["sandboxed", "sandboxed-without-landlock"])
-def test_the_sandbox_refuses_files_sockets_programs_and_other_processes(mode, tmp_path):
-    assert verdicts(mode, tmp_path) == dict.fromkeys(ATTEMPTS, "refused")
+@pytest.mark.parametrize("mode", ["stranger", "compiler", "gpu"])
+@pytest.mark.parametrize("walls", ["", "-without-landlock"])
+def test_the_sandbox_refuses_files_sockets_programs_and_other_processes(mode, walls, tmp_path):
+    assert verdicts(mode + walls, tmp_path) == dict.fromkeys(ATTEMPTS, "refused") | HARMLESS
 
 
 def test_a_worker_is_under_seccomp_and_has_none_of_the_daemons_files_or_secrets(start_daemon):

@@ -81,7 +81,7 @@ def test_a_fifo_in_a_headers_place_is_passed_over_and_never_waited_on(cli):
     cli.write("late/value.h", "#define VALUE 1")
     os.mkfifo(cli.folder / "value.h")
     assert "value.h" in build(cli, "-I.").expect("compile_failed")["log"]
-    assert settled_value(cli, "-I.", "-Ilate") == 1
+    assert stored_number(build(cli, "-I.", "-Ilate").ptx) == 1
 
 
 def change_at_random(folder, chance):

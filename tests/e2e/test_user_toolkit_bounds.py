@@ -146,7 +146,7 @@ def test_no_upload_waits_with_its_files_open(start_daemon):
 
 
 def test_one_that_a_build_still_uses_keeps_its_room(start_daemon):
-    daemon = start_daemon("--user-toolkit-size", "70M", "--workers", 1)
+    daemon = start_daemon("--user-toolkit-size", "140M", "--workers", 1)
     versions = [odd_nvrtc(padding=n) for n in range(3)]
     with daemon.connect() as connection:
         with daemon.connect() as builder:
@@ -232,7 +232,7 @@ def test_an_unused_one_leaves_with_its_processes_and_its_memory(start_daemon):
 
 
 def test_a_users_oldest_leaves_past_the_limit_user_toolkits(start_daemon):
-    daemon = start_daemon("--user-toolkit-size", "1G")
+    daemon = start_daemon("--user-toolkit-size", "2G")
     limit = daemon.call("ping")["limits"]["user_toolkits"]
     with daemon.connect() as connection:
         names = [

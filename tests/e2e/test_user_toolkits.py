@@ -123,14 +123,14 @@ def test_a_changed_file_is_noticed_and_the_same_bytes_keep_their_results(start_d
     first = served()
     assert first[:2] == ("(miss)", 1) and served()[:2] == ("(memory)", 1)
     nvrtc.touch()
-    assert served()[:2] == ("(memory)", 2)
+    assert served()[:2] == ("(memory)", 1)
 
     # This changes each PTX, and leaves the build id, the inode, the size and the time of writing.
     before = nvrtc.stat()
     nvrtc.write_bytes(nvrtc.read_bytes().replace(b"Cuda compilation", b"Coda compilation"))
     os.utime(nvrtc, ns=(before.st_atime_ns, before.st_mtime_ns))
     changed = served()
-    assert changed[:2] == ("(miss)", 3) and changed[2] != first[2]
+    assert changed[:2] == ("(miss)", 2) and changed[2] != first[2]
 
 
 def test_builtins_that_an_upgrade_has_left_are_passed_over(start_daemon, tmp_path):

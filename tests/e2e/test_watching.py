@@ -27,10 +27,10 @@ def test_the_metrics_pass_promtool_and_count_each_tier(start_daemon, tmp_path):
 
 def test_stats_show_the_time_that_hits_saved(start_daemon):
     daemon = start_daemon()
-    wall_ms = [daemon.build(KERNEL)["wall_ms"] for _ in range(3)][0]
+    cpu_ms = [daemon.build(KERNEL)["cpu_ms"] for _ in range(3)][0]
     stats = daemon.stats()
     assert stats["cache"] == {"memory": 2, "disk": 0, "remote": 0, "joined": 0, "miss": 1}
-    assert round(stats["saved_ms"] / wall_ms, 3) == 2
+    assert cpu_ms > 0 and round(stats["saved_ms"] / cpu_ms, 3) == 2
 
 
 def test_each_miss_and_failure_is_one_plain_log_line(start_daemon):

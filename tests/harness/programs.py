@@ -81,22 +81,29 @@ class Job:
         return run.route, stored_number((self.folder / "kernel.ptx").read_text())
 
 
-class Gate:
-    """A host compiler that keeps busy until the gate opens, and so holds a compile in flight.
+def library_from(path, text):
+    """Builds a small library for $LD_PRELOAD."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    processes.output_of("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", path, "-xc", "-", input=text)
+    return path
 
-    It waits once it has preprocessed the source, and says so by stopping the gate's keeper.
+
+class Gate:
+    """A preload that keeps cicc busy until the gate opens, and so holds a compile in flight.
+
+    By then the source has been preprocessed. It says so by stopping the gate's keeper.
     """
 
     def __init__(self, job):
         self._keeper = subprocess.Popen(["sleep", "infinity"])
-        pid = self._keeper.pid
-        self.compiler = job.write(
-            "gate/g++",
-            '#!/bin/sh\ng++ "$@" || exit\n'
-            'last() { case "$@" in *kernel.cu*) return; esac; false; }\n'
-            f'if last "$@"; then while kill -STOP {pid} 2>/dev/null; do :; done; fi\n',
-            0o755,
-        )
+        text = f"""#include <errno.h>
+            #include <signal.h>
+            #include <string.h>
+            __attribute__((constructor)) static void hold(void) {{
+                while (!strcmp(program_invocation_short_name, "cicc") &&
+                       !kill({self._keeper.pid}, SIGSTOP));
+            }}"""
+        self.variables = {"LD_PRELOAD": library_from(job.folder / "gate/gate.so", text)}
 
     def __enter__(self):
         return self

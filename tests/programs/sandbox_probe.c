@@ -1,11 +1,13 @@
 /* sandbox_probe MODE FILE: tries what a worker must not do, each in a child of its own, and prints
- * whether it was allowed. MODE is "free", "sandboxed" or "sandboxed-without-landlock". */
+ * whether it was allowed. MODE is "free", "stranger", "compiler" or "gpu", and may have
+ * "-without-landlock" after it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
@@ -71,15 +73,39 @@ static long try_trace(void)
     return ptrace(PTRACE_SEIZE, parent, NULL, NULL);
 }
 
+static long try_memory_file(void)
+{
+    return memfd_create("", 0);
+}
+
+/* As glibc 2.42 does for a thread's stack. A trap would kill. */
+static long try_new_advice(void)
+{
+    enum {
+        GUARD_INSTALL = 102
+    };
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return madvise(page, 4096, GUARD_INSTALL) == 0 || errno == EINVAL ? 0 : -1;
+}
+
 static const struct {
     const char *name;
     long (*call)(void);
 } attempts[] = {
-    {"read", try_read},     {"write", try_write},
-    {"stat", try_stat},     {"socket", try_socket},
-    {"fork", try_fork},     {"exec", try_exec},
-    {"signal", try_signal}, {"thread-signal", try_thread_signal},
+    {"read", try_read},
+    {"write", try_write},
+    {"stat", try_stat},
+    {"socket", try_socket},
+    {"fork", try_fork},
+    {"exec", try_exec},
+    {"signal", try_signal},
+    {"thread-signal", try_thread_signal},
     {"trace", try_trace},
+    {"memory-file", try_memory_file},
+    {"new-advice", try_new_advice},
 };
 
 static bool hide_landlock(void)
@@ -94,9 +120,12 @@ static bool hide_landlock(void)
 
 static enum verdict judge(const char *mode, long (*call)(void))
 {
-    if (strcmp(mode, "sandboxed-without-landlock") == 0 && !hide_landlock())
+    enum sandbox sandbox = *mode == 's'   ? SANDBOX_STRANGER
+                           : *mode == 'c' ? SANDBOX_COMPILER
+                                          : SANDBOX_GPU;
+    if (strstr(mode, "-without-landlock") && !hide_landlock())
         return BROKEN;
-    if (strcmp(mode, "free") != 0 && sandbox_enter())
+    if (strcmp(mode, "free") != 0 && sandbox_enter(sandbox))
         return BROKEN;
     return call() < 0 ? REFUSED : ALLOWED;
 }

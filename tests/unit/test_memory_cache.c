@@ -9,18 +9,19 @@ static struct digest key_of(char key)
 }
 
 /* Entries of different variants have different manifests. All have one footprint. */
-static struct entry *entry_of(char key, char variant, uid_t scope)
+static struct entry *entry_of(char key, char variant, uid_t uid)
 {
     struct buffer body = {0};
     struct digest digest = key_of(key);
     manifest_encode(&(struct manifest){.folder = {&variant, 1}}, &body);
     outcome_encode(&(struct outcome){.message = "", .hint = ""}, &body);
-    return entry_new(&digest, scope, body);
+    struct tenant tenant = tenant_of_user(uid);
+    return entry_new(&digest, &tenant, body);
 }
 
-static void put(char key, char variant, uid_t scope)
+static void put(char key, char variant, uid_t uid)
 {
-    struct entry *entry = entry_of(key, variant, scope);
+    struct entry *entry = entry_of(key, variant, uid);
     memory_cache_put(&cache, entry);
     entry_release(entry);
 }
@@ -67,12 +68,13 @@ TEST(an_entry_takes_the_place_of_one_with_its_manifest)
     memory_cache_close(&cache);
 }
 
-TEST(clearing_a_scope_leaves_the_others)
+TEST(clearing_a_tenant_leaves_the_others)
 {
     open_for(9);
     put('a', 0, 1);
     put('b', 0, 2);
-    assert_int_equal(memory_cache_clear(&cache, 1), 1);
+    struct tenant tenant = tenant_of_user(1);
+    assert_int_equal(memory_cache_clear(&cache, &tenant), 1);
     assert_true(!use('a', 0) && use('b', 0));
     memory_cache_close(&cache);
 }
@@ -96,7 +98,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_least_recently_used_leaves_first),
         cmocka_unit_test(an_entry_takes_the_place_of_one_with_its_manifest),
-        cmocka_unit_test(clearing_a_scope_leaves_the_others),
+        cmocka_unit_test(clearing_a_tenant_leaves_the_others),
         cmocka_unit_test(it_keeps_its_bounds_under_any_sequence_of_stores),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

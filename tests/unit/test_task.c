@@ -18,6 +18,8 @@ struct owner {
     enum code code;
 };
 
+static const struct tenant user = {.uid = 1};
+
 static const struct config config = {.workers = 1, .job_timeout_ms = 120 * 1000UL};
 static struct pool pool;
 static struct tasks tasks;
@@ -79,7 +81,7 @@ TEST(a_task_is_done_once_and_may_be_submitted_again)
     struct owner owner;
     struct task *task = make(&owner, PLAIN);
     for (unsigned round = 1; round <= 2; round++) {
-        task_submit(task, 1, 1);
+        task_submit(task, &user, 1);
         assert_int_equal(task->state, TASK_ENCODING);
         RUN_UNTIL(task->state == TASK_DONE);
         assert_true(owner.dones == round && owner.code == CODE_OK);
@@ -91,8 +93,8 @@ TEST(a_parked_task_gives_up_its_slot_and_waits_for_one_to_go_on)
 {
     struct owner owners[2];
     struct task *slow = make(&owners[0], ASKS), *other = make(&owners[1], PLAIN);
-    task_submit(slow, 1, 1);
-    task_submit(other, 1, 2);
+    task_submit(slow, &user, 1);
+    task_submit(other, &user, 2);
     RUN_UNTIL(slow->state == TASK_PARKED);
     assert_int_equal(other->state, TASK_RUNNING);
     answer_absent(slow);
@@ -109,7 +111,7 @@ TEST(a_task_that_gets_no_answer_ends_at_its_deadline)
     struct owner owner;
     struct task *task = make(&owner, ASKS);
     task->timeout_ms = 300;
-    task_submit(task, 1, 1);
+    task_submit(task, &user, 1);
     RUN_UNTIL(task->state == TASK_DONE);
     assert_int_equal(owner.code, CODE_TIMEOUT);
     task_free(task);
@@ -123,7 +125,7 @@ TEST(a_task_may_be_freed_in_any_state_and_then_calls_nobody)
         struct owner owner;
         struct task *task = make(&owner, ASKS);
         if (stops[i] != TASK_NEW)
-            task_submit(task, 1, 1);
+            task_submit(task, &user, 1);
         if (stops[i] >= TASK_RUNNING)
             RUN_UNTIL(task->state == (stops[i] == TASK_RESUMING ? TASK_PARKED : stops[i]));
         if (stops[i] == TASK_RESUMING)
@@ -149,7 +151,7 @@ TEST(the_end_waits_for_a_freed_task_that_another_thread_still_has)
     memset(large, ' ', sizeof large - 1);
     struct owner owner;
     struct deferred end = {0};
-    task_submit(make(&owner, large), 1, 1);
+    task_submit(make(&owner, large), &user, 1);
     task_free(owner.task);
     tasks_await_none(&tasks, &end, on_none_left);
     defer_run_due();

@@ -1,0 +1,90 @@
+#include "client/trace/shell.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define BLANKS " \t"
+
+/* libc and the shells read these without getenv(). */
+static const char *const variables[] = {"PATH",   "BASH_ENV", "SHELLOPTS",   "BASHOPTS", "LANG",
+                                        "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "LANGUAGE"};
+
+/* bash takes an exported function for a command of its name. */
+static void note_function(struct notes *notes, const char *command)
+{
+    char name[PATH_MAX];
+    command += strspn(command, BLANKS "\"");
+    snprintf(name, sizeof name, "BASH_FUNC_%.*s%%%%", (int)strcspn(command, BLANKS "\""), command);
+    const struct note *note = notes_add(notes, PROBE_VARIABLE, name);
+    if (note && note->stamp.kind != STAMP_ABSENT)
+        notes_refuse(notes, "%s is set", name);
+}
+
+/* nvcc itself sets $CICC_PATH, and ends a command with 2>&1. */
+static bool is_active(const char *at, char quote)
+{
+    if (*at == '$')
+        return !text_starts_with(at, "$@") && !text_starts_with(at, "$CICC_PATH/");
+    if (*at == '&' && !quote)
+        return !text_starts_with(at, "&1");
+    return strchr(quote ? "`" : "`*?[{(;|<\n", *at);
+}
+
+static void check_command(struct notes *notes, const char *command)
+{
+    char quote = '\0';
+    note_function(notes, command);
+    for (const char *at = command; *at; at++) {
+        if (quote == '\'')
+            quote = *at == quote ? '\0' : quote;
+        else if (*at == '\\' && at[1])
+            at++;
+        else if (*at == '"' || (*at == '\'' && !quote))
+            quote = quote ? '\0' : *at;
+        else if (*at == '~' && !quote)
+            notes_add(notes, PROBE_VARIABLE, "HOME");
+        else if (is_active(at, quote))
+            notes_refuse(notes, "a shell expands %.*s", (int)strcspn(at, BLANKS "\n\""), at);
+    }
+}
+
+void shell_check_arguments(struct notes *notes, char **arguments)
+{
+    for (size_t i = 0; i < COUNT(variables); i++)
+        notes_add(notes, PROBE_VARIABLE, variables[i]);
+    if (!arguments[0] || !arguments[1] || strcmp(arguments[1], "-c") != 0)
+        return;
+    /* From glibc 2.38, system() puts "--" before the command. */
+    for (char **word = arguments + 2; *word; word++)
+        check_command(notes, *word);
+}
+
+/* Neither of these is a builtin that reads or runs anything. Without more quotes, the line cannot
+ * hand another shell a text to evaluate. */
+static bool starts_one_program(const char *line)
+{
+    return (text_starts_with(line, "exec ") || *line == '/') && !strpbrk(line, "'\\");
+}
+
+void shell_check_script(struct notes *notes, const char *path)
+{
+    struct buffer text = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_plain = buffer_read(&text, fd, MIB) && !memchr(buffer_text(&text), '\0', text.size);
+    const char *command = NULL;
+    for (char *rest = text.data, *line; is_plain && (line = strsep(&rest, "\n"));) {
+        line += strspn(line, BLANKS);
+        if (*line && *line != '#') {
+            is_plain = !command && starts_one_program(line);
+            command = line;
+        }
+    }
+    if (!is_plain)
+        notes_refuse(notes, "it runs the script %s, which does more than start one program", path);
+    else if (command)
+        check_command(notes, command);
+    buffer_free(&text);
+    close(fd);
+}
