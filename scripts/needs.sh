@@ -9,7 +9,7 @@ DEB_PACKAGES=(dpkg-dev file)
 RPM_PACKAGES=(rpm)
 CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 TEST_PACKAGES=(libcmocka-dev socat openssl git systemd default-jdk-headless man-db libjemalloc2
-    "${DEB_PACKAGES[@]}")
+    musl-tools squashfs-tools "${DEB_PACKAGES[@]}")
 PACKAGE_TEST_PACKAGES=(bubblewrap cpio git openssl)
 SERVICE_TEST_PACKAGES=(debootstrap systemd-container git)
 LINT_PACKAGES=(git clang-format clang-tidy shellcheck)
@@ -53,8 +53,8 @@ RELEASES=(
 )
 # Those that tests ask for by name.
 TEST_RELEASES=(12.0 12.1 12.8 12.9 13.0 13.5)
-# The tests open this commit's caches and record files, and run its client.
-RELEASED_COMMIT=aa3574d
+# The tests open these commits' caches and record files, and run their clients.
+RELEASED_COMMITS=(aa3574d 60612cd)
 
 deps=$PWD/.deps
 venv=$deps/venv
@@ -142,18 +142,21 @@ need_release() {
     exit 2
 }
 
-# Builds the released commit into .deps/released, unless it is there or the checkout lacks it.
+# Builds each released commit into .deps/released, unless it is there or the checkout lacks it.
 need_released() {
-    local folder=$deps/released/$RELEASED_COMMIT
-    [[ ! -e $folder/built ]] || return 0
-    git cat-file -e "$RELEASED_COMMIT^{commit}" 2>/dev/null || return 0
-    say "Building the released commit $RELEASED_COMMIT"
-    rm -rf "$folder"
-    mkdir -p "$folder/source"
-    git archive "$RELEASED_COMMIT" | tar -x -C "$folder/source"
-    cmake -S "$folder/source" -B "$folder/build" -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF
-    cmake --build "$folder/build"
-    touch "$folder/built"
+    local commit folder
+    for commit in "${RELEASED_COMMITS[@]}"; do
+        folder=$deps/released/$commit
+        [[ ! -e $folder/built ]] || continue
+        git cat-file -e "$commit^{commit}" 2>/dev/null || continue
+        say "Building the released commit $commit"
+        rm -rf "$folder"
+        mkdir -p "$folder/source"
+        git archive "$commit" | tar -x -C "$folder/source"
+        cmake -S "$folder/source" -B "$folder/build" -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF
+        cmake --build "$folder/build"
+        touch "$folder/built"
+    done
 }
 
 # Sets $toolkit: the installed CUDA Toolkit, or else NVIDIA's wheels.

@@ -22,6 +22,9 @@ endif()
 add_executable(sandbox_probe programs/sandbox_probe.c ../daemon/worker/sandbox.c)
 target_link_libraries(sandbox_probe PRIVATE daemon-common PkgConfig::seccomp)
 
+add_executable(fail_write programs/fail_write.c)
+target_link_libraries(fail_write PRIVATE PkgConfig::seccomp)
+
 add_executable(nonsense_worker programs/nonsense_worker.c ../daemon/worker/fork_server.c
     ../daemon/worker/broker.c ../daemon/worker/forks.c ../daemon/worker/pages.c ../daemon/worker/work.c)
 target_link_libraries(nonsense_worker PRIVATE daemon-common)

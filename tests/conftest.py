@@ -24,6 +24,7 @@ SAME_ON_EVERY_RELEASE = {
         *("systemd", "users", "future_nvrtc", "loading", "chaos", "nonsense_worker", "own_files"),
         *("flags", "client_deadlines", "user_toolkits", "user_toolkit_bounds", "depfiles"),
         *("programs", "program_flights", "program_protocol", "program_staleness"),
+        *("tenants", "harmless"),
     )
 }
 
@@ -34,7 +35,7 @@ FOR_THE_PLAIN_BUILD = {
     for topic in (
         *("awkward_headers", "earlier_release", "examples", "fidelity", "install", "jit_options"),
         *("loading", "own_result", "release_gaps", "run", "sandbox", "user_toolkit_bounds"),
-        *("programs", "program_flights", "program_staleness"),
+        *("programs", "program_flights", "program_staleness", "harmless", "hidden_inputs"),
     )
 }
 

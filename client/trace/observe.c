@@ -87,6 +87,7 @@ void observe_real_path(const char *path)
 
 void observe_variable(const char *name)
 {
+    process_remember_variable(name);
     struct notes *notes = process_enter();
     if (!notes)
         return;

@@ -32,6 +32,13 @@ static struct notes *notes;
 static char program[PATH_MAX];
 static enum habit habit;
 
+/* The names of the variables that were read before begin(), each with its NUL. */
+static struct {
+    char names[4096];
+    atomic_size_t size; /* past the room if some are missing */
+} early;
+static bool has_begun;
+
 static _Thread_local bool is_inside;
 static _Thread_local int saved_errno;
 
@@ -52,11 +59,21 @@ static bool is_known(void)
  * With another libc it stays so, and the process counts as one that cannot be traced. */
 static void begin(void)
 {
+    has_begun = true;
     const char *fd = libc_is_ours() ? secure_getenv(NOTES_VARIABLE) : NULL;
     struct notes *found = fd ? notes_map((int)strtol(fd, NULL, 10)) : NULL;
     if (found && (readlink("/proc/self/exe", program, sizeof program - 1) < 0 || !is_known()))
         notes_refuse(found, "it runs %s, which cupj does not know", program);
     notes = found;
+}
+
+void process_remember_variable(const char *name)
+{
+    if (has_begun)
+        return;
+    size_t size = strlen(name) + 1, start = atomic_fetch_add(&early.size, size);
+    if (start + size <= sizeof early.names)
+        memcpy(early.names + start, name, size);
 }
 
 enum habit process_habit(void)
@@ -128,5 +145,10 @@ __attribute__((constructor)) static void check_in(int count, char **arguments)
     notes_add(notes, PROBE_PROGRAM, program);
     check_arguments(arguments);
     libraries_note(notes, program);
+    bool has_all = early.size <= sizeof early.names;
+    if (!has_all)
+        notes_refuse(notes, "a library reads too many variables as it is loaded");
     process_leave();
+    for (size_t at = 0; has_all && at < early.size; at += strlen(early.names + at) + 1)
+        (void)!getenv(early.names + at); /* its hook now notes it */
 }

@@ -15,6 +15,8 @@ enum habit {
     HABIT_COMPRESS,    /* a name in its inputs cannot be seen in its output */
 };
 
+/* Before the tracer has started, keeps the name so that it is noted then. Takes no lock. */
+void process_remember_variable(const char *name);
 enum habit process_habit(void);
 /* NULL if there is nothing to note: the result is refused, or the call is the tracer's own.
  * Otherwise process_leave() must follow. It puts errno back. */

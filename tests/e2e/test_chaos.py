@@ -1,4 +1,4 @@
-"""Mixed builds go on while processes are killed, stopped and resumed, and files are removed.
+"""Builds and runs of ptxas go on while processes are killed or stopped, and files are removed.
 
 $CUPJ_CHAOS_SECONDS says for how long, and $CUPJ_SEED chooses the builds and the blows."""
 
@@ -14,9 +14,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from harness import processes
+from harness import processes, toolkits
+from harness.dropin import sanitizer_variables
 from harness.paths import CUPJ_CLIENT
-from harness.sources import BULK, stored_number, storing
+from harness.programs import signal_group
+from harness.sources import BULK, holds, ptx_holding, stored_number, storing
 
 SECONDS = float(os.environ.get("CUPJ_CHAOS_SECONDS", 25))
 SEED = os.environ.get("CUPJ_SEED", "1")
@@ -42,26 +44,46 @@ class Chaos:
         self.over = threading.Event()
         self.blows = Counter()
 
+    def run_client(self, folder, *arguments):
+        """What it printed and what it said, or None if it was killed."""
+        command = [CUPJ_CLIENT, "--socket", self.daemon.socket, *arguments]
+        environment = processes.clean_environment(CUPJ_DEBUG=1, **sanitizer_variables())
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        options = {"cwd": folder, "env": environment if "run" in arguments else None}
+        with subprocess.Popen(command, start_new_session=True, **options, **pipes) as client:
+            self.clients.add(client)
+            try:
+                printed, said = client.communicate(timeout=processes.PATIENCE_SECONDS)
+            finally:
+                self.clients.remove(client)
+                with suppress(ProcessLookupError):
+                    signal_group(client)
+        if client.returncode == -signal.SIGKILL:
+            return None
+        processes.assert_no_sanitizer_report(said)
+        return printed, said
+
+    def assemble(self, folder, chance):
+        """One run of ptxas, which must succeed whatever becomes of the daemon."""
+        number = chance.randrange(chance.choice([5, 10**6]))
+        (folder / "k.ptx").write_text(ptx_holding(number))
+        (folder / "image").unlink(missing_ok=True)
+        words = toolkits.ptxas_program(), "-arch=sm_90", "k.ptx", "-o", "image"
+        if not (outputs := self.run_client(folder, "run", "--", *words)):
+            return "killed"
+        assert holds((folder / "image").read_bytes(), number), outputs
+        return "ptxas served" if "by the daemon" in outputs[1] else "ptxas run"
+
     def build(self, folder, chance):
         """One build. Returns how it ended, which must be rightly or with a clear error."""
         value, files = chance.randrange(1, 4), chance.choice(BUILDS)
         offset = 10 * chance.randrange(chance.choice([3, 10**6]))
         (folder / "value.h").write_text(f"#define VALUE {value}\n")
         (folder / "image").unlink(missing_ok=True)
-        command = [CUPJ_CLIENT, "--socket", self.daemon.socket, "build", *files, "--json"]
-        command += ["--arch", "sm_90", "--emit", "ptx", f"-DOFFSET={offset}", "-o", "image"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, cwd=folder, **pipes) as client:
-            self.clients.add(client)
-            try:
-                printed, said = client.communicate(timeout=processes.PATIENCE_SECONDS)
-            finally:
-                self.clients.remove(client)
-                client.kill()
-        if client.returncode == -signal.SIGKILL:
+        words = "--arch", "sm_90", "--emit", "ptx", f"-DOFFSET={offset}", "-o", "image"
+        if not (outputs := self.run_client(folder, "build", *files, "--json", *words)):
             return "killed"
-        processes.assert_no_sanitizer_report(said)
-        reply = json.loads(printed)
+        reply = json.loads(outputs[0])
         if reply["ok"]:
             assert files != ["broken.cu"]
             assert stored_number((folder / "image").read_text()) == value + offset
@@ -77,7 +99,7 @@ class Chaos:
             (folder / name).write_text(text)
         chance, endings = random.Random(SEED + folder.name), Counter()
         while not self.over.is_set():
-            ending = self.build(folder, chance)
+            ending = chance.choice([self.build, self.assemble])(folder, chance)
             endings[ending] += 1
             self.over.wait(0.1 if ending in SERVICE_ERRORS else 0)
         return endings
@@ -142,7 +164,7 @@ def test_every_request_ends_rightly_or_in_a_clear_error(start_daemon, tmp_path):
             chaos.over.set()
         endings = sum((client.result() for client in clients), Counter())
     print(chaos.blows, endings)
-    assert endings["miss"]
+    assert endings["miss"] and endings["ptxas served"]
 
     chance = random.Random(SEED)
     processes.wait_until(

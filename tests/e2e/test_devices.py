@@ -1,6 +1,7 @@
 """What the daemon decides about GPUs, with none, and with those of programs/fake_driver.c."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from harness.daemon import Daemon
 from harness.paths import BUILD, REPOSITORY, SANITIZED, TEST_PROGRAMS, TOOLKIT, toolkit_includes
 from harness.processes import wait_until
 from harness.sources import CALLEE, CALLER, SIMPLE, new_kernel
+from harness.store import Store
 from harness.wire import Reply
 
 
@@ -18,9 +20,10 @@ def install_driver(folder, archs="90", driver=99000, exclusive=False, mig_slice=
     """Returns the folder, for $LD_LIBRARY_PATH."""
     folder.mkdir(exist_ok=True)
     files = {"archs": archs, "version": driver, "exclusive": int(exclusive), "slice": mig_slice}
-    for name, content in {**files, "contexts": ""}.items():
+    for name, content in {**files, "fault": 0, "contexts": ""}.items():
         (folder / name).write_text(str(content))
-    (folder / "libcuda.so.1").symlink_to(TEST_PROGRAMS / "fake-driver/libcuda.so.1")
+    # A confined worker may read only what lies beside the driver.
+    shutil.copy(TEST_PROGRAMS / "fake-driver/libcuda.so.1", folder)
     return folder
 
 
@@ -195,3 +198,28 @@ def test_the_cuda_helper_names_its_mig_slice(sliced_node, tmp_path, toolkit):
     )
     reply = Reply(json.loads(processes.output_of(tmp_path / "a", env=environment)))
     assert archs_of(reply.expect("ok")) == ["sm_80"]
+
+
+# Uncorrectable ECC, an illegal address, a failed launch, a lost NVLink, and one that is unknown.
+@pytest.mark.parametrize("error", [214, 700, 719, 220, 4321])
+def test_a_gpus_fault_is_not_the_inputs_and_ends_with_its_worker(error, tmp_path):
+    with Node() as node, Cli(tmp_path, socket=node.socket) as cli:
+        (node.folder / "fault").write_text(str(error))
+        node.fail("unavailable", SIMPLE, verify=True)
+        node.fail("unavailable", CALLER, CALLEE, linker="driver")
+        assert "FAULT GPU" in cli.run("doctor", status=3).stdout
+        (node.folder / "fault").write_text("0")
+        assert node.build(SIMPLE, verify=True).kernels
+        assert node.attempt(CALLER, CALLEE, linker="driver")["cache"] == "miss"
+
+
+def test_the_gpu_worker_is_confined_and_has_nothing_of_the_daemons(tmp_path):
+    with Store(tmp_path) as store, Node("--cache-dir", tmp_path / "cache", *store.flags()) as node:
+        node.build(SIMPLE, verify=True)
+        [worker] = [
+            pid
+            for pid in node.worker_pids()
+            if "libcuda.so" in Path(f"/proc/{pid}/maps").read_text() and not processes.children(pid)
+        ]
+        assert jobs.seccomp_filters(worker) > jobs.seccomp_filters(node.pid)
+        assert not [name for name in processes.open_files(worker) if str(tmp_path) in name]

@@ -1,28 +1,47 @@
 """The programs of an earlier release, and what they stored, work with this one."""
 
 import json
+import re
 
 import pytest
 
-from harness import dropin, processes, toolkits
+from harness import dropin, jobs, processes, toolkits
 from harness.cli import Cli
 from harness.daemon import Daemon
 from harness.dropin import NVRTC, caller, compiling, real_answers
-from harness.paths import DEPS
-from harness.sources import CALLEE, CALLER, SIMPLE, stored_number, storing
+from harness.paths import BUILD, DEPS
+from harness.sources import (
+    BULK,
+    CALLEE,
+    CALLER,
+    SIMPLE,
+    ptx_holding,
+    source,
+    stored_number,
+    storing,
+)
 from harness.store import Store, wait_for
 
 JOB = [compiling('#include "n.h"\n' + storing("N"), "-I.")]
 
 
-@pytest.fixture(params=["aa3574d"])
-def earlier(request, tmp_path):
-    """Its build tree."""
-    build = DEPS / "released" / request.param / "build"
+def build_of(commit):
+    build = DEPS / "released" / commit / "build"
     if not (build / "bin/cupjd").exists():
         pytest.skip("./dev test builds it from the git history")
-    (tmp_path / "n.h").write_text("#define N 7\n")
     return build
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    """The build tree of release 0.1.0."""
+    (tmp_path / "n.h").write_text("#define N 7\n")
+    return build_of("aa3574d")
+
+
+@pytest.fixture
+def release_0_4():
+    return build_of("60612cd")
 
 
 def earlier_daemon(earlier, *flags, **options):
@@ -74,13 +93,10 @@ def test_a_result_that_it_made_with_the_wrong_header_is_not_served(earlier, star
     flags, newest = ("--cache-dir", tmp_path / "cache"), [toolkits.release(toolkits.NEWEST)]
     (tmp_path / "far").mkdir()
     (tmp_path / "far/n.h").write_text("#define N 8\n")
-    source = {
-        "data": storing("N", before="#include <n.h>"),
-        "options": ["-I.", f"-I{tmp_path}/far"],
-    }
+    text = source(storing("N", before="#include <n.h>"), "-I.", f"-I{tmp_path}/far")
 
     def number(daemon):
-        return stored_number(daemon.build(source, emit="ptx", files=True, cwd=str(tmp_path)).ptx)
+        return stored_number(daemon.build(text, emit="ptx", files=True, cwd=str(tmp_path)).ptx)
 
     with earlier_daemon(earlier, *flags, toolkits=newest) as daemon:
         assert number(daemon) == 8
@@ -140,3 +156,63 @@ def test_under_run_its_daemon_is_passed_over_for_a_private_one(earlier, tmp_path
         done = cli.run("run", "--require", "--", *caller(JOB))
         assert dropin.routes(done.stderr) == ["by the daemon (miss)"]
         assert daemon.stats()["compiles"] == 0
+
+
+def test_of_the_cache_of_0_4_only_what_a_fix_could_change_is_passed_over(
+    release_0_4, start_daemon, nvrtc, tmp_path
+):
+    release = toolkits.release("13.0")
+    flags, library = ("--cache-dir", tmp_path / "cache"), toolkits.nvrtc_of(release)
+    (tmp_path / "n.h").write_text("#define N 7\n")
+    (tmp_path / "k.ptx").write_text(ptx_holding(1))
+    letter = storing("n", "constexpr int n = __FILE__[8];")
+
+    def results(daemon, build, folder):
+        """Where each of five results comes from."""
+        tiers = [daemon.build(*inputs)["cache"] for inputs in ([SIMPLE], [CALLER, CALLEE])]
+        with Cli(tmp_path, socket=daemon.socket, program=build / "bin/cupj-client") as cli:
+            cli.variables.update(CUPJ_DEBUG=1, LD_LIBRARY_PATH=library.parent, TMPDIR="/tmp")
+            named = [*compiling(letter, name=f"/tmp/{folder}/k.cu"), ["whole", "PTX"]]
+            done = cli.run("run", "--", *caller([*JOB, named], library))
+            assert stored_number(json.loads(done.stdout)[1][-2]) == ord(folder[3])
+            ptxas = cli.run("run", "--", toolkits.ptxas_program(), "-arch=sm_90", "k.ptx")
+        return tiers + re.findall(r"\((\w+)\)$", done.stderr + ptxas.stderr, re.MULTILINE)
+
+    with earlier_daemon(release_0_4, *flags, toolkits=[release]) as daemon:
+        assert results(daemon, release_0_4, "tmpaaaaaa") == ["miss"] * 5
+    daemon = start_daemon(*flags, toolkits=[release])
+    assert results(daemon, BUILD, "tmpbbbbbb") == ["disk", "disk", "disk", "miss", "miss"]
+    assert daemon.stats()["disk"]["damaged"] == 0
+
+
+def test_a_result_that_0_4_made_with_a_misleading_pch_is_passed_over(
+    release_0_4, start_daemon, tmp_path
+):
+    flags, release = ("--cache-dir", tmp_path / "cache"), [toolkits.release("13.0")]
+    pasted = "#define JOIN(a, b) a##b\nconstexpr int n = sizeof JOIN(__BASE, _FILE__);\n"
+    (tmp_path / "big.h").write_text(BULK + pasted)
+
+    def length(daemon, serial):
+        text = source(storing(f"n + 0 * {serial}", '#include "big.h"'), "-I.", name="k.cu")
+        reply = daemon.build(text, emit="ptx", files=True, cwd=str(tmp_path))
+        jobs.settled(daemon)
+        return stored_number(reply.ptx)
+
+    with earlier_daemon(release_0_4, *flags, toolkits=release) as daemon:
+        assert [length(daemon, serial) for serial in range(3)][-1] != len("k.cu\0")
+    assert length(start_daemon(*flags, toolkits=release), 2) == len("k.cu\0")
+
+
+def test_the_client_of_0_4_is_served_and_its_record_warms_a_daemon(
+    release_0_4, start_daemon, tmp_path
+):
+    (tmp_path / "n.h").write_text("#define N 7\n")
+    program = release_0_4 / "bin/cupj-client"
+    with Cli(tmp_path, socket=start_daemon().socket, program=program) as cli:
+        cli.variables["LD_LIBRARY_PATH"] = NVRTC.parent
+        done = cli.run("run", "--require", "--record", "job", "--", *caller(JOB))
+        assert json.loads(done.stdout) == real_answers(JOB, cwd=tmp_path)
+    daemon = start_daemon()
+    with Cli(tmp_path, socket=daemon.socket) as cli:
+        assert "1 built" in cli.run("warm", "job").stderr
+    assert dropin.run_answers(daemon, JOB, cwd=tmp_path)[1] == ["by the daemon (memory)"]

@@ -12,7 +12,17 @@ import pytest
 
 from harness import jobs, processes, toolkits
 from harness.jobs import HungJob
-from harness.sources import BULK, SIMPLE, kernel, new_kernel, stored_number, storing
+from harness.programs import Job, Run, signal_group
+from harness.sources import (
+    BULK,
+    SIMPLE,
+    holds,
+    kernel,
+    new_kernel,
+    ptx_holding,
+    stored_number,
+    storing,
+)
 
 # Each macro doubles the one before, and the preprocessor keeps it all.
 MEMORY_BOMB = kernel(
@@ -153,6 +163,43 @@ def test_a_second_sigterm_cancels_the_builds(start_daemon):
         daemon.stop()
         assert job.connection.receive() is None
     processes.wait_until(lambda: not processes.is_running(job.worker), "the worker has gone")
+
+
+@pytest.mark.parametrize("signals", [1, 2])
+def test_a_stop_at_any_moment_of_a_programs_large_result_is_clean(start_daemon, signals):
+    daemon = start_daemon()
+    done = {"paths": b"", "stamps": b"", "outputs": {"code": random.Random(1).randbytes(40 << 20)}}
+    for delay in 0, 0.003, 0.01, 0.03:
+        with daemon.connect() as connection:
+            connection.send("program", program="nvcc", command=b"", source=b"")
+            connection.report(connection.receive(), "done", **done)
+            time.sleep(delay)
+        if signals == 2:
+            daemon.drain()
+        daemon.restart()  # which checks the exit status and the sanitizers
+
+
+def test_kills_at_random_moments_of_ptxas_leave_no_wrong_cubin(start_daemon, tmp_path):
+    chance, daemon = random.Random(1), start_daemon("--cache-dir", tmp_path / "cache")
+    job, cubin = Job(daemon.socket, tmp_path), tmp_path / "k.cubin"
+
+    def start(number):
+        cubin.unlink(missing_ok=True)
+        job.write("k.ptx", ptx_holding(number))
+        return job.start(toolkits.ptxas_program(), "-arch=sm_90", "k.ptx", "-o", cubin)
+
+    for number in chance.choices(range(30), k=60):
+        process = start(number)
+        time.sleep(0.08 * chance.random() ** 2)
+        if chance.random() < 0.2:
+            daemon.kill()
+            assert Run.of(process).status == 0 and holds(cubin.read_bytes(), number)
+            daemon.start()
+        else:
+            signal_group(process)
+            process.communicate()
+    for number in range(30):
+        assert Run.of(start(number)).status == 0 and holds(cubin.read_bytes(), number)
 
 
 def processes_in(folder):

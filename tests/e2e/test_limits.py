@@ -10,7 +10,7 @@ from harness import jobs, processes, users
 from harness.daemon import Daemon
 from harness.paths import CUPJD
 from harness.sources import EMPTY_PTX, SIMPLE, new_kernel, source
-from harness.wire import encode
+from harness.wire import FILE, NO_TRUST, STAMP, encode
 
 MIB = 1 << 20
 LIMITS = {
@@ -27,6 +27,8 @@ LIMITS = {
     "result_bytes": 512 * MIB,
     "buffered_bytes": 1024 * MIB,
     "queue": 4_096,
+    "program_runs": 4_096,
+    "text_bytes": 4_096,
     "job_timeout": 600,
     "user_toolkits": 16,
     "user_toolkit_bytes": 384 * MIB,
@@ -202,6 +204,54 @@ def test_a_user_may_have_4096_jobs_waiting_and_no_more(start_daemon):
             connection.send_build(new_kernel())
         jobs.wait_for_queue(daemon, LIMITS["queue"])
         assert_refused(daemon.attempt(new_kernel()), "queue", "busy")
+
+
+def start_program(connection, **fields):
+    return connection.send("program", program="ptxas", command=b"", source=new_kernel(), **fields)
+
+
+def program_ending(daemon, state, **report):
+    with daemon.connect() as connection:
+        start_program(connection)
+        connection.report(connection.receive(), state, **report)
+        return connection.reply()
+
+
+def test_a_user_may_have_4096_programs_running_and_no_more(start_daemon):
+    daemon = start_daemon()
+    with daemon.connect() as connection, daemon.connect() as other:
+        for _ in range(LIMITS["program_runs"]):
+            start_program(connection)
+            assert connection.receive()["want"] == "run"
+        other.call("tenant", secret=b"a secret makes no new room").expect("ok")
+        start_program(other)
+        assert_refused(other.reply(), "program_runs", "busy")
+    processes.wait_until(lambda: daemon.stats()["connections"] == 1, "the runs have ended")
+    program_ending(daemon, "not_kept").expect("ok")
+
+
+def test_a_programs_name_and_reason_may_have_text_bytes_and_no_more(daemon, connection):
+    assert_edge("text_bytes", lambda size: program_ending(daemon, "not_kept", reason="r" * size))
+    start_program(connection, name="n" * (LIMITS["text_bytes"] + 1))
+    assert_refused(connection.reply(), "text_bytes")
+
+
+def test_a_program_may_name_no_more_files_than_a_compile(daemon):
+    def reading(count, size):
+        stamps = STAMP.pack(FILE, NO_TRUST, 1, 1, size, 1, 1) * count
+        return program_ending(daemon, "done", paths=b"a\0" * count, stamps=stamps, outputs={})
+
+    assert_refused(reading(LIMITS["served_paths"] + 1, 0), "served_paths")
+    assert_refused(reading(1, LIMITS["file_bytes"] + 1), "file_bytes")
+    assert_refused(reading(5, LIMITS["file_bytes"]), "served_bytes")
+
+
+def test_a_program_that_never_ends_is_given_up_at_job_timeout(start_daemon):
+    daemon = start_daemon("--job-timeout", 1)
+    with daemon.connect() as connection:
+        start_program(connection)
+        connection.report(connection.receive(), "running")
+        assert_refused(connection.reply(), "job_timeout", "timeout")
 
 
 def test_an_image_past_result_bytes_is_refused(daemon):

@@ -19,28 +19,8 @@ def request_fields():
     return {"program": "ptxas", "command": b"words", "source": b"text %d" % next(_numbers)}
 
 
-def say(connection, ask, state, **fields):
-    connection.send_bytes(encode({"op": "progress", "ask": ask["ask"], "state": state, **fields}))
-
-
-def run(connection, fields, code, **report):
-    """The reply to a program that makes `code`, if it is asked to run at all."""
-    connection.send("program", **fields)
-    message = connection.receive()
-    if message.get("want") != "run":
-        return message
-    say(connection, message, "running")
-    say(
-        connection,
-        message,
-        "done",
-        **{"paths": b"", "stamps": b"", "outputs": {"code": code}, **report},
-    )
-    return connection.reply()
-
-
 def served(connection, fields, code):
-    reply = run(connection, fields, code).expect("ok")
+    reply = connection.run_program(fields, code).expect("ok")
     return reply["cache"], reply.get("outputs", {}).get("code", code)
 
 
@@ -58,7 +38,7 @@ def test_a_run_that_is_not_kept_sends_each_waiter_to_run_by_itself(daemon, reque
         for waiter in one, two:
             waiter.send("program", **request_fields)
             waiter.call("ping")
-        say(holder, ask, "not_kept", reason="a\nreason")
+        holder.report(ask, "not_kept", reason="a\nreason")
         assert holder.reply().expect("ok")["cache"] == "miss"
         assert [waiter.receive()["want"] for waiter in (one, two)] == ["run", "run"]
     assert "a\nreason" not in daemon.log
@@ -83,7 +63,7 @@ def test_a_request_that_lacks_a_field_is_refused(connection, request_fields, mis
 )
 def test_a_malformed_result_is_refused_and_not_kept(daemon, request_fields, report):
     with daemon.connect() as connection:
-        run(connection, request_fields, b"bad", **report).expect("bad_request")
+        connection.run_program(request_fields, b"bad", **report).expect("bad_request")
     with daemon.connect() as connection:
         assert served(connection, request_fields, b"good") == ("miss", b"good")
 

@@ -1,14 +1,16 @@
 """A hit of nvcc is never stale."""
 
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
-from harness import processes, toolkits
+from harness import processes, toolkits, users
 from harness.files import overwrite_keeping_mtime, point, settle
-from harness.programs import HIT, MISS, QUICK, Gate, Job, Run
-from harness.sources import storing
+from harness.programs import HIT, MISS, QUICK, Gate, Job, Run, library_from
+from harness.sources import new_kernel, ptx_holding, storing
 
 
 @pytest.fixture(params=[toolkits.nvcc_program, toolkits.other_nvcc], ids=["own", "other"])
@@ -128,6 +130,89 @@ def test_two_copies_of_a_header_are_one_to_pragma_once_only_while_their_times_ag
         for copy, time in zip(copies, times, strict=True):
             os.utime(copy, (time, time))
         assert job.compile() == (MISS, count)
+
+
+def test_new_times_on_the_same_bytes_cost_an_ordinary_compile_no_hit(job):
+    source = job.write("kernel.cu", new_kernel() + '#include "value.h"')
+    header = job.write("value.h", "// Nothing here has a dependency on times.\n")
+    for moment, route in (1, MISS), (2, HIT):
+        for path in source, header:
+            os.utime(path, (moment, moment))
+        assert job.run(toolkits.nvcc_program(), "-ptx", "kernel.cu").route == route
+
+
+@pytest.mark.parametrize(
+    "pragma",
+    [
+        '#pragma GCC dependency "made.h"',
+        '#include "made.h"\n#pragma GCC dependency "made.h"',
+        '#define DO(x) _Pragma(#x)\n#define ON(a, b) DO(GCC a##b "made.h")\nON(depen, dency)',
+    ],
+    ids=["plainly", "of a header that was read", "pasted together"],
+)
+def test_a_pragma_that_compares_times_follows_them(job, pragma):
+    os.utime(job.write("kernel.cu", storing(1, pragma)), (5, 5))
+    header = job.write("made.h", "\n")
+    for moment, is_newer in (4, False), (6, True), (4, False):
+        os.utime(header, (moment, moment))
+        run = job.run(toolkits.nvcc_program(), *QUICK, "kernel.cu")
+        assert (run.status, "is older than" in run.stderr) == (0, is_newer)
+
+
+@pytest.mark.parametrize(
+    "condition", ["[[ -v WIDE ]]", "[ -s flag ]", "compgen -G 'fla*' >/dev/null"]
+)
+def test_a_script_that_decides_by_itself_is_asked_each_time(job, condition):
+    job.write_kernel(before="")
+    script = f'#!/bin/bash\nif {condition} ; then n=2; else n=1; fi\nexec g++ -DVALUE=$n "$@"\n'
+    compiler = job.write("wrap/g++", script, 0o755)
+    assert job.compile("-ccbin", compiler)[1] == 1
+    job.variables["WIDE"] = job.write("flag", "set")
+    assert job.compile("-ccbin", compiler)[1] == 2
+
+
+def test_a_variable_that_is_read_with_secure_getenv_counts(job):
+    text = """#include <errno.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <string.h>
+        __attribute__((constructor)) static void say(void) {
+            if (!strcmp(program_invocation_short_name, "cicc"))
+                puts(secure_getenv("WORD"));
+        }"""
+    job.write("kernel.cu", storing(1))
+    job.variables["LD_PRELOAD"] = library_from(job.folder / "say.so", text)
+    for word in "one", "two":
+        job.variables["WORD"] = word
+        assert job.run(toolkits.nvcc_program(), *QUICK, "kernel.cu").stdout == word + "\n"
+
+
+def test_a_program_that_differs_only_in_its_middle_is_another(job):
+    ptxas = Path(shutil.copy(toolkits.ptxas_program(), job.folder))
+    command = ptxas, "-v", "-arch=sm_90", job.write("k.ptx", ptx_holding(1))
+    assert "Compiling entry" in job.run(*command).stderr
+    overwrite_keeping_mtime(
+        ptxas, ptxas.read_bytes().replace(b"Compiling entry", b"Compiling ENTRY")
+    )
+    assert "Compiling ENTRY" in job.run(*command).stderr
+
+
+def test_a_library_that_the_loaders_cache_finds_elsewhere_is_another(job):
+    """The other one makes cc1plus say so."""
+    job.write("kernel.cu", storing(1))
+    cc1plus = processes.output_of("g++", "-print-prog-name=cc1plus").strip()
+    name, real = re.search(r"(libz\S+) => (\S+)", processes.output_of("ldd", cc1plus)).groups()
+    renamed = job.write("lib/libZ" + name[4:], "")
+    renamed.write_bytes(Path(real).read_bytes().replace(name.encode(), renamed.name.encode()))
+    text = '#include <unistd.h>\n__attribute__((constructor)) void f() { write(2, "other", 5); }'
+    library_from(job.folder / "lib" / name, text, f"-Wl,-soname,{name},--no-as-needed", renamed)
+    cache, places = job.folder / "cache", job.write("places", str(renamed.parent))
+    apart = users.with_mount("-t", "tmpfs", "none", "/var/cache/ldconfig")
+    processes.output_of(*apart, "ldconfig", "-X", "-f", places, "-C", cache)
+    command = toolkits.nvcc_program(), *QUICK, "kernel.cu"
+    assert job.run(*command).stderr == ""
+    job.launcher = *users.with_mount("--bind", cache, "/etc/ld.so.cache"), *job.launcher
+    assert "other" in job.run(*command).stderr
 
 
 def test_a_header_edited_during_the_compile_leaves_no_result(job):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import processes, toolkits
 from harness.dropin import routes
-from harness.paths import BUILD
+from harness.paths import BUILD, CUPJ_CLIENT
 from harness.programs import HIT, MISS, QUICK, Job, Run, signal_group
 from harness.sources import EMPTY_PTX, kernel, new_kernel, stored_number, storing
 
@@ -85,7 +85,7 @@ def untimed(run):
 @pytest.mark.parametrize("user", PTXAS_LINES)
 @pytest.mark.parametrize("release", [None, "12.1", "12.8"])
 def test_a_hit_of_ptxas_under_new_names_equals_a_plain_run(in_new_folder, user, release):
-    ptxas = toolkits.nvcc_program().with_name("ptxas")
+    ptxas = toolkits.ptxas_program()
     if release:
         ptxas = toolkits.release(release) / "nvidia/cuda_nvcc/bin/ptxas"
     if (user, release) == ("Triton 3.9", "12.1"):
@@ -184,6 +184,38 @@ def test_the_length_of_a_random_name_counts(in_new_folder, length):
     assert first != second
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "namespace { __attribute__((device)) int n; }" + kernel("*x = n++;"),
+        "static __global__ void k() {} void *keep = (void *)k;" + kernel(""),
+        storing(
+            "n", "constexpr int n = __builtin_FILE()[__builtin_strlen(__builtin_FILE()) - 11];"
+        ),
+    ],
+    ids=["an unnamed namespace", "a static kernel", "a letter of __builtin_FILE()"],
+)
+def test_what_is_made_from_the_sources_path_is_made_from_this_runs(in_new_folder, text):
+    line, nvcc = f"{shlex.join(QUICK)} TMP/kernel.cu -o out", toolkits.nvcc_program()
+    for job in in_new_folder("a", text), in_new_folder("b", text):
+        assert outcome(job.run, job, nvcc, line, "out") == outcome(
+            job.run_plainly, job, nvcc, line, "out"
+        )
+
+
+def test_a_terminal_gets_the_colours_and_the_order_of_a_plain_run(job):
+    def on_a_terminal(*launcher):
+        line = shlex.join(map(str, [*launcher, toolkits.nvcc_program(), *QUICK, "kernel.cu"]))
+        return job.run_plainly("script", "-qec", line, "/dev/null").stdout
+
+    job.write("kernel.cu", kernel("int unused;", f"#warning {job.folder.name[::-1]}"))
+    job.variables |= {"TERM": "xterm", "CUPJ_DEBUG": None}
+    assert "\x1b[" not in job.run(toolkits.nvcc_program(), *QUICK, "kernel.cu").stderr
+    plain = on_a_terminal()
+    assert "\x1b[" in plain
+    assert [on_a_terminal(CUPJ_CLIENT, "run", "--") for _ in range(2)] == [plain, plain]
+
+
 def test_units_that_are_linked_later_keep_their_own_internal_names(in_new_folder):
     text = "static __device__ int n; static __global__ void k() { n++; } void *keep = (void *)k;"
     nvcc, names = toolkits.nvcc_program(), []
@@ -245,7 +277,7 @@ def test_ptxas_is_reached_however_it_is_started(job, start):
 
 def test_another_program_with_a_like_name_is_left_alone(job):
     job.write("k.ptx", PTX)
-    shutil.copy(toolkits.nvcc_program().with_name("ptxas"), job.folder / "ptxas-filter")
+    shutil.copy(toolkits.ptxas_program(), job.folder / "ptxas-filter")
     run = job.run("./ptxas-filter", "-arch=sm_90", "k.ptx")
     assert (run.status, run.route) == (0, None)
 
@@ -261,7 +293,7 @@ def test_another_program_with_a_like_name_is_left_alone(job):
 )
 def test_it_does_not_matter_how_the_drop_in_is_preloaded(job, start):
     job.write("k.ptx", f"// {job.folder.name[::-1]}\n{PTX}")
-    ptxas = f"{toolkits.nvcc_program().with_name('ptxas')} -arch=sm_90 k.ptx"
+    ptxas = f"{toolkits.ptxas_program()} -arch=sm_90 k.ptx"
     line = start.format(lib=BUILD / "lib/cupj", ptxas=ptxas)
     assert [job.run("sh", "-c", line).route for _ in range(2)] == [MISS, HIT]
 
@@ -275,7 +307,7 @@ def test_a_job_may_preload_an_allocator(job):
 
 def test_ptx_with_no_function_is_kept_though_ptxas_makes_files_for_it(job):
     job.write("k.ptx", EMPTY_PTX)
-    command = toolkits.nvcc_program().with_name("ptxas"), "-arch=sm_90", "k.ptx"
+    command = toolkits.ptxas_program(), "-arch=sm_90", "k.ptx"
     assert [job.run(*command).route for _ in range(2)] == [MISS, HIT]
 
 
@@ -289,7 +321,7 @@ def test_a_compile_leaves_no_temporary_file(job):
 def test_an_output_that_cannot_be_written_fails_as_it_does_plainly(job):
     job.write("k.ptx", PTX)
     (job.folder / "there").mkdir()
-    command = toolkits.nvcc_program().with_name("ptxas"), "-arch=sm_90", "k.ptx", "-o", "there/out"
+    command = toolkits.ptxas_program(), "-arch=sm_90", "k.ptx", "-o", "there/out"
     assert job.run(*command).status == 0
     shutil.rmtree(job.folder / "there")
     run = job.run(*command)

@@ -59,6 +59,9 @@ def other_requests(images):
     yield {"op": "program", "program": "ptxas", "name": "k.ptx", "command": b"-v", "source": b"x"}
     done = {"state": "done", "paths": b"a\0", "stamps": stamp, "outputs": {"code": b"abc"}}
     yield {"op": "progress", "ask": 1, **done}
+    yield {"op": "progress", "ask": 1, "state": "not_kept", "reason": "it failed"}
+    yield {"op": "tenant", "secret": b"0123456789abcdef"}
+    yield {"op": "checksum", "stamp": 2 * stamp, "checksum": 32 * "a"}
     yield {"id": "a", "op": "ping", "wait": True}
     yield {"id": -1.5e3, "op": "stats", "format": "prometheus"}
     yield {"op": "adopt", "library": {"base64": base64.b64encode(b"/libnvrtc.so").decode()}}

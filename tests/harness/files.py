@@ -16,7 +16,7 @@ def settle(folder):
 
 def overwrite_keeping_mtime(path, text):
     before = path.stat()
-    path.write_text(text)
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 

@@ -81,10 +81,11 @@ class Job:
         return run.route, stored_number((self.folder / "kernel.ptx").read_text())
 
 
-def library_from(path, text):
+def library_from(path, text, *flags):
     """Builds a small library for $LD_PRELOAD."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    processes.output_of("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", path, "-xc", "-", input=text)
+    words = "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", path, *flags, "-xc", "-"
+    processes.output_of("cc", *words, input=text)
     return path
 
 

@@ -38,6 +38,16 @@ BULK = "".join(f"inline __device__ int bulk_{n}(int x) {{ return x + {n}; }}\n" 
 
 EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n"
 
+
+def ptx_holding(number):
+    """Its cubin `holds()` the number."""
+    return f"{EMPTY_PTX}.visible .entry number_{number}_() {{ ret; }}\n"
+
+
+def holds(cubin, number):
+    return b".text.number_%d_\0" % number in cubin
+
+
 CALLER = kernel("*x = twice(*x);", before='extern "C" __device__ float twice(float);')
 CALLEE = 'extern "C" __device__ float twice(float x) { return 2 * x; }\n'
 

@@ -95,6 +95,10 @@ def nvcc_program():
     return _first_present("nvcc", *(home / "bin/nvcc" for home in homes))
 
 
+def ptxas_program():
+    return nvcc_program().with_name("ptxas")
+
+
 def other_nvcc():
     return _first_present("second nvcc", DEPS / "other-nvcc/nvidia/cu13/bin/nvcc")
 

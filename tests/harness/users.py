@@ -19,6 +19,11 @@ def in_pid_namespace():
     return _wrapper("unshare", "--pid", "--fork", "--mount-proc")
 
 
+def in_user_namespace():
+    """It maps root, and no other uid."""
+    return _wrapper("unshare", "--user", "--map-root-user")
+
+
 def with_mount(*arguments):
     """The start of a command that alone sees the effect of `mount ARGUMENTS`."""
     words = " ".join(f'"${number}"' for number in range(1, len(arguments) + 1))

@@ -13,7 +13,7 @@ from harness.processes import PATIENCE_SECONDS
 
 STAMP = struct.Struct("<IIQQQqq")
 ABSENT, FILE = 0, 1
-NO_TRUST = 0
+NO_TRUST, TENANT_TRUST = 0, 2
 
 
 class Reply(dict):
@@ -110,6 +110,13 @@ class Connection:
         self.send_bytes(encode({key: value for key, value in request.items() if value is not None}))
         return request["id"]
 
+    def introduce(self):
+        """Shows the daemon this process's PID namespace."""
+        with open("/proc/self/ns/pid") as namespace:
+            message = encode({"id": 0, "op": "tenant"})
+            socket.send_fds(self._socket, [message], [namespace.fileno()])
+        return self.reply().expect("ok")
+
     def send_build(self, *inputs, arch="sm_90", **fields):
         """An input is an object of the protocol, or else just its data."""
         inputs = [each if isinstance(each, dict) else {"data": each} for each in inputs]
@@ -137,6 +144,21 @@ class Connection:
         if ask["want"] == "contents":
             answer["contents"] = b"".join(content for _, content in files)
         self.send_bytes(encode(answer))
+
+    def report(self, ask, state, **fields):
+        """Tells how the program is doing that `ask` said to run."""
+        self.send_bytes(encode({"op": "progress", "ask": ask["ask"], "state": state, **fields}))
+
+    def run_program(self, fields, code, **report):
+        """The reply to a program that makes `code`, if it is asked to run at all."""
+        self.send("program", **fields)
+        message = self.receive()
+        if message.get("want") != "run":
+            return message
+        self.report(message, "running")
+        empty = {"paths": b"", "stamps": b"", "outputs": {"code": code}}
+        self.report(message, "done", **empty | report)
+        return self.reply()
 
     def reply(self):
         """The next reply. Asks that come before it are answered."""

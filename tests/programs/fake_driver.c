@@ -6,6 +6,7 @@
  *     version    the driver's, such as 13000
  *     exclusive  1 puts every GPU in exclusive-process mode
  *     slice      if not 0, every GPU is in MIG mode, and the process sees its slice of this number
+ *     fault      if not 0, the error of a load or a link. The process keeps it for good
  *     mps        gets $CUDA_MPS_PIPE_DIRECTORY whenever the driver starts
  *     contexts   gets the GPU's number whenever a context is made */
 #include <limits.h>
@@ -53,6 +54,12 @@ static int setting(const char *name, int index)
     for (int i = 0; text && i <= index; i++)
         number = strtol(text, &text, 10);
     return (int)number;
+}
+
+static int sticky_error(void)
+{
+    static int error;
+    return error ? error : (error = setting("fault", 0));
 }
 
 int cuInit(unsigned flags)
@@ -156,7 +163,7 @@ int cuCtxSetCurrent(void *context)
 int cuModuleLoadDataEx(void **module, const void *image, unsigned count, int *keys, void **values)
 {
     *module = &handle;
-    return SUCCESS;
+    return sticky_error();
 }
 
 int cuModuleLoadData(void **module, const void *image)
@@ -183,6 +190,8 @@ int cuFuncGetAttribute(int *value, int attribute, void *function)
 
 int cuLinkCreate_v2(unsigned count, int *keys, void **values, void **state)
 {
+    if (sticky_error())
+        return sticky_error();
     return ERROR_NOT_SUPPORTED;
 }
 

@@ -1,13 +1,17 @@
 #include "tests/soak/actions.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/soak/daemon.h"
+
+#define PTX_HEAD ".version 8.0\n.target sm_90\n.address_size 64\n"
 
 enum {
     KERNELS = 200,    /* more than the memory tier holds, and fewer than the disk does */
@@ -211,7 +215,7 @@ static void build_with_header(struct client *client)
 
 static void add_ptx(cupj_request *request, struct text body)
 {
-    struct text ptx = text(".version 8.0\n.target sm_90\n.address_size 64\n%s\n", body.data);
+    struct text ptx = text(PTX_HEAD "%s\n", body.data);
     cupj_add_input(request, "ptx", NULL, ptx.data, strlen(ptx.data));
 }
 
@@ -274,6 +278,41 @@ static void reconnect(struct client *client)
     build_known(client);
 }
 
+/* Programs */
+
+/* The real ptxas under `run`. Each thread has files of its own, in a name that cupj ignores. */
+static void run_ptxas(unsigned number)
+{
+    struct text input = text("%d.ptx", gettid()), output = text("%d.cubin", gettid());
+    FILE *file = fopen(input.data, "we");
+    if (!file || fprintf(file, PTX_HEAD ".visible .entry run_%u_() { ret; }\n", number) < 0 ||
+        fclose(file) != 0)
+        fail("cannot write %s: %s", input.data, strerror(errno));
+    const char *words[] = {"cupj-client", "--socket", DAEMON_SOCKET, "run",       "--", "ptxas",
+                           "-arch=sm_90", input.data, "-o",          output.data, NULL};
+    daemon_run_client(words);
+    struct buffer cubin = {0};
+    int fd = open(output.data, O_RDONLY | O_CLOEXEC);
+    if (!buffer_read(&cubin, fd, SIZE_MAX) ||
+        !bytes_contain(buffer_bytes(&cubin), text(".text.run_%u_", number).data))
+        fail("a wrong cubin for program %u", number);
+    buffer_free(&cubin);
+    close(fd);
+    unlink(input.data);
+    unlink(output.data);
+}
+
+static void run_known_program(struct client *client)
+{
+    run_ptxas(pick_kernel(client));
+}
+
+static void run_new_program(struct client *client)
+{
+    (void)client;
+    run_ptxas(next_new_kernel++);
+}
+
 /* The first row takes what the others leave of a million. */
 static const struct action {
     void (*take)(struct client *client);
@@ -288,6 +327,8 @@ static const struct action {
     {send_bad_request, 1, 20000},
     {reconnect, 1, 20000},
     {read_stats, 1, 10000},
+    {run_known_program, 1, 10000},
+    {run_new_program, 1, 1000},
     {cancel_batch, BATCH, 2000},
     {build_new, 1, 120},
     {edit_header, 0, 100},

@@ -6,6 +6,7 @@
 #include <glob.h>
 #include <libgen.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,11 +29,29 @@ void fail(const char *format, ...)
     _exit(EXIT_FAILURE);
 }
 
+static struct buffer path_of(const char *program)
+{
+    struct buffer path = {0};
+    char *self = realpath("/proc/self/exe", NULL);
+    buffer_printf(&path, "%s/../bin/%s", dirname(self), program);
+    free(self);
+    return path;
+}
+
+void daemon_run_client(const char *const *words)
+{
+    struct buffer program = path_of(*words);
+    pid_t client;
+    int status;
+    if (posix_spawn(&client, buffer_text(&program), NULL, NULL, (char **)words, environ) != 0 ||
+        waitpid(client, &status, 0) != client || status != 0)
+        fail("%s failed", buffer_text(&program));
+    buffer_free(&program);
+}
+
 static _Noreturn void become_daemon(void)
 {
-    struct buffer program = {0};
-    char *self = realpath("/proc/self/exe", NULL);
-    buffer_printf(&program, "%s/../bin/cupjd", dirname(self));
+    struct buffer program = path_of("cupjd");
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     setenv("CUDA_VISIBLE_DEVICES", "", true);
     if (freopen("log", "w", stderr))

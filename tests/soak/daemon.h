@@ -18,3 +18,5 @@ void daemon_stop(void);
 
 /* Ends the run, and with it the daemon. The folder stays, for the daemon's log. */
 _Noreturn void fail(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Runs a program from beside the daemon to its end. It must exit with 0. */
+void daemon_run_client(const char *const *words);
