@@ -1,6 +1,5 @@
 """A result depends on its request alone, and only the source's own faults are its errors."""
 
-import re
 import resource
 import sys
 import tempfile
@@ -259,13 +258,6 @@ def test_a_compile_that_asks_for_nvrtcs_own_pch_gets_it(daemon, tmp_path, option
     assert ("creating precompiled header" in str(ours)) == (release_of(TOOLKIT) >= (12, 8))
 
 
-def without_tags(text):
-    """An internal name holds the source's name and a tag, and before them their length."""
-    return re.sub(
-        r"\d+(_INTERNAL|_GLOBAL__N_)_00000000_\w+?(?=\d+(hidden|nv|_GLOBAL))", r"\1", text
-    )
-
-
 def under_a_pch_and_alone(daemon, tmp_path, text, *options, names=()):
     program = compiling(text, "-I.", *options, names=names)
     program += [["whole", "CUBIN"], ["whole", "PTX"]]
@@ -280,13 +272,23 @@ def under_a_pch_and_alone(daemon, tmp_path, text, *options, names=()):
 
 
 @needs_pch
-def test_under_a_pch_only_the_tag_in_internal_names_may_differ(daemon, with_pch, tmp_path):
-    with_pch("__device__ int external() { return 1; }\n")
-    text = """#include "big.h"
-        namespace { __device__ int hidden; }
-        template <int N> __global__ void k(int *p) { *p = N + hidden++; }"""
+@pytest.mark.parametrize(
+    ("in_header", "in_source"),
+    [
+        ("__device__ int external() { return 1; }", ""),
+        ("__device__ int external = 1;", "__global__ void own() {}"),
+        ("__global__ void external() {}", "__device__ int own = 1;"),
+        ("", "__global__ void own() {}"),
+    ],
+)
+def test_under_a_pch_internal_names_are_the_same(daemon, with_pch, tmp_path, in_header, in_source):
+    """NVRTC makes them from the first external definition."""
+    with_pch(in_header + "\n")
+    text = f"""#include "big.h"
+        namespace {{ __device__ int hidden; }}
+        template <int N> __global__ void k(int *p) {{ *p = N + hidden++; }} {in_source}"""
     ours, theirs = under_a_pch_and_alone(daemon, tmp_path, text, names=["k<1>"])
-    assert without_tags(ours) == without_tags(theirs)
+    assert ours == theirs and "_GLOBAL__N_" in ours
 
 
 @needs_pch
