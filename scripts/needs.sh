@@ -21,6 +21,8 @@ BUNDLING_TOOLS=(patchelf==0.19.3.0)
 WHEEL_TOOLS=(scikit-build-core==1.2.1 auditwheel==6.8.2 "${BUNDLING_TOOLS[@]}")
 # The conda package that tests/packages builds the daemon against.
 OLDEST_LIBUV=libuv=1.42
+# The one with the oldest C library that it starts a job's child on.
+OLDEST_GLIBC=sysroot_linux-64=2.17
 
 RUNTIME_WHEELS=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cuda-crt==13.0.88)
 CUDA13_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-nvjitlink==13.0.88 nvidia-curand==10.4.0.35

@@ -114,9 +114,20 @@ name_set names_in_text(const struct names *names, struct bytes text)
     return search(names, names->count, text, has);
 }
 
+/* Under -g, ptxas records its command, with only the last part of the output's path. */
+static bool shows_path(struct bytes code, struct bytes path)
+{
+    const char *slash = memrchr(path.data, '/', path.size);
+    char option[sizeof "-o " + NAME_MAX] = "";
+    if (slash)
+        snprintf(option, sizeof option, "-o %.*s", (int)(path.data + path.size - slash - 1),
+                 slash + 1);
+    return code_shows(code, path) || (slash && bytes_contain(code, option));
+}
+
 name_set names_in_code(const struct names *names, struct bytes code)
 {
-    return search(names, names->count + 1, code, code_shows);
+    return search(names, names->count + 1, code, shows_path);
 }
 
 void names_spell(const struct names *names, name_set set, struct buffer *out)

@@ -52,7 +52,8 @@ def test_each_run_gives_what_a_plain_run_gives(daemon, tmp_path, program, number
         job = Job(daemon.socket, walk.folder)
         job.variables |= walk.variables
         route, ours = outcome(job.run, job, path, *walk.arguments)
-        assert ours == outcome(job.run_plainly, job, path, *walk.arguments)[1], (route, walk.state)
+        _, plain = outcome(job.run_plainly, job, path, *walk.arguments)
+        assert ours == plain, f"{route}: {walk.arguments}, {walk.state}"
         routes.append(route)
     print(f"{program}: {routes.count(HIT)} hits, {routes.count(MISS)} misses of {STEPS}")
     assert HIT in routes or MISS not in routes or number >= 2  # of many walks, a few never return

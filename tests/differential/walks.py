@@ -140,6 +140,7 @@ class Walk:
         opening, value = state["opening"]
         words = shlex.split(self._spell(f"{state['phase']} {state['includes']} {state['option']}"))
         rest = QUICK[1:2] if state["phase"] in ("-c", "-dc") else QUICK[1:]
+        rest += ("-no-compress",) if "-G" in words else ()  # it would hide a process id
         return ".cu", kernel(state["body"].format(value), before=opening), [*words, *rest]
 
     def _ptxas(self):

@@ -203,6 +203,14 @@ def test_what_is_made_from_the_sources_path_is_made_from_this_runs(in_new_folder
         )
 
 
+@pytest.mark.parametrize("first", ["a", "a_long_name"])
+def test_debug_information_records_this_runs_output(job, first):
+    job.write("k.ptx", f"// {job.folder.name[::-1]}\n{PTX}")
+    for name in first, "other":
+        words = job, toolkits.ptxas_program(), f"-g -arch=sm_90 k.ptx -o TMP/{name}", name
+        assert outcome(job.run, *words) == outcome(job.run_plainly, *words)
+
+
 def test_a_terminal_gets_the_colours_and_the_order_of_a_plain_run(job):
     def on_a_terminal(*launcher):
         line = shlex.join(map(str, [*launcher, toolkits.nvcc_program(), *QUICK, "kernel.cu"]))

@@ -58,6 +58,15 @@ def test_ptxas_is_served_on_glibc_2_28(tarball, tmp_path):
     assert [dropin.routes(run.stderr) for run in runs] == [[MISS], [HIT]]
 
 
+def test_a_child_on_glibc_2_17_starts_and_is_left_alone(portable, tmp_path):
+    sysroot = DEPS / "conda/oldest-glibc/x86_64-conda-linux-gnu/sysroot"
+    loader = sysroot / "lib64/ld-linux-x86-64.so.2"
+    child = loader, "--library-path", loader.parent, sysroot / "usr/bin/getconf", "GNU_LIBC_VERSION"
+    with packages.cli_of(portable, tmp_path) as cli:
+        done = cli.run("run", "--", *child)
+    assert (done.stdout, done.stderr) == ("glibc 2.17\n", "")
+
+
 def test_a_daemon_on_glibc_2_28_serves_an_nvrtc_that_a_client_brings(tarball, tmp_path):
     with (
         on_glibc_2_28(tarball, tmp_path) as cli,
