@@ -76,6 +76,8 @@ static bool defines(const struct dynamic *dynamic, size_t index, const char *nam
 static void *find_function(const struct link_map *object, const char *name)
 {
     struct dynamic dynamic = dynamic_read(object->l_addr, object->l_ld);
+    if (!dynamic.symbols)
+        return NULL;
     size_t index = 0;
     const uint32_t *chains = NULL;
     if (dynamic.hash) {

@@ -30,3 +30,6 @@ enum progress_state {
     PROGRESS_NOT_KEPT
 };
 extern word_list progress_words;
+
+/* In a path that a client sends, this and a letter stand for a random name. */
+#define PROGRAM_PLACEHOLDER '\x01'

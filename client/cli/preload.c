@@ -10,7 +10,7 @@
 #include "client/cli/print.h"
 
 #define SEPARATORS " :"
-#define SANITIZER "san.so" /* as in libasan.so */
+#define SANITIZER "san.so" /* as in gcc's libasan.so */
 
 /* Puts `item` after the entries that mention `leader`, which may be NULL, and before the others. */
 static void add_to_list(const char *variable, const char *item, const char *leader)
@@ -29,8 +29,8 @@ static void add_to_list(const char *variable, const char *item, const char *lead
 }
 
 /* The loader takes a symbol from the first that has it, and the drop-in passes each call on to the
- * next. So it goes first, where no other preload can hide NVRTC from it. Only a sanitizer's runtime
- * must lead.
+ * next. So it goes first, where no other preload can hide NVRTC from it. Only the runtime of one of
+ * gcc's sanitizers must lead.
  *
  * The loader splits its list at blanks and colons, so a path that has one goes in by a link. */
 static bool preload(const char *path)

@@ -60,8 +60,8 @@ static bool start_record(const char *name)
 }
 
 /* The command inherits a connection that it never uses, so a private daemon stays for as long as it
- * runs. It gives up its tenant, since a container may inherit it too. The number is one that shell
- * scripts leave alone. */
+ * runs. That connection has no tenant, since a container may inherit it too. The number is one that
+ * shell scripts leave alone. */
 static void keep_daemon_awake(const char *path)
 {
     static const char alone[] = "{\"op\":\"tenant\",\"alone\":true}\n";

@@ -1,10 +1,12 @@
 #include "client/cli/summary.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/dropin/tally.h"
@@ -13,19 +15,14 @@
 /* Shell scripts leave the numbers from here on alone. */
 #define JOBS_FD 100
 
-/* A job that has changed its uid can send no signal, so it is also looked for. */
-static void await_end(pid_t job)
+#define LOOK_EVERY_MS 50
+
+/* `status` is a descriptor of its /proc/PID/stat, in which the state follows the name. */
+static bool has_ended(int status)
 {
-    sigset_t wanted;
-    sigemptyset(&wanted);
-    sigaddset(&wanted, TALLY_SIGNAL);
-    prctl(PR_SET_PDEATHSIG, SIGUSR2);
-    sigaddset(&wanted, SIGUSR2);
-    siginfo_t info;
-    while (getppid() == job)
-        if (sigtimedwait(&wanted, &info, &(struct timespec){.tv_sec = 1}) == TALLY_SIGNAL &&
-            info.si_pid == job)
-            return;
+    char text[128] = "";
+    const char *name_end = pread(status, text, sizeof text - 1, 0) > 0 ? strrchr(text, ')') : NULL;
+    return !name_end || name_end[2] == 'Z' || name_end[2] == 'X';
 }
 
 static void print_summary(const struct tally *tally, const char *tenant)
@@ -44,31 +41,68 @@ static void print_summary(const struct tally *tally, const char *tenant)
             kind == TENANT_CONTAINER ? "container" : "process");
 }
 
-static _Noreturn void report(const struct tally *tally, int fd, const char *tenant)
+static _Noreturn void report(struct tally *tally, int fd, int job_status, const char *tenant)
 {
-    setpgid(0, 0); /* what is meant for the job's group is not for this process */
     prctl(PR_SET_NAME, "cupj-summary");
-    descriptors_close_above(fd);
-    while (fd-- > 0)
-        if (fd != STDERR_FILENO)
-            close(fd);
-    await_end(tally->job);
+    descriptors_close_above(job_status > fd ? job_status : fd);
+    for (int other = 0; other < fd || other < job_status; other++)
+        if (other != STDERR_FILENO && other != fd && other != job_status)
+            close(other);
+    while (tally->phase == PHASE_WAITING && !has_ended(job_status))
+        tally_wait(tally, PHASE_WAITING, LOOK_EVERY_MS);
     print_summary(tally, tenant);
+    tally_set_phase(tally, PHASE_PRINTED);
     _Exit(0);
 }
 
-/* A child that sends no SIGCHLD is one that the job's own wait() never sees. */
+/* It is neither a child of the job, which may wait for all of those, nor in the job's group. With
+ * all signals blocked, it outlasts a batch system's SIGTERM. */
 static bool start_reporter(struct tally *tally, int fd, const char *tenant)
+{
+    int job_status = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+    pid_t parent = job_status >= 0 ? fork() : -1;
+    if (parent == 0) {
+        sigset_t all;
+        sigfillset(&all);
+        sigprocmask(SIG_BLOCK, &all, NULL);
+        setpgid(0, 0);
+        tally->phase = PHASE_WAITING;
+        pid_t reporter = fork();
+        if (reporter == 0)
+            report(tally, fd, job_status, tenant);
+        tally->phase = reporter > 0 ? PHASE_WAITING : PHASE_NO_REPORTER;
+        tally->reporter = reporter;
+        _Exit(0);
+    }
+    if (parent > 0)
+        TEMP_FAILURE_RETRY(waitpid(parent, NULL, 0));
+    return tally->phase == PHASE_WAITING;
+}
+
+/* No process outlives a container's first. So that one stays as the job's parent: it passes signals
+ * on, and reaps orphans. Returns in the job. */
+static void stay_as_first_process(struct tally *tally, const char *tenant)
 {
     sigset_t all, old;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &old);
-    pid_t pid = (pid_t)syscall(SYS_clone, 0UL, NULL, NULL, NULL, NULL);
-    if (pid == 0)
-        report(tally, fd, tenant);
-    sigprocmask(SIG_SETMASK, &old, NULL);
-    tally->reporter = pid > 0 ? pid : 0;
-    return pid > 0;
+    sighandler_t on_child = signal(SIGCHLD, SIG_DFL); /* if it is ignored, no status is kept */
+    pid_t job = fork(), ended = 0;
+    if (job <= 0) {
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &old, NULL);
+        return;
+    }
+    int status = 0;
+    for (siginfo_t info; ended != job;) {
+        /* What a terminal sends has reached the job too. */
+        if (sigwaitinfo(&all, &info) > 0 && info.si_code <= SI_USER)
+            kill(job, info.si_signo);
+        while ((ended = waitpid(-1, &status, WNOHANG)) > 0 && ended != job) {
+        }
+    }
+    print_summary(tally, tenant);
+    _Exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
 void summary_prepare(bool is_wanted, const char *tenant)
@@ -83,8 +117,12 @@ void summary_prepare(bool is_wanted, const char *tenant)
     struct tally *tally = tally_create(&fd);
     if (!tally)
         return;
-    if (is_wanted && start_reporter(tally, fd, tenant))
+    if (is_wanted && getpid() == 1) {
+        tally_publish(getpid(), fd);
+        stay_as_first_process(tally, tenant);
+    } else if (is_wanted && start_reporter(tally, fd, tenant)) {
         tally_publish(tally->reporter, fd);
-    else
+    } else {
         tally_publish(getpid(), fcntl(fd, F_DUPFD, JOBS_FD));
+    }
 }

@@ -1,11 +1,8 @@
 #include "client/dropin/report.h"
 
-#include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/base/libc.h"
@@ -14,7 +11,8 @@
 #include "proto/text.h"
 
 enum {
-    MOST_KINDS = 8
+    MOST_KINDS = 8,
+    PRINTING_MS = 1000
 };
 
 /* Counts by text. The last row takes all that find no room. */
@@ -180,11 +178,11 @@ static void print_own(void)
  */
 static void await_reporter(void)
 {
-    const struct tally *tally = is_on("CUPJ_SUMMARY") ? tally_open() : NULL;
-    if (tally && tally->job == getpid() && tally->reporter &&
-        waitpid(tally->reporter, NULL, __WALL | WNOHANG) == 0 &&
-        kill(tally->reporter, TALLY_SIGNAL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(tally->reporter, NULL, __WALL));
+    struct tally *tally = is_on("CUPJ_SUMMARY") ? tally_open() : NULL;
+    if (tally && tally->job == getpid() && tally->phase == PHASE_WAITING) {
+        tally_set_phase(tally, PHASE_ASKED);
+        tally_wait(tally, PHASE_ASKED, PRINTING_MS);
+    }
 }
 
 void report_summary(void)

@@ -1,12 +1,15 @@
 #include "client/dropin/tally.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "proto/buffer.h"
@@ -59,6 +62,18 @@ struct tally *tally_open(void)
         close(fd);
     }
     return opened;
+}
+
+void tally_set_phase(struct tally *tally, enum tally_phase phase)
+{
+    tally->phase = phase;
+    syscall(SYS_futex, &tally->phase, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+void tally_wait(struct tally *tally, enum tally_phase phase, int ms)
+{
+    struct timespec time = {ms / 1000, ms % 1000 * 1000000L};
+    syscall(SYS_futex, &tally->phase, FUTEX_WAIT, phase, &time, NULL, 0);
 }
 
 bool tally_is_heard(const struct tally *tally)

@@ -9,8 +9,13 @@
 
 #include "proto/program.h"
 
-/* It makes the reporter print and exit, if it comes from the job. */
-#define TALLY_SIGNAL SIGUSR1
+/* Of the reporter, a process that prints the job's summary. */
+enum tally_phase {
+    PHASE_NO_REPORTER,
+    PHASE_WAITING,
+    PHASE_ASKED, /* by the job, which is about to end */
+    PHASE_PRINTED
+};
 
 struct kind_tally {
     atomic_size_t served, run, not_kept;
@@ -19,9 +24,10 @@ struct kind_tally {
 };
 
 struct tally {
-    pid_t job;      /* the process that `run` became */
-    pid_t reporter; /* its child, which prints the summary; or 0 */
-    dev_t device;   /* with the inode, of the job's standard error */
+    pid_t job; /* the process that the command became */
+    pid_t reporter;
+    atomic_int phase;
+    dev_t device; /* with the inode, of the job's standard error */
     ino_t inode;
 
     _Atomic int64_t shunned_until; /* after the daemon has hung */
@@ -36,6 +42,9 @@ struct tally *tally_create(int *fd);
 void tally_publish(pid_t holder, int fd);
 /* NULL if there is none within reach. It stays mapped. */
 struct tally *tally_open(void);
+void tally_set_phase(struct tally *tally, enum tally_phase phase);
+/* Returns once the phase is another, after `ms`, or at a signal. */
+void tally_wait(struct tally *tally, enum tally_phase phase, int ms);
 /* Whether this process's standard error is the job's. */
 bool tally_is_heard(const struct tally *tally);
 

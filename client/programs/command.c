@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -194,8 +195,10 @@ static bool check_temporary_folder(const struct command *command, struct error *
     return (stat(folder, &status) == 0 && S_ISDIR(status.st_mode) &&
             access(folder, R_OK | W_OK | X_OK) == 0 &&
             !(is_nvcc(command) && strpbrk(folder, WHITE_SPACE "\"#$&'()*,;<=>?[\\`{|"))) ||
-           error_set(error, CODE_BAD_REQUEST,
-                     "the temporary folder \"%s\" is closed, or has an unusual name", folder);
+           error_set(
+               error, CODE_BAD_REQUEST,
+               "the temporary folder \"%s\" is missing or not writable, or has an unusual name",
+               folder);
 }
 
 /* A `run` under another `run` may have added the drop-in of a second installation. */
@@ -286,6 +289,10 @@ static void make_key(struct command *command, const struct meaning *meaning)
     }
     for (size_t i = 0; is_nvcc(command) && i < command->names.count; i++)
         buffer_add_u32(&command->key, (uint32_t)command->names.items[i].size);
+    /* The temporary files of a plain run may be too large for it. */
+    struct rlimit file_size;
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur != RLIM_INFINITY)
+        buffer_add(&command->key, &file_size.rlim_cur, sizeof file_size.rlim_cur);
 }
 
 bool command_parse(struct command *command, const struct invocation *invocation,

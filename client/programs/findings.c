@@ -105,12 +105,14 @@ static bool may_compare_times(struct bytes text)
     for (const char *at = text.data; (at = memmem(at, (size_t)(end - at), word, strlen(word)));
          at++) {
         const char *before = at, *after = at + strlen(word);
+        if (at > text.data && (isalnum((uint8_t)at[-1]) || at[-1] == '_'))
+            continue;
         while (before > text.data && isblank((uint8_t)before[-1]))
             before--;
         while (after < end && (isblank((uint8_t)*after) || *after == '\\'))
             after++;
         if ((before - text.data >= 3 && text_starts_with(before - 3, "GCC")) ||
-            (after < end && (*after == '"' || *after == '<')))
+            (after < end && (*after == '"' || *after == '<') && bytes_contain(text, "_Pragma")))
             return true;
     }
     return false;

@@ -9,7 +9,7 @@
 #include "proto/shows.h"
 
 /* A placeholder is this and a letter for the name. This twice stands for itself. */
-#define ESCAPE '\x01'
+#define ESCAPE PROGRAM_PLACEHOLDER
 #define SHORTEST_NAME 6
 #define LONGEST_EXTENSION 6
 

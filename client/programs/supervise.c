@@ -96,6 +96,7 @@ static bool prepare(struct supervisor *supervisor, const sigset_t *signals)
         snprintf(notes->names[i], PATH_MAX, "%.*s", (int)command->names.items[i].size,
                  command->names.items[i].data);
     notes->input_names = command->input_names;
+    snprintf(notes->source, PATH_MAX, "%s", command->source);
     snprintf(notes->temporary, PATH_MAX, "%s", probe_temporary_folder());
     notes->untraced = notes_token(command->invocation->path);
     return open_streams(supervisor) &&

@@ -27,6 +27,7 @@ struct note {
 
 struct notes {
     /* Set before the compile starts. A path that does not apply is "". */
+    char source[PATH_MAX];
     char temporary[PATH_MAX];         /* the folder for temporary files */
     char names[MOST_NAMES][PATH_MAX]; /* the random ones */
     name_set input_names; /* those that the compiler may see as part of a source's path */

@@ -10,11 +10,13 @@
 #include "client/trace/shell.h"
 #include "client/trace/temporary.h"
 
-/* What these give does not reach a result, or is in the key as $PWD is, or is noted once it does.
- */
 static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};
-static word_list harmless_variables = {"TMPDIR", "TMP",  "TEMP",      "TEMPDIR",
-                                       "PWD",    "TERM", "MAKEFLAGS", NULL};
+static word_list harmless_variables = {
+    "TMPDIR",    "TMP", "TEMP", "TEMPDIR", /* temporary.c notes the folder if a result shows it */
+    "PWD",                                 /* is in the key */
+    "TERM",                                /* is part of a stream's probe */
+    "MAKEFLAGS",                           /* tells gcc only where make's job server is */
+    NULL};
 
 static int output_fds[PROGRAM_FILE_COUNT] = {-1, -1};
 static bool has_read_temporary;

@@ -26,6 +26,7 @@ static const struct {
     {"cc1?(plus)", HABIT_PREPROCESS},
     {"?(*-)@(gcc|g++|cc|c++|as)?(-+([0-9.]))", HABIT_NONE},
     {"@(sh|dash|bash)", HABIT_SHELL},
+    {"env", HABIT_NONE},
 };
 
 static struct notes *notes;
@@ -129,6 +130,10 @@ static void check_arguments(char **arguments)
         if (text_starts_with(*word, "-fplugin="))
             notes_refuse(notes, "cupj does not know what %s reads", *word);
     }
+    /* As in #!/usr/bin/env bash. */
+    if (strcmp(basename(program), "env") == 0 &&
+        (!arguments[0] || !arguments[1] || strpbrk(arguments[1], "-=")))
+        notes_refuse(notes, "it runs env with more than a command");
     if (habit == HABIT_SHELL)
         shell_check_arguments(notes, arguments);
 }

@@ -1,6 +1,7 @@
 #include "client/trace/shell.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -29,7 +30,13 @@ static bool is_active(const char *at, char quote)
         return !text_starts_with(at, "$@") && !text_starts_with(at, "$CICC_PATH/");
     if (*at == '&' && !quote)
         return !text_starts_with(at, "&1");
-    return strchr(quote ? "`" : "`*?[{(;|<\n", *at);
+    return strchr(quote ? "`" : "`*?[{(;|<~\n", *at);
+}
+
+/* Such as ~- and ~alice. */
+static bool names_other_folder(const char *command, const char *tilde)
+{
+    return (tilde == command || strchr(BLANKS "=:>", tilde[-1])) && !strchr(BLANKS "/", tilde[1]);
 }
 
 static void check_command(struct notes *notes, const char *command)
@@ -43,7 +50,7 @@ static void check_command(struct notes *notes, const char *command)
             at++;
         else if (*at == '"' || (*at == '\'' && !quote))
             quote = quote ? '\0' : *at;
-        else if (*at == '~' && !quote)
+        else if (*at == '~' && !quote && !names_other_folder(command, at))
             notes_add(notes, PROBE_VARIABLE, "HOME");
         else if (is_active(at, quote))
             notes_refuse(notes, "a shell expands %.*s", (int)strcspn(at, BLANKS "\n\""), at);
@@ -61,11 +68,16 @@ void shell_check_arguments(struct notes *notes, char **arguments)
         check_command(notes, *word);
 }
 
-/* Neither of these is a builtin that reads or runs anything. Without more quotes, the line cannot
- * hand another shell a text to evaluate. */
+/* None of these is a builtin that reads or runs anything. Without more quotes, the line cannot hand
+ * another shell a text to evaluate. */
 static bool starts_one_program(const char *line)
 {
-    return (text_starts_with(line, "exec ") || *line == '/') && !strpbrk(line, "'\\");
+    return fnmatch("@(exec |/|gcc|g++)*", line, FNM_EXTMATCH) == 0 && !strpbrk(line, "'\\");
+}
+
+static bool does_nothing(const char *line)
+{
+    return fnmatch("@(|#*|set -+([eu])?(o pipefail))", line, FNM_EXTMATCH) == 0;
 }
 
 void shell_check_script(struct notes *notes, const char *path)
@@ -76,13 +88,14 @@ void shell_check_script(struct notes *notes, const char *path)
     const char *command = NULL;
     for (char *rest = text.data, *line; is_plain && (line = strsep(&rest, "\n"));) {
         line += strspn(line, BLANKS);
-        if (*line && *line != '#') {
+        if (!does_nothing(line)) {
             is_plain = !command && starts_one_program(line);
             command = line;
         }
     }
     if (!is_plain)
-        notes_refuse(notes, "it runs the script %s, which does more than start one program", path);
+        notes_refuse(notes, "it runs the script %s, which is more than `exec PROGRAM WORD...`",
+                     path);
     else if (command)
         check_command(notes, command);
     buffer_free(&text);

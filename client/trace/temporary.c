@@ -24,10 +24,12 @@ static bool has_any(struct bytes text, word_list words)
     return *words;
 }
 
+/* The source of a ptxas may be a temporary file of an nvcc that is not traced. */
 bool temporary_is_own(struct notes *notes, const char *path)
 {
     const char *name = basename(path);
-    return text_starts_with(name, MARK) || notes_find(notes, PROBE_OWN, name);
+    return (text_starts_with(name, MARK) && strcmp(path, notes->source) != 0) ||
+           notes_find(notes, PROBE_OWN, name);
 }
 
 void temporary_note_made(struct notes *notes, const char *path)

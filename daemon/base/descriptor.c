@@ -31,6 +31,8 @@ void descriptor_discard(int fd)
     discards++;
     if (pthread_create(&thread, NULL, close_and_count, (void *)(intptr_t)fd) == 0)
         pthread_detach(thread);
+    else
+        close_and_count((void *)(intptr_t)fd);
 }
 
 bool descriptor_can_discard(void)

@@ -58,6 +58,16 @@ void counters_add_build(struct counters *counters, const struct build *build, ui
     }
 }
 
+static void add_changed_probe(struct buffer *reason, const char *probe)
+{
+    buffer_add_text(reason, "changed: ");
+    for (const char *at = probe; *at && at - probe < 500; at++) {
+        bool is_name = *at == PROGRAM_PLACEHOLDER && at[1];
+        buffer_add_char(reason, is_name ? '*' : *at);
+        at += is_name;
+    }
+}
+
 void counters_add_program(struct counters *counters, const struct step *step,
                           enum program_kind program, const char *name, uint64_t latency_us)
 {
@@ -72,7 +82,7 @@ void counters_add_program(struct counters *counters, const struct step *step,
         buffer_printf(&reason, "not kept: %.500s",
                       step->error ? step->error->message : step->outcome->message);
     else if (step->changed)
-        buffer_printf(&reason, "changed: %.500s", step->changed);
+        add_changed_probe(&reason, step->changed);
     else
         buffer_add_text(&reason, "new");
     log_build(CODE_OK, step->origin->caller, name, latency_us, buffer_text(&reason));

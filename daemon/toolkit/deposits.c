@@ -215,6 +215,7 @@ static struct deposit *find_surplus(const struct deposits *deposits, uid_t uid,
 {
     struct deposit *oldest = NULL;
     size_t count = 0, other_toolkits = 0;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): one that was dropped has left the list
     LIST_EACH (deposit, struct deposit, link, &deposits->list)
         if (deposit->tenant.uid == uid && !count++)
             oldest = deposit;

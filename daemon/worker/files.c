@@ -350,10 +350,14 @@ INTERPOSED int remove(const char *path)
     return is_scratch(path) ? 0 : LIBC(remove)(path);
 }
 
-/* Before 12.9, NVRTC takes no seed, and puts the pid into internal names. */
+/* Without a seed, which it takes from 12.9 on, NVRTC puts the pid into internal names. */
 INTERPOSED pid_t getpid(void)
 {
-    return files.work ? (pid_t)(files.work->job->seed >> 1) : (pid_t)syscall(SYS_getpid);
+    enum {
+        MOST_PIDS = 1 << 22
+    };
+    return files.work ? (pid_t)(files.work->job->seed % (MOST_PIDS - 1) + 1)
+                      : (pid_t)syscall(SYS_getpid);
 }
 
 INTERPOSED char *getcwd(char *out, size_t size)

@@ -206,8 +206,9 @@ static struct strings gather_options(const struct job *job, const struct strings
     /* NVIDIA's own cache costs more than it saves behind ours. */
     if (nvrtc.has_no_cache)
         strings_add(&options, job->arena, "--no-cache");
-    /* Without a seed, internal names vary with the pid. One of the user's comes later, and wins. */
-    if (nvrtc.has_seed)
+    /* Without a seed, internal names vary with the pid and the time, as an exact compile's must.
+     * One of the user's comes later, and wins. */
+    if (nvrtc.has_seed && job->kind != JOB_EXACT_COMPILE)
         strings_add(&options, job->arena, arena_printf(job->arena, "--frandom-seed=%u", job->seed));
     add_all(&options, job->arena, &job->options);
     add_all(&options, job->arena, extra);

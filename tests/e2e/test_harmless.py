@@ -5,6 +5,7 @@ import re
 import resource
 import shlex
 import shutil
+import signal
 import sys
 
 import pytest
@@ -112,6 +113,27 @@ def test_the_summary_appears_however_the_command_ends(job, command):
     ptxas = f"{toolkits.ptxas_program()} -arch=sm_90 k.ptx"
     _, said = job.start(*shlex.split(command.format(ptxas)), flags=["--summary"]).communicate()
     assert len(re.findall(r"summary: (?:ptxas: )?\d served", said)) == 1
+
+
+WAITS_FOR_ALL = """#include <sys/wait.h>
+int main(void) { while (waitpid(-1, 0, __WALL) > 0) {} return 7; }"""
+
+
+@pytest.mark.parametrize("is_first", [False, True], ids=["on the node", "a container's first"])
+def test_a_static_job_that_waits_for_all_its_children_ends_with_a_summary(job, is_first):
+    job.launcher = *(users.in_pid_namespace() if is_first else ()), *job.launcher
+    process = job.start(build(job, "cc", WAITS_FOR_ALL, "-static"), flags=["--summary"])
+    _, said = process.communicate(timeout=processes.PATIENCE_SECONDS)
+    assert process.returncode == 7 and "summary: 0 served" in said
+
+
+def test_a_signal_to_a_containers_first_process_reaches_the_job(job):
+    job.launcher = *users.in_pid_namespace(), *job.launcher
+    script = "trap 'exit 9' TERM; echo ready; while sleep 0.01; do :; done"
+    process = job.start("sh", "-c", script, flags=["--summary"])
+    assert process.stdout.readline() == "ready\n"
+    os.kill(processes.children(process.pid)[0], signal.SIGTERM)
+    assert Run.of(process).status == 9
 
 
 def test_what_a_hit_saves_is_cpu_time_and_not_time_that_passed(start_daemon, tmp_path):

@@ -3,6 +3,7 @@
 import datetime
 import json
 import mmap
+import re
 import shutil
 import tempfile
 import time
@@ -45,6 +46,15 @@ def test_a_random_name_that_is_only_mentioned_costs_no_hit(start_daemon):
     text = storing(1, "// __FILE__\n#define UNUSED __FILE__")
     job = [compiling(text, name=f"/tmp/tmp{letter * 6}/k.cu") for letter in "ab"]
     assert run_answers(start_daemon(), job)[1] == ["by the daemon (miss)", "by the daemon (memory)"]
+
+
+def test_a_source_with_nothing_external_gets_internal_names_of_nvrtcs_own_form(start_daemon):
+    text = "namespace { struct A; } template <class T> __global__ void k() {}"
+    job = [compiling(text, name=f"/tmp/tmp{letter * 6}/k.cu", names=["k<A>"]) for letter in "ab"]
+    got, routes = run_answers(start_daemon(), job)
+    for answers in *got, *real_answers(job):
+        assert re.search(r"_GLOBAL__N__00000000_4_k_cu_[0-9a-f]{8}_\d{2,8}A", answers[-2][1])
+    assert routes == ["by the daemon (miss)", "by the daemon (memory)"]
 
 
 @pytest.mark.parametrize("hours", [-11, 13])

@@ -134,7 +134,7 @@ def test_two_copies_of_a_header_are_one_to_pragma_once_only_while_their_times_ag
 
 def test_new_times_on_the_same_bytes_cost_an_ordinary_compile_no_hit(job):
     source = job.write("kernel.cu", new_kernel() + '#include "value.h"')
-    header = job.write("value.h", "// Nothing here has a dependency on times.\n")
+    header = job.write("value.h", '// No dependency "here", nor in kill_dependency<int>.\n')
     for moment, route in (1, MISS), (2, HIT):
         for path in source, header:
             os.utime(path, (moment, moment))
@@ -169,6 +169,30 @@ def test_a_script_that_decides_by_itself_is_asked_each_time(job, condition):
     assert job.compile("-ccbin", compiler)[1] == 1
     job.variables["WIDE"] = job.write("flag", "set")
     assert job.compile("-ccbin", compiler)[1] == 2
+
+
+def test_a_script_that_names_the_last_folder_gets_this_runs(job):
+    job.write_kernel(before="")
+    compiler = job.write("wrap/g++", '#!/bin/bash\nexec g++ -include ~-/value.h "$@"\n', 0o755)
+    for number in 1, 2:
+        job.variables["OLDPWD"] = job.write(f"{number}/value.h", f"#define VALUE {number}").parent
+        assert job.compile("-ccbin", compiler)[1] == number
+
+
+@pytest.mark.parametrize(
+    "opening", ["#!/usr/bin/env bash\nexec ", "#!/bin/bash\n\nset -euo pipefail\n", "#!/bin/sh\n"]
+)
+def test_a_script_that_only_starts_the_compiler_is_served(job, value, opening):
+    job.write_kernel(before="")
+    assert value("-ccbin", job.write("wrap/g++", opening + 'g++ -DVALUE=4 "$@"\n', 0o755)) == 4
+
+
+def test_a_limit_on_file_sizes_fails_a_compile_as_it_does_plainly(job):
+    job.write("kernel.cu", new_kernel())
+    command = toolkits.nvcc_program(), "-ptx", "kernel.cu"
+    assert job.run(*command).status == 0
+    limited = "prlimit", "--fsize=20000", *command
+    assert job.run(*limited).status == job.run_plainly(*limited).status != 0
 
 
 def test_a_variable_that_is_read_with_secure_getenv_counts(job):

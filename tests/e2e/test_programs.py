@@ -261,6 +261,12 @@ def test_what_cupj_does_not_understand_simply_runs(job, options, text, why):
     assert run == job.run_plainly(*command)
 
 
+def test_the_ptxas_of_an_nvcc_that_simply_runs_is_served(job):
+    job.write("kernel.cu", new_kernel())
+    command = toolkits.nvcc_program(), "-cubin", *QUICK[1:], "-v", "kernel.cu"
+    assert [routes(job.start(*command).communicate()[1])[-1] for _ in range(2)] == [MISS, HIT]
+
+
 def test_a_question_is_answered_by_the_program_itself(job, nvcc):
     for program in nvcc, nvcc.with_name("ptxas"):
         run = job.run(program, "--version")
