@@ -52,7 +52,10 @@ def test_each_run_gives_what_a_plain_run_gives(daemon, tmp_path, program, number
         job = Job(daemon.socket, walk.folder)
         job.variables |= walk.variables
         route, ours = outcome(job.run, job, path, *walk.arguments)
-        _, plain = outcome(job.run_plainly, job, path, *walk.arguments)
+        # Under -g, a process id also decides the order of an object's strings.
+        for _ in range(40 if "-g" in walk.arguments and program == "nvcc" else 1):
+            if (plain := outcome(job.run_plainly, job, path, *walk.arguments)[1]) == ours:
+                break
         assert ours == plain, f"{route}: {walk.arguments}, {walk.state}"
         routes.append(route)
     print(f"{program}: {routes.count(HIT)} hits, {routes.count(MISS)} misses of {STEPS}")

@@ -87,7 +87,8 @@ TEST(it_keeps_its_bounds_under_any_sequence_of_stores)
         put(key, (char)random_below(12), 0);
         assert_in_range(use(key, 0), 1, MOST_VARIANTS);
         size_t entries, bytes;
-        memory_cache_usage(&cache, 0, &entries, &bytes);
+        struct tenant tenant = tenant_of_user(0);
+        memory_cache_usage(&cache, &tenant, &entries, &bytes);
         assert_true(entries <= 20 && bytes == cache.bytes);
     }
     memory_cache_close(&cache);
