@@ -1,5 +1,6 @@
 #include "client/lib/tenant.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -9,6 +10,15 @@
 #include "proto/descriptors.h"
 #include "proto/text.h"
 #include "proto/writer.h"
+
+/* Nobody sees the blanks at a line's end, and with them the file would be another tenant's. */
+static struct bytes secret_in(const struct buffer *content)
+{
+    struct bytes text = text_as_secret(buffer_bytes(content));
+    while (text.size && isspace((uint8_t)text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
 
 bool tenant_read_secret(const char *path, struct buffer *secret, struct error *error)
 {
@@ -24,11 +34,11 @@ bool tenant_read_secret(const char *path, struct buffer *secret, struct error *e
                   LIMIT_TEXT_BYTES);
     else if (!is_open || !buffer_read(&content, fd, LIMIT_TEXT_BYTES))
         error_set(error, CODE_BAD_REQUEST, "cannot read the tenant file %s: %m", path);
-    else if (!(found = text_as_secret(buffer_bytes(&content)).size >= SHORTEST_SECRET))
+    else if (!(found = secret_in(&content).size >= SHORTEST_SECRET))
         error_set(error, CODE_BAD_REQUEST, "the secret in the tenant file %s has under %d bytes",
                   path, SHORTEST_SECRET);
     if (found)
-        buffer_add_bytes(secret, text_as_secret(buffer_bytes(&content)));
+        buffer_add_bytes(secret, secret_in(&content));
     buffer_free(&content);
     if (fd >= 0)
         close(fd);

@@ -194,7 +194,7 @@ def test_a_containers_summary_says_how_to_keep_its_results(daemon, container):
 
 
 @pytest.mark.parametrize(
-    "saved", [SECRET + "\n", SECRET + "\r\n", "\ufeff" + SECRET], ids=["LF", "CRLF", "BOM"]
+    "saved", [SECRET + " \n\n", SECRET + "\r\n", "\ufeff" + SECRET], ids=["blanks", "CRLF", "BOM"]
 )
 def test_a_tenant_file_means_the_same_however_it_was_saved(start_daemon, container, saved):
     daemon = start_daemon()
