@@ -58,7 +58,13 @@ struct buffer wire_capture(const cupj_request *request)
     close(fd);
     close(listener);
     free(path);
-    return bytes;
+
+    /* A connection opens with one line that says whose it is. */
+    const char *rest = strchrnul(buffer_text(&bytes), '\n');
+    struct buffer alone = {0};
+    buffer_add_bytes(&alone, bytes_after(buffer_bytes(&bytes), (size_t)(rest - bytes.data) + 1));
+    buffer_free(&bytes);
+    return alone;
 }
 
 static struct buffer read_line(int fd)
