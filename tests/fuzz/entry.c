@@ -8,7 +8,7 @@ static struct entry *entry_from(struct bytes bytes)
 {
     struct buffer body = {0};
     buffer_add_bytes(&body, bytes);
-    return entry_new(&(struct digest){0}, 0, body);
+    return entry_new(&(struct digest){0}, &(struct tenant){0}, body);
 }
 
 static struct buffer encode_entry(const struct entry *entry)
