@@ -54,3 +54,13 @@ ssize_t descriptor_receive(int socket, void *data, size_t size, int *fd)
         memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
     return got;
 }
+
+/* Newer than the oldest headers that cupj is built with. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
+int descriptor_of_process(pid_t pid)
+{
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}

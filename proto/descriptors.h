@@ -11,3 +11,5 @@ void descriptors_close_above(int last_kept);
 bool descriptor_send(int socket, const void *data, size_t size, int fd);
 /* Like recv(). `fd` gets the descriptor, which the caller then owns, or -1. */
 ssize_t descriptor_receive(int socket, void *data, size_t size, int *fd);
+/* A pidfd, which is close-on-exec; or -1, as before Linux 5.3. */
+int descriptor_of_process(pid_t pid);

@@ -2,10 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,6 +28,22 @@ static bool has_ended(int status)
     return !name_end || name_end[2] == 'Z' || name_end[2] == 'X';
 }
 
+/* Whoever reads what the job writes must see its end when the job closes it. */
+static void keep_only(const int *fds, size_t count)
+{
+    int highest = STDERR_FILENO;
+    for (size_t i = 0; i < count; i++)
+        highest = fds[i] > highest ? fds[i] : highest;
+    descriptors_close_above(highest);
+    for (int fd = 0; fd < highest; fd++) {
+        bool is_kept = fd == STDERR_FILENO;
+        for (size_t i = 0; i < count; i++)
+            is_kept |= fds[i] == fd;
+        if (!is_kept)
+            close(fd);
+    }
+}
+
 static void print_summary(const struct tally *tally, const char *tenant)
 {
     bool any = tally_say_kind(tally->job, "nvrtc", &tally->nvrtc);
@@ -41,17 +60,30 @@ static void print_summary(const struct tally *tally, const char *tenant)
             kind == TENANT_CONTAINER ? "container" : "process");
 }
 
-static _Noreturn void report(struct tally *tally, int fd, int job_status, const char *tenant)
+/* Runs in a child of the job, and returns in that child. Its own child is the reporter. */
+static void fork_reporter(struct tally *tally, int fd, const char *tenant)
 {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/stat", tally->job);
+    int pidfd = descriptor_of_process(tally->job), bell[2];
+    int job = pidfd >= 0 ? pidfd : open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    if (job < 0 || pipe2(bell, O_CLOEXEC) != 0 || fstat(bell[0], &status) != 0)
+        return;
+    tally->reporter.bell = bell[0];
+    tally->reporter.bell_inode = status.st_ino;
+    pid_t reporter = fork();
+    if (reporter != 0) {
+        tally->reporter.pid = reporter;
+        return;
+    }
     prctl(PR_SET_NAME, "cupj-summary");
-    descriptors_close_above(job_status > fd ? job_status : fd);
-    for (int other = 0; other < fd || other < job_status; other++)
-        if (other != STDERR_FILENO && other != fd && other != job_status)
-            close(other);
-    while (tally->phase == PHASE_WAITING && !has_ended(job_status))
-        tally_wait(tally, PHASE_WAITING, LOOK_EVERY_MS);
+    keep_only((int[]){fd, job, bell[0], bell[1]}, 4);
+    struct pollfd events[] = {{bell[0], POLLIN, 0}, {pidfd, POLLIN, 0}};
+    while (poll(events, 2, pidfd >= 0 ? -1 : LOOK_EVERY_MS) <= 0 &&
+           (pidfd >= 0 || !has_ended(job))) {
+    }
     print_summary(tally, tenant);
-    tally_set_phase(tally, PHASE_PRINTED);
     _Exit(0);
 }
 
@@ -59,44 +91,57 @@ static _Noreturn void report(struct tally *tally, int fd, int job_status, const 
  * all signals blocked, it outlasts a batch system's SIGTERM. */
 static bool start_reporter(struct tally *tally, int fd, const char *tenant)
 {
-    int job_status = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    pid_t parent = job_status >= 0 ? fork() : -1;
-    if (parent == 0) {
+    int adopts_orphans = 0;
+    prctl(PR_GET_CHILD_SUBREAPER, &adopts_orphans);
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
+    pid_t child = fork();
+    if (child == 0) {
         sigset_t all;
         sigfillset(&all);
         sigprocmask(SIG_BLOCK, &all, NULL);
         setpgid(0, 0);
-        tally->phase = PHASE_WAITING;
-        pid_t reporter = fork();
-        if (reporter == 0)
-            report(tally, fd, job_status, tenant);
-        tally->phase = reporter > 0 ? PHASE_WAITING : PHASE_NO_REPORTER;
-        tally->reporter = reporter;
+        fork_reporter(tally, fd, tenant);
         _Exit(0);
     }
-    if (parent > 0)
-        TEMP_FAILURE_RETRY(waitpid(parent, NULL, 0));
-    return tally->phase == PHASE_WAITING;
+    if (child > 0)
+        TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    prctl(PR_SET_CHILD_SUBREAPER, adopts_orphans);
+    return tally->reporter.pid > 0;
+}
+
+/* So a signal to a group, or from the terminal, does not reach the job both directly and passed on.
+ */
+static void lead_own_group(void)
+{
+    int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    bool is_in_front = terminal >= 0 && tcgetpgrp(terminal) == getpgrp();
+    if (setpgid(0, 0) == 0 && is_in_front)
+        tcsetpgrp(terminal, getpid());
 }
 
 /* No process outlives a container's first. So that one stays as the job's parent: it passes signals
  * on, and reaps orphans. Returns in the job. */
-static void stay_as_first_process(struct tally *tally, const char *tenant)
+static void stay_as_first_process(struct tally *tally, int fd, const char *tenant)
 {
     sigset_t all, old;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &old);
     sighandler_t on_child = signal(SIGCHLD, SIG_DFL); /* if it is ignored, no status is kept */
     pid_t job = fork(), ended = 0;
+    /* A group that is led from outside the container has no number here, and is the caller's. */
+    bool has_own_group = getpgrp() != 0;
+    if (job == 0 && has_own_group)
+        lead_own_group();
     if (job <= 0) {
         signal(SIGCHLD, on_child);
         sigprocmask(SIG_SETMASK, &old, NULL);
         return;
     }
+    keep_only(&fd, 1);
     int status = 0;
     for (siginfo_t info; ended != job;) {
-        /* What a terminal sends has reached the job too. */
-        if (sigwaitinfo(&all, &info) > 0 && info.si_code <= SI_USER)
+        if (sigwaitinfo(&all, &info) > 0 && info.si_signo != SIGCHLD &&
+            (has_own_group || info.si_code <= SI_USER))
             kill(job, info.si_signo);
         while ((ended = waitpid(-1, &status, WNOHANG)) > 0 && ended != job) {
         }
@@ -119,9 +164,9 @@ void summary_prepare(bool is_wanted, const char *tenant)
         return;
     if (is_wanted && getpid() == 1) {
         tally_publish(getpid(), fd);
-        stay_as_first_process(tally, tenant);
+        stay_as_first_process(tally, fd, tenant);
     } else if (is_wanted && start_reporter(tally, fd, tenant)) {
-        tally_publish(tally->reporter, fd);
+        tally_publish(tally->reporter.pid, fd);
     } else {
         tally_publish(getpid(), fcntl(fd, F_DUPFD, JOBS_FD));
     }

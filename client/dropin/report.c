@@ -11,8 +11,7 @@
 #include "proto/text.h"
 
 enum {
-    MOST_KINDS = 8,
-    PRINTING_MS = 1000
+    MOST_KINDS = 8
 };
 
 /* Counts by text. The last row takes all that find no room. */
@@ -178,11 +177,9 @@ static void print_own(void)
  */
 static void await_reporter(void)
 {
-    struct tally *tally = is_on("CUPJ_SUMMARY") ? tally_open() : NULL;
-    if (tally && tally->job == getpid() && tally->phase == PHASE_WAITING) {
-        tally_set_phase(tally, PHASE_ASKED);
-        tally_wait(tally, PHASE_ASKED, PRINTING_MS);
-    }
+    const struct tally *tally = is_on("CUPJ_SUMMARY") ? tally_open() : NULL;
+    if (tally && tally->job == getpid() && tally->reporter.pid > 0)
+        tally_ring(tally);
 }
 
 void report_summary(void)

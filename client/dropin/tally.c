@@ -1,15 +1,13 @@
 #include "client/dropin/tally.h"
 
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/futex.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "proto/buffer.h"
@@ -18,6 +16,7 @@
 #define VARIABLE "CUPJ_TALLY"
 /* The number is the layout's, since another release may be preloaded further down. */
 #define NAME "cupj-tally-2"
+#define PRINTING_MS 1000
 
 static struct tally *map(int fd)
 {
@@ -64,16 +63,19 @@ struct tally *tally_open(void)
     return opened;
 }
 
-void tally_set_phase(struct tally *tally, enum tally_phase phase)
+/* If the reporter was killed, its pid may be another's by now. */
+void tally_ring(const struct tally *tally)
 {
-    tally->phase = phase;
-    syscall(SYS_futex, &tally->phase, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
-}
-
-void tally_wait(struct tally *tally, enum tally_phase phase, int ms)
-{
-    struct timespec time = {ms / 1000, ms % 1000 * 1000000L};
-    syscall(SYS_futex, &tally->phase, FUTEX_WAIT, phase, &time, NULL, 0);
+    char path[64];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", tally->reporter.pid, tally->reporter.bell);
+    if (stat(path, &status) != 0 || !S_ISFIFO(status.st_mode) ||
+        status.st_ino != tally->reporter.bell_inode)
+        return;
+    struct pollfd bell = {open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC), 0, 0};
+    if (write(bell.fd, "", 1) == 1)
+        poll(&bell, 1, PRINTING_MS); /* until its reader has gone */
+    close(bell.fd);
 }
 
 bool tally_is_heard(const struct tally *tally)

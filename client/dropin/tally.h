@@ -9,14 +9,6 @@
 
 #include "proto/program.h"
 
-/* Of the reporter, a process that prints the job's summary. */
-enum tally_phase {
-    PHASE_NO_REPORTER,
-    PHASE_WAITING,
-    PHASE_ASKED, /* by the job, which is about to end */
-    PHASE_PRINTED
-};
-
 struct kind_tally {
     atomic_size_t served, run, not_kept;
     _Atomic uint64_t saved_us; /* of CPU time */
@@ -25,8 +17,11 @@ struct kind_tally {
 
 struct tally {
     pid_t job; /* the process that the command became */
-    pid_t reporter;
-    atomic_int phase;
+    struct {
+        pid_t pid; /* or 0 */
+        int bell;  /* its descriptor of a pipe: at a byte from there, it prints and exits */
+        ino_t bell_inode;
+    } reporter;   /* a process that prints the job's summary */
     dev_t device; /* with the inode, of the job's standard error */
     ino_t inode;
 
@@ -42,9 +37,8 @@ struct tally *tally_create(int *fd);
 void tally_publish(pid_t holder, int fd);
 /* NULL if there is none within reach. It stays mapped. */
 struct tally *tally_open(void);
-void tally_set_phase(struct tally *tally, enum tally_phase phase);
-/* Returns once the phase is another, after `ms`, or at a signal. */
-void tally_wait(struct tally *tally, enum tally_phase phase, int ms);
+/* Has the reporter print now, and waits for that. */
+void tally_ring(const struct tally *tally);
 /* Whether this process's standard error is the job's. */
 bool tally_is_heard(const struct tally *tally);
 

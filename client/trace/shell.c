@@ -55,14 +55,24 @@ static void check_command(struct notes *notes, const char *command)
         else if (is_active(at, quote))
             notes_refuse(notes, "a shell expands %.*s", (int)strcspn(at, BLANKS "\n\""), at);
     }
+    if (quote)
+        notes_refuse(notes, "a shell's line ends within quotes");
 }
 
 void shell_check_arguments(struct notes *notes, char **arguments)
 {
     for (size_t i = 0; i < COUNT(variables); i++)
         notes_add(notes, PROBE_VARIABLE, variables[i]);
-    if (!arguments[0] || !arguments[1] || strcmp(arguments[1], "-c") != 0)
+    note_function(notes, "set");
+    const char *first = arguments[0] && arguments[1] ? arguments[1] : "-s";
+    bool has_script = (*first != '-' && *first != '+') ||
+                      (strcmp(first, "-e") == 0 && arguments[2] && !strchr("-+", *arguments[2]));
+    if (has_script)
         return;
+    if (strcmp(first, "-c") != 0) {
+        notes_refuse(notes, "it runs a shell with %s", first);
+        return;
+    }
     /* From glibc 2.38, system() puts "--" before the command. */
     for (char **word = arguments + 2; *word; word++)
         check_command(notes, *word);
@@ -72,7 +82,8 @@ void shell_check_arguments(struct notes *notes, char **arguments)
  * another shell a text to evaluate. */
 static bool starts_one_program(const char *line)
 {
-    return fnmatch("@(exec |/|gcc|g++)*", line, FNM_EXTMATCH) == 0 && !strpbrk(line, "'\\");
+    return fnmatch("@(exec |/|@(gcc|g++)*([-.0-9]) )*", line, FNM_EXTMATCH) == 0 &&
+           !strpbrk(line, "'\\");
 }
 
 static bool does_nothing(const char *line)
@@ -94,7 +105,7 @@ void shell_check_script(struct notes *notes, const char *path)
         }
     }
     if (!is_plain)
-        notes_refuse(notes, "it runs the script %s, which is more than `exec PROGRAM WORD...`",
+        notes_refuse(notes, "it runs the script %s, which is not one `exec` line without ' and \\",
                      path);
     else if (command)
         check_command(notes, command);

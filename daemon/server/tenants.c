@@ -6,15 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
+#include "proto/descriptors.h"
 
-/* Newer than the oldest headers that cupj is built with: Linux 5.3 and 6.5. */
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_open 434
-#endif
+/* From Linux 6.5, and so newer than the oldest headers that cupj is built with. */
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77
 #endif
@@ -60,7 +57,7 @@ static size_t depth_of_peer(int socket, pid_t pid)
     if (!is_own && errno != ENOPROTOOPT)
         return 0;
     if (!is_own)
-        pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
+        pidfd = descriptor_of_process(pid);
     snprintf(path, sizeof path, "/proc/self/fdinfo/%d", pidfd);
     size_t depth = depth_in(path);
     descriptor_close(&pidfd);

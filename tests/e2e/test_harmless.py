@@ -136,6 +136,18 @@ def test_a_signal_to_a_containers_first_process_reaches_the_job(job):
     assert Run.of(process).status == 9
 
 
+def test_a_signal_to_the_group_of_a_containers_first_process_reaches_the_job_once(job):
+    job.launcher = *users.in_pid_namespace(), "setsid", *job.launcher
+    script = """import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN, signal.SIGRTMAX])
+os.killpg(0, signal.SIGRTMIN)
+os.kill(1, signal.SIGRTMAX)  # which is passed on last
+while signal.sigwait([signal.SIGRTMIN, signal.SIGRTMAX]) == signal.SIGRTMIN:
+    print("got it")"""
+    run = Run.of(job.start(sys.executable, "-c", script, flags=["--summary"]))
+    assert (run.status, run.stdout) == (0, "got it\n")
+
+
 def test_what_a_hit_saves_is_cpu_time_and_not_time_that_passed(start_daemon, tmp_path):
     daemon, text = (
         start_daemon(),

@@ -171,6 +171,22 @@ def test_a_script_that_decides_by_itself_is_asked_each_time(job, condition):
     assert job.compile("-ccbin", compiler)[1] == 2
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'exec g++ "$@" -DVALUE=N -D"Z=\n#" -DN=$N',
+        'exec sh -ec "exec g++ -DVALUE=\\$N \\"\\$@\\"" - "$@"',
+    ],
+    ids=["in what looks like a comment", "in another shell"],
+)
+def test_a_variable_that_a_script_hides_is_followed(job, line):
+    job.write_kernel(before="")
+    compiler = job.write("wrap/g++", f"#!/bin/bash\n{line}\n", 0o755)
+    for number in 1, 2:
+        job.variables["N"] = number
+        assert job.compile("-ccbin", compiler)[1] == number
+
+
 def test_a_script_that_names_the_last_folder_gets_this_runs(job):
     job.write_kernel(before="")
     compiler = job.write("wrap/g++", '#!/bin/bash\nexec g++ -include ~-/value.h "$@"\n', 0o755)
@@ -180,7 +196,8 @@ def test_a_script_that_names_the_last_folder_gets_this_runs(job):
 
 
 @pytest.mark.parametrize(
-    "opening", ["#!/usr/bin/env bash\nexec ", "#!/bin/bash\n\nset -euo pipefail\n", "#!/bin/sh\n"]
+    "opening",
+    ["#!/usr/bin/env bash\nexec ", "#!/bin/bash\n\nset -euo pipefail\n", "#!/bin/sh -e\n"],
 )
 def test_a_script_that_only_starts_the_compiler_is_served(job, value, opening):
     job.write_kernel(before="")

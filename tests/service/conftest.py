@@ -11,14 +11,14 @@ from harness.paths import BUILD, DEPS, REPOSITORY, TOOLKIT
 
 @pytest.fixture(scope="session")
 def packages(tmp_path_factory):
-    """This build's .deb, and the released one if `./dev test` has built that commit."""
+    """This build's .deb, and one for each released commit that `./dev test` has built."""
     built = sorted(BUILD.glob("cupj_*.deb"), key=os.path.getmtime)
     assert built, f"there is no .deb in {BUILD}; ./dev service makes it"
     found = {"cupj.deb": built[-1]}
     for recipe in DEPS.glob("released/*/build/CPackConfig.cmake"):
         folder = tmp_path_factory.mktemp("released")
         processes.output_of("cpack", "-G", "DEB", "--config", recipe, "-B", folder, cwd=folder)
-        [found["released.deb"]] = folder.glob("*.deb")
+        [found[f"{recipe.parents[1].name}.deb"]] = folder.glob("*.deb")
     return found
 
 

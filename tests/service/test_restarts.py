@@ -19,12 +19,14 @@ def test_an_upgrade_during_a_long_compile_holds_nobody_up_and_loses_no_build(nod
     assert "Killing" not in node.journal() and not node.private_sockets()
 
 
-def test_so_does_an_upgrade_from_the_released_package(bare_node, packages):
-    if "released.deb" not in packages:
+@pytest.mark.parametrize("released", ["aa3574d.deb", "60612cd.deb"])
+def test_so_does_an_upgrade_from_a_released_package(bare_node, packages, released):
+    if released not in packages:
         pytest.skip("./dev test builds it from the git history")
-    bare_node.install("released.deb")
+    bare_node.install(released)
     with bare_node.long_compile() as build:
         bare_node.run("apt-get install --yes /mnt/cupj.deb")  # only a later version would do
+        bare_node.build(SIMPLE).expect("ok")
         assert build.result().code == "ok"
     assert bare_node.states("socket") == ("enabled", "active") and not bare_node.private_sockets()
 
