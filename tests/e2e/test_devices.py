@@ -216,10 +216,8 @@ def test_a_gpus_fault_is_not_the_inputs_and_ends_with_its_worker(error, tmp_path
 def test_the_gpu_worker_is_confined_and_has_nothing_of_the_daemons(tmp_path):
     with Store(tmp_path) as store, Node("--cache-dir", tmp_path / "cache", *store.flags()) as node:
         node.build(SIMPLE, verify=True)
-        [worker] = [
-            pid
-            for pid in node.worker_pids()
-            if "libcuda.so" in Path(f"/proc/{pid}/maps").read_text() and not processes.children(pid)
-        ]
+        others = set(processes.children(node.pid)) - {jobs.fork_server_pid(node)}
+        [worker] = [pid for server in others for pid in processes.children(server)]
+        assert "libcuda.so" in Path(f"/proc/{worker}/maps").read_text()
         assert jobs.seccomp_filters(worker) > jobs.seccomp_filters(node.pid)
         assert not [name for name in processes.open_files(worker) if str(tmp_path) in name]
