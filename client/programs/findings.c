@@ -32,7 +32,7 @@ static void add_text(struct gatherer *gatherer, enum program_output output, stru
     const struct names *names = gatherer->names;
     findings->ties |= names_mask(names, text, &findings->outputs[output]);
     findings->ties |= names_in_code(names, text) & names_without_placeholder(names);
-    temporary_search_log(gatherer->notes, text);
+    temporary_search_marks(gatherer->notes, text);
 }
 
 /* A compiler words its messages for a terminal in another way. And only one pipe for both streams
@@ -66,7 +66,7 @@ static bool take_outputs(struct gatherer *gatherer, const struct run *run, struc
             add_text(gatherer, i, content);
     }
     struct bytes code = buffer_bytes(&findings->outputs[PROGRAM_CODE]);
-    temporary_search_code(gatherer->notes, code);
+    temporary_search_marks(gatherer->notes, code);
     findings->ties |= names_in_code(gatherer->names, code);
     add_text(gatherer, PROGRAM_STDOUT, buffer_bytes(&run->logs[0]));
     add_text(gatherer, PROGRAM_STDERR, buffer_bytes(&run->logs[1]));

@@ -125,6 +125,7 @@ static void confirm_reading(struct notes *notes, const char *path, int fd)
     const struct note *before = notes_find(notes, PROBE_FILE, path);
     int output = output_index(notes, path);
     enum habit habit = process_habit();
+    bool is_temporary = opened && temporary_is_own(notes, path);
     if (before &&
         (opened ? status.st_ino != before->stamp.inode : before->stamp.kind == STAMP_FILE))
         notes_refuse(notes, "%s changed during the compile, or cannot be read", path);
@@ -132,9 +133,9 @@ static void confirm_reading(struct notes *notes, const char *path, int fd)
         notes_refuse(notes, "it reads its own output, %s", path);
     else if (opened && before && habit == HABIT_SHELL)
         shell_check_script(notes, path);
-    else if (opened && temporary_is_own(notes, path))
+    else if (is_temporary)
         temporary_note_read(notes, path, habit == HABIT_COMPRESS || habit == HABIT_ASSEMBLE);
-    has_read_temporary |= opened && temporary_is_own(notes, path);
+    has_read_temporary |= is_temporary;
 }
 
 void observe_opened(const char *path, bool writes, int fd)

@@ -37,20 +37,21 @@ void temporary_note_made(struct notes *notes, const char *path)
     notes_add(notes, PROBE_OWN, basename(path));
 }
 
-void temporary_search_log(struct notes *notes, struct bytes log)
+void temporary_search_marks(struct notes *notes, struct bytes text)
 {
-    if (notes->input_names && has_any(log, internal_marks))
+    if (notes->input_names && has_any(text, internal_marks))
         notes->ties |= notes->input_names;
-    if (bytes_contain(log, "/" MARK) || (bytes_contain(log, MARK) && has_any(log, path_sections)))
+    if (bytes_contain(text, "/" MARK) ||
+        (bytes_contain(text, MARK) && has_any(text, path_sections)))
         notes_add(notes, PROBE_VARIABLE, "TMPDIR");
 }
 
-void temporary_search_code(struct notes *notes, struct bytes code)
+static void search_code(struct notes *notes, struct bytes code)
 {
     for (size_t i = 0; i < MOST_NAMES && *notes->names[i]; i++)
         if (code_shows(code, bytes_of(notes->names[i])))
             notes->ties |= 1U << i;
-    temporary_search_log(notes, code);
+    temporary_search_marks(notes, code);
 }
 
 /* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them. */
@@ -81,7 +82,7 @@ void temporary_note_read(struct notes *notes, const char *path, bool holds_code)
     if (!buffer_read(&content, fd, LIMIT_RESULT_BYTES))
         notes_refuse(notes, "cupj cannot read %s", path);
     else
-        (holds_code ? temporary_search_code : search_preprocessed)(notes, buffer_bytes(&content));
+        (holds_code ? search_code : search_preprocessed)(notes, buffer_bytes(&content));
     buffer_free(&content);
     close(fd);
 }

@@ -10,7 +10,6 @@ void temporary_note_made(struct notes *notes, const char *path);
 /* A program has opened one to read it. `holds_code` says that it is PTX or a cubin. */
 void temporary_note_read(struct notes *notes, const char *path, bool holds_code);
 
-/* Ties the result to the random names that `code` shows, and to $TMPDIR if it shows that. */
-void temporary_search_code(struct notes *notes, struct bytes code);
-/* Likewise, but a log may have random names as they stand, since placeholders take their place. */
-void temporary_search_log(struct notes *notes, struct bytes log);
+/* Ties the result to the source's path if `text` has an internal name, and to $TMPDIR if it names
+ * a temporary file. */
+void temporary_search_marks(struct notes *notes, struct bytes text);

@@ -10,7 +10,7 @@
 void pch_make(struct pch *pch, const struct cut *cut, const struct task *beside);
 /* Whether it is being made beside that compile. Takes NULL. */
 bool pch_is_made_beside(const struct pch *pch, const struct task *compile);
-/* Stops making all of a scope's headers. */
+/* Stops making all of a tenant's headers. */
 void pch_stop_makers(struct pch_store *store, const struct tenant *tenant);
 /* Stops making one header that only one compile has called for, if there is such a one. */
 void pch_stop_gamble(struct pch_store *store);
