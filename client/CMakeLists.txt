@@ -33,7 +33,7 @@ endforeach()
 add_executable(cupj-client
     cli/arguments.c cli/build.c cli/control.c cli/devices.c cli/doctor.c cli/inspect.c
     cli/launch.c cli/main.c cli/output.c cli/preload.c cli/print.c cli/progress.c cli/run.c
-    cli/session.c cli/stats.c cli/visible.c cli/warm.c base/locate.c
+    cli/session.c cli/stats.c cli/visible.c cli/warm.c
     cli/depfile.c cli/detach.c cli/socket_files.c cli/summary.c cli/unit.c lib/tenant.c dropin/child.c dropin/tally.c)
 target_link_libraries(cupj-client PRIVATE cupj-static client-base flags proto)
 
@@ -79,7 +79,7 @@ add_subdirectory(programs)
 add_subdirectory(trace)
 # All that runs a job, without the tests and the examples.
 add_custom_target(programs)
-add_dependencies(programs cupjd cupj-client dropin dropin-12 dropin-13 cupj-programs cupj-trace)
+add_dependencies(programs cupjd cupj-client cupj-preload)
 
 set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
 install(TARGETS cupj EXPORT cupj LIBRARY DESTINATION lib INCLUDES DESTINATION include)

@@ -6,8 +6,7 @@ add_library(daemon-common STATIC $<TARGET_OBJECTS:proto>
     job/job.c job/kind.c job/layout.c job/name_set.c job/namesakes.c job/outcome.c
     job/shortcut.c
     nvrtc/lexer.c nvrtc/options.c)
-target_link_libraries(daemon-common PUBLIC proto PkgConfig::crypto PkgConfig::lz4
-    PkgConfig::sodium Threads::Threads)
+target_link_libraries(daemon-common PUBLIC flags proto PkgConfig::crypto PkgConfig::lz4 Threads::Threads)
 
 add_executable(cupj-worker
     worker/blame.c worker/changes.c worker/compile.c worker/driver.c worker/fatbin.c worker/files.c
@@ -33,7 +32,7 @@ add_library(daemon-core STATIC
     nvrtc/cut.c nvrtc/declarations.c nvrtc/pch_choice.c nvrtc/pch_maker.c
     nvrtc/pch_store.c nvrtc/pch_use.c nvrtc/preamble.c
     planner/build.c planner/diagnose.c planner/exact.c planner/inputs.c planner/linkable.c
-    planner/plan.c planner/recipe.c planner/targets.c planner/translate.c
+    planner/plan.c planner/targets.c planner/translate.c
     pool/fork_server.c pool/pool.c pool/spawn.c pool/worker.c
     server/connection.c server/counters.c server/decode.c server/describe.c server/exchange.c
     server/fields.c server/incoming.c server/listener.c server/manager.c server/ops.c server/tenants.c

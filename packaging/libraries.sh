@@ -6,7 +6,7 @@
 # never takes it for a job's own, nor one in $LD_LIBRARY_PATH for it.
 
 CONDA_COMPILER=(gcc_impl_linux-64=14 sysroot_linux-64=2.28)
-CONDA_LIBRARIES=(libuv=1 openssl=3 lz4-c=1 libsodium=1 libsqlite=3 libseccomp=2 libsystemd0)
+CONDA_LIBRARIES=(libuv=1 openssl=3 lz4-c=1 libsqlite=3 libseccomp=2 libsystemd0)
 # Neither conda-forge nor Debian 12 has hiredis's SSL library. Its makers' Python package has the source.
 HIREDIS_PACKAGE=hiredis==3.5.0
 
@@ -132,7 +132,6 @@ fill_portable_kit() {
     kit_add_library libcrypto "$conda/lib/libcrypto.so"
     kit_add_library libssl "$conda/lib/libssl.so"
     kit_add_library liblz4 "$conda/lib/liblz4.so"
-    kit_add_library libsodium "$conda/lib/libsodium.so"
     kit_add_library sqlite3 "$conda/lib/libsqlite3.so"
     kit_add_library libseccomp "$conda/lib/libseccomp.so"
     kit_add_library libsystemd "$conda/lib/libsystemd.so.0"

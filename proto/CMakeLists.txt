@@ -6,4 +6,4 @@ add_library(proto OBJECT
 target_link_libraries(proto PUBLIC PkgConfig::cjson ${CMAKE_DL_LIBS})
 
 # For the programs alone.
-add_library(flags STATIC flags.c)
+add_library(flags STATIC flags.c locate.c)

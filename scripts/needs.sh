@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # Part of ./dev: what its commands need, and how each thing is installed if it is missing.
 
-LIBRARY_PACKAGES=(libuv1-dev libcjson-dev libssl-dev liblz4-dev libsodium-dev libsqlite3-dev
+LIBRARY_PACKAGES=(libuv1-dev libcjson-dev libssl-dev liblz4-dev libsqlite3-dev
     libseccomp-dev libsystemd-dev libhiredis-dev libxxhash-dev)
 BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config go-md2man python3-venv
     "${LIBRARY_PACKAGES[@]}")
@@ -55,8 +55,6 @@ RELEASES=(
 )
 # Those that tests ask for by name.
 TEST_RELEASES=(12.0 12.1 12.8 12.9 13.0 13.5)
-# The tests open these commits' caches and record files, and run their clients.
-RELEASED_COMMITS=(aa3574d 60612cd)
 
 deps=$PWD/.deps
 venv=$deps/venv
@@ -142,23 +140,6 @@ need_release() {
     done
     echo "./dev: '$1' is none of the releases ${RELEASES[*]%% *}" >&2
     exit 2
-}
-
-# Builds each released commit into .deps/released, unless it is there or the checkout lacks it.
-need_released() {
-    local commit folder
-    for commit in "${RELEASED_COMMITS[@]}"; do
-        folder=$deps/released/$commit
-        [[ ! -e $folder/built ]] || continue
-        git cat-file -e "$commit^{commit}" 2>/dev/null || continue
-        say "Building the released commit $commit"
-        rm -rf "$folder"
-        mkdir -p "$folder/source"
-        git archive "$commit" | tar -x -C "$folder/source"
-        cmake -S "$folder/source" -B "$folder/build" -G Ninja --log-level=WARNING -DBUILD_TESTING=OFF
-        cmake --build "$folder/build"
-        touch "$folder/built"
-    done
 }
 
 # Sets $toolkit: the installed CUDA Toolkit, or else NVIDIA's wheels.

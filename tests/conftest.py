@@ -24,7 +24,7 @@ SAME_ON_EVERY_RELEASE = {
         *("systemd", "users", "future_nvrtc", "loading", "chaos", "nonsense_worker", "own_files"),
         *("flags", "client_deadlines", "user_toolkits", "user_toolkit_bounds", "depfiles"),
         *("programs", "program_flights", "program_protocol", "program_staleness"),
-        *("tenants", "harmless"),
+        *("tenants", "harmless", "stored"),
     )
 }
 
@@ -33,7 +33,7 @@ SAME_ON_EVERY_RELEASE = {
 FOR_THE_PLAIN_BUILD = {
     f"test_{topic}.py"
     for topic in (
-        *("awkward_headers", "earlier_release", "examples", "fidelity", "install", "jit_options"),
+        *("awkward_headers", "examples", "fidelity", "install", "jit_options"),
         *("loading", "own_result", "release_gaps", "run", "sandbox", "user_toolkit_bounds"),
         *("programs", "program_flights", "program_staleness", "harmless", "hidden_inputs"),
     )

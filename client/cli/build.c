@@ -9,9 +9,6 @@
 #include "client/cli/visible.h"
 #include "proto/jit.h"
 
-/* The first revision of the protocol that has "dependencies". */
-#define DEPENDENCIES_REVISION 2
-
 enum build_flag {
     FLAG_OUTPUT,
     FLAG_ARCH,
@@ -334,30 +331,8 @@ static void print_summary(const struct build *build, const struct reply *reply)
             print(stderr, "  %s = %s\n", name->string, name->valuestring);
 }
 
-/* An older daemon refuses the field by a name that the user never gave. */
-static bool lacks_dependencies(struct session *session, const cupj_result *result)
+static enum exit_status judge(const cupj_result *result)
 {
-    if (cupj_result_status(result) == CUPJ_OK)
-        return !cupj_result_dependencies(result, NULL);
-    if (cupj_result_status(result) != CUPJ_BAD_REQUEST || !cupj_result_is_reply(result))
-        return false;
-    struct reply ping = session_ask(session, "ping");
-    bool is_older = reply_status(&ping) == CUPJ_OK &&
-                    json_number(ping.json, "revision") < DEPENDENCIES_REVISION;
-    reply_free(&ping);
-    return is_older;
-}
-
-static enum exit_status judge(const struct build *build, struct session *session,
-                              const cupj_result *result)
-{
-    if (build->depfile && lacks_dependencies(session, result)) {
-        complain(
-            "-MD needs cupjd 0.4.0 or later: this daemon does not say which files a build read");
-        print(stderr, "hint: upgrade it and restart it, or use the socket that `cupj-client start "
-                      "--private` prints\n");
-        return EXIT_SERVICE;
-    }
     enum exit_status status = print_status(result);
     if (status == EXIT_DONE && cupj_image_size(result, 0) == 0) {
         complain("the daemon sent no image");
@@ -366,10 +341,9 @@ static enum exit_status judge(const struct build *build, struct session *session
     return status;
 }
 
-static enum exit_status deliver(const struct build *build, struct session *session,
-                                const struct reply *reply)
+static enum exit_status deliver(const struct build *build, const struct reply *reply)
 {
-    enum exit_status status = judge(build, session, reply->result);
+    enum exit_status status = judge(reply->result);
     if (status == EXIT_DONE && build->output) {
         if (!write_outputs(build, reply->result))
             status = EXIT_USAGE;
@@ -392,7 +366,7 @@ static enum exit_status run(struct session *session, const struct arguments *arg
         choose_device(&build, session);
         const char *label = given(&build, FLAG_QUIET) ? NULL : "building";
         struct reply reply = session_build(session, build.request, build.timeout_ms, label);
-        status = deliver(&build, session, &reply);
+        status = deliver(&build, &reply);
         reply_free(&reply);
     }
     cupj_request_free(build.request);

@@ -7,11 +7,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "client/base/locate.h"
 #include "client/cli/command.h"
 #include "client/cli/preload.h"
 #include "client/cli/summary.h"
 #include "client/lib/tenant.h"
+#include "proto/locate.h"
 
 /* The longest that the command is held back for a daemon. */
 #define REACH_MS 2000
@@ -149,13 +149,13 @@ static enum exit_status set_up(struct session *session, const struct arguments *
         usable ? reach_daemon(session, *arguments->rest, required) : LAUNCH_FAILED;
     usable = daemon != LAUNCH_FAILED;
 
-    struct search search = {.soname = ANY_NVRTC};
-    if (named && *named && !locate_named(&search, named)) {
+    char found[PATH_MAX], nvrtc[PATH_MAX];
+    if (named && !(locate_nvrtc(named, found) && realpath(found, nvrtc))) {
         usable = complain("no NVRTC of CUDA 12 or later was found in %s", named);
         if (flagged)
             return EXIT_USAGE;
     }
-    if (usable && (!search.found[0] || preload_nvrtc(search.found)) && preload_dropin())
+    if (usable && (!named || preload_nvrtc(nvrtc)) && preload_dropin())
         name_daemon(session, daemon == LAUNCH_DONE);
     else if (required)
         return EXIT_SERVICE;

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "client/base/clock.h"
-#include "client/base/locate.h"
 #include "client/cli/command.h"
 #include "client/cli/progress.h"
+#include "proto/locate.h"
 
 /* Results hold their images, so they are dropped after each batch. */
 enum {
@@ -57,23 +57,24 @@ static bool read_record(struct warming *warming, const char *path)
     return read;
 }
 
-/* In the environments on $PATH, and in $PYTHONPATH. */
-static void locate_for_python(struct search *search)
+/* Where a program that was started here would find one. A folder of $PATH is an environment's bin/.
+ */
+static bool locate_in_environment(char path[PATH_MAX])
 {
-    static const char *const variables[] = {"PYTHONPATH", "PATH"};
-    for (size_t i = 0; i < COUNT(variables); i++) {
-        const char *list = getenv(variables[i]);
+    static const char *const places[][2] = {
+        {"PYTHONPATH", "."}, {"PATH", ".."}, {"LD_LIBRARY_PATH", "."}};
+    bool found = false;
+    for (size_t i = 0; i < COUNT(places) && !found; i++) {
+        const char *list = getenv(places[i][0]);
         char *folders = formatted("%s", list ? list : "");
-        for (char *folder, *rest = folders; (folder = strtok_r(rest, ":", &rest));) {
-            char *python = formatted("%s/python3", folder);
-            if (i == 0)
-                locate_named(search, folder);
-            else if (access(python, X_OK) == 0)
-                locate_beside(search, python);
-            free(python);
+        for (char *folder, *rest = folders; !found && (folder = strtok_r(rest, ":", &rest));) {
+            char *root = formatted("%s/%s", folder, places[i][1]);
+            found = locate_nvrtc(root, path);
+            free(root);
         }
         free(folders);
     }
+    return found;
 }
 
 /* Does for the drop-in's builds what the drop-in will, so that both come to the same daemon. */
@@ -81,12 +82,12 @@ static bool provide_for(struct warming *warming, const cupj_request *request)
 {
     const char *build_id = cupj_get(request, "toolkit");
     struct session *session = warming->session;
-    struct search search = {.soname = ANY_NVRTC};
-    if (!locate_named(&search, warming->nvrtc ? warming->nvrtc : cupj_get(request, "nvrtc"))) {
-        locate_for_python(&search);
-        locate_anywhere(&search);
-    }
-    const char *library = search.found[0] ? search.found : cupj_get(request, "nvrtc");
+    const char *library = cupj_get(request, "nvrtc");
+    char found[PATH_MAX], real[PATH_MAX];
+    if ((locate_nvrtc(warming->nvrtc ? warming->nvrtc : library, found) ||
+         locate_in_environment(found)) &&
+        realpath(found, real))
+        library = real;
     cupj_result *result;
     if (cupj_provide_nvrtc(session->client, build_id, library, &result) == CUPJ_DENIED) {
         complain("the daemon at hand does not serve %s: %s; a private daemon is used", library,

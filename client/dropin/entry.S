@@ -5,7 +5,6 @@
     .text
 
 #if defined(__x86_64__)
-#define OLDEST_GLIBC GLIBC_2.2.5
 #define JUMP jmp
 
 /* Enters through `function`, whose second argument is a number or a label's address. */
@@ -53,7 +52,6 @@ entry_return:
     ret
 
 #elif defined(__aarch64__)
-#define OLDEST_GLIBC GLIBC_2.17
 #define JUMP b
 
 .macro enter_with_number function, number
@@ -120,13 +118,7 @@ entry_slots:
  * symbols, so there the drop-in does nothing. And another preload that seeks the real dlsym() with
  * dlvsym() finds this one. */
 .macro export_libc name, version
-#ifdef NVRTC_MAJOR
-    .ifndef \name
-    export \name
-    .endif
-#else
     export "\name@\version"
-#endif
 .endm
 
     export_libc dlsym, OLDEST_GLIBC
@@ -143,12 +135,6 @@ entry_slots:
 1:  .asciz "\name", "\version"
 .endm
 
-#ifdef NVRTC_MAJOR
-/* It has NVRTC's name, and so all its exports. */
-#define X(name, wrapper) export_linked name, name, none;
-    WRAPPED_EXPORTS(X)
-    PLAIN_EXPORTS(X)
-#else
 /* With one @, these are not default versions. Only a reference that was linked against NVRTC finds
  * them, and dlsym() does not. */
 .macro export_versions name
@@ -158,6 +144,5 @@ entry_slots:
 .endm
 #define X(name, wrapper) export_versions name;
     WRAPPED_EXPORTS(X)
-#endif
 
     .section .note.GNU-stack, "", %progbits

@@ -45,7 +45,9 @@ static void name_builtins(const struct library *library, char name[NAME_MAX])
     snprintf(name, NAME_MAX, "libnvrtc-builtins.so.%d.%d", major, minor);
 }
 
-void library_open_builtins(const struct library *library)
+/* NVRTC opens its builtins by name, and only its wheels look beside themselves. This is for one
+ * that the program did not find through its own search path. */
+static void open_builtins(const struct library *library)
 {
     char name[NAME_MAX], path[PATH_MAX + NAME_MAX];
     name_builtins(library, name);
@@ -144,7 +146,7 @@ struct library *library_of(const struct link_map *object)
     build_id_of(new->handle, new->build_id);
     const char *named = secure_getenv("CUPJ_NVRTC");
     if (named && strcmp(named, new->path) == 0)
-        library_open_builtins(new);
+        open_builtins(new);
     if ((library = find_or_add(object, new)) != new)
         free(new);
     return library;

@@ -24,9 +24,6 @@ struct library {
 /* NULL if the object is not NVRTC, or memory is lacking. */
 struct library *library_of(const struct link_map *object);
 bool library_is_known(const struct link_map *object);
-/* NVRTC opens its builtins by name, and only its wheels look beside themselves. This is for one
- * that the program did not find through its own search path. */
-void library_open_builtins(const struct library *library);
 /* Loads the builtins that NVRTC's own dlopen() would find, and gives their path. Fails if there are
  * none, or if either file is no longer the one that is loaded. */
 bool library_find_builtins(const struct library *library, char path[PATH_MAX], char why[WHY_SIZE]);

@@ -1,4 +1,4 @@
-/* For the drop-in that `run` preloads: finds the NVRTC that a linked call would have reached. */
+/* Finds the NVRTC that a linked call would have reached. */
 #include <dlfcn.h>
 #include <string.h>
 
@@ -44,9 +44,4 @@ void *enter_linked(struct call *call, const char *name)
     const struct function *function = function_of(library_of(object_at(real)), name);
     dlerror(); /* what failed here is not the caller's to hear */
     return function || !real ? function_enter(function, call) : real;
-}
-
-void *lookup_redirect(void *handle)
-{
-    return handle;
 }

@@ -27,7 +27,7 @@ static void *find(void *handle, const char *name, const void *caller)
 
 void *lookup_wrapped(struct call *call)
 {
-    void *handle = call->arguments[0] = lookup_redirect(call->arguments[0]);
+    void *handle = call->arguments[0];
     const char *name = call->arguments[1];
     const struct function *function =
         function_of(library_of(object_at(find(handle, name, call->caller))), name);

@@ -6,7 +6,3 @@
 /* The wrapper for what this call of dlsym() would find in an NVRTC. NULL if it finds something else
  * or nothing, and should go on. */
 void *lookup_wrapped(struct call *call);
-
-/* The handle to search in place of `handle`. It differs only where the drop-in has NVRTC's name, so
- * linked.c and stand_in.c each define this. */
-void *lookup_redirect(void *handle);

@@ -42,15 +42,14 @@ void *object_own(const struct link_map *object, const char *name, const char *ve
     return object_at(found) == object ? found : NULL;
 }
 
-/* A wheel that bundles it names it libnvrtc-HASH.so. Only a drop-in defines dlsym(). */
+/* A wheel that bundles it names it libnvrtc-HASH.so. */
 bool object_has_nvrtcs_name(const struct link_map *object)
 {
     if (!object)
         return false;
     const char *soname = dynamic_read(object->l_addr, object->l_ld).soname;
     const char *name = *soname ? soname : basename(object->l_name);
-    return (text_starts_with(name, "libnvrtc.") || text_starts_with(name, "libnvrtc-")) &&
-           !object_own(object, "dlsym", NULL);
+    return text_starts_with(name, "libnvrtc.") || text_starts_with(name, "libnvrtc-");
 }
 
 bool object_is_nvrtc(const struct link_map *object)

@@ -13,7 +13,7 @@ bool object_precedes(const struct link_map *first, const struct link_map *second
 void *object_find(const struct link_map *object, const char *name, const char *version);
 /* Looks in the object alone. */
 void *object_own(const struct link_map *object, const char *name, const char *version);
-/* False for a drop-in, and for NULL. */
+/* False for NULL. */
 bool object_has_nvrtcs_name(const struct link_map *object);
-/* Whether it is NVIDIA's library, and not a drop-in or a framework's shim with the same exports. */
+/* Whether it is NVIDIA's library, and not a framework's shim with the same exports. */
 bool object_is_nvrtc(const struct link_map *object);

@@ -42,7 +42,6 @@ void program_add(struct library *library, nvrtc_handle handle, const char *sourc
     program->name = strdup(name && *name ? name : "default_program");
     cupj_request *request = program->request = cupj->request_new();
     cupj->set(request, "exact", "true");
-    cupj->set(request, "empty_outputs", "true");
     cupj->set(request, "toolkit", library->build_id);
     cupj->set(request, "nvrtc", library->path);
     cupj->add_input(request, "cuda", name, source, strlen(source));

@@ -214,8 +214,7 @@ static bool take_message(struct connection *connection, struct message *message,
     return true;
 }
 
-/* A daemon of release 0.4.0 or before knows no tenants. It would take a secret's results for those
- * of the uid. */
+/* If the secret is refused, the results would not be its tenant's. */
 bool connection_receive(struct connection *connection, struct message *message, struct bytes *line,
                         struct error *error)
 {
@@ -223,12 +222,10 @@ bool connection_receive(struct connection *connection, struct message *message, 
         return false;
     if (strcmp(json_text(message->json, "id"), TENANT_ID) != 0)
         return true;
-    bool is_refused = connection->has_secret && !cJSON_IsTrue(json_member(message->json, "ok"));
+    const cJSON *refusal = connection->has_secret ? json_member(message->json, "error") : NULL;
+    if (refusal)
+        error_set(error, CODE_DENIED, "the daemon refuses $" TENANT_VARIABLE ": %s",
+                  json_text(refusal, "message"));
     message_free(message);
-    if (is_refused) {
-        error_set(error, CODE_DENIED,
-                  "the daemon knows no tenants, and $" TENANT_VARIABLE " is set");
-        return error_hint(error, "upgrade cupjd, and restart it");
-    }
-    return take_message(connection, message, line, error);
+    return !refusal && take_message(connection, message, line, error);
 }

@@ -91,7 +91,7 @@ void cupj_add_name(cupj_request *request, const char *expression);
 /* "sm_90", or several with commas between. With none, the daemon builds for its node's GPUs. */
 void cupj_add_arch(cupj_request *request, const char *arch);
 /* Sets "emit", "linker", "toolkit", "device", "cwd", "tmp" or "utc_offset"; or, to "true" or
- * "false", "verify", "exact", "empty_outputs", "dependencies" or "files". "cwd" is the current
+ * "false", "verify", "exact", "dependencies" or "files". "cwd" is the current
  * folder at the time of the build, unless set; "files" is true. "native" is the architecture to use
  * in place of the node's GPUs. The last value of each holds. */
 void cupj_set(cupj_request *request, const char *field, const char *value);

@@ -9,8 +9,6 @@
 /* A daemon answers pings while a toolkit hangs in loading. That may take so many times the
  * client's patience. */
 #define PATIENCES_TO_LOAD 20
-/* The first that knows its toolkits by their bytes. */
-#define LEAST_REVISION 3
 
 static bool has(const cJSON *toolkit, const char *key, const char *value)
 {
@@ -129,9 +127,6 @@ static cupj_result *provide(cupj_client *client, const char *build_id, const cha
     cupj_result *result = call(client, "ping", NULL, NULL);
     if (cupj_result_status(result) != CUPJ_OK)
         return result;
-    if (json_number(result_reply(result), "revision") < LEAST_REVISION)
-        return replace(result,
-                       cupj_result_failure(CUPJ_DENIED, "it is of an older release of cupj"));
     result = provide_files(client, result, build_id, library, builtins);
     bool is_not_there =
         cupj_result_status(result) == CUPJ_UNAVAILABLE && !cupj_result_is_reply(result);

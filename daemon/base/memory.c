@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 void memory_exhausted(void)
 {
@@ -52,4 +53,10 @@ struct buffer memory_take(struct buffer *buffer)
     if (buffer->failed)
         memory_exhausted();
     return buffer_move(buffer);
+}
+
+void memory_randomize(void *data, size_t size)
+{
+    if (getentropy(data, size) != 0)
+        abort();
 }

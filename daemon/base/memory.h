@@ -14,3 +14,5 @@ char *memory_printf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((re
 char *memory_vprintf(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
 /* buffer_move() for a buffer that must be whole. */
 struct buffer memory_take(struct buffer *buffer);
+/* Fills at most 256 bytes from the kernel's generator. */
+void memory_randomize(void *data, size_t size);

@@ -1,8 +1,8 @@
 #include "daemon/base/table.h"
 
-#include <sodium/crypto_shorthash_siphash24.h>
 #include <stdlib.h>
-#include <unistd.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "daemon/base/memory.h"
 
@@ -72,17 +72,15 @@ struct node *table_next(const struct node *node)
     return with_hash(node->next, node->hash);
 }
 
-static unsigned char secret[crypto_shorthash_siphash24_KEYBYTES];
+/* Clients choose the keys, and must not be able to choose their buckets. */
+static unsigned char secret[XXH3_SECRET_SIZE_MIN];
 
 __attribute__((constructor)) static void draw_secret(void)
 {
-    if (getentropy(secret, sizeof secret) != 0)
-        abort();
+    memory_randomize(secret, sizeof secret);
 }
 
 uint64_t table_hash(const void *data, size_t size)
 {
-    uint64_t hash;
-    crypto_shorthash_siphash24((unsigned char *)&hash, data, size, secret);
-    return hash;
+    return XXH3_64bits_withSecret(data, size, secret, sizeof secret);
 }

@@ -1,6 +1,6 @@
 #include "daemon/base/tenant.h"
 
-#include <sodium.h>
+#include "daemon/base/memory.h"
 
 #define NO_UID ((uid_t)-1)
 #define KIND_SHIFT 60
@@ -24,7 +24,7 @@ struct tenant tenant_of_secret(uid_t uid, struct bytes secret)
 struct tenant tenant_new(enum tenant_kind kind, uid_t uid)
 {
     struct digest id;
-    randombytes_buf(&id, sizeof id);
+    memory_randomize(&id, sizeof id);
     return with_id(kind, uid, id);
 }
 

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -72,7 +71,6 @@ static const char *const queries[QUERY_COUNT] = {
 struct database {
     char *folder, *path;
     size_t limit;
-    int lock;
     sqlite3 *handle; /* or NULL */
     struct file_id file;
     uint64_t changes; /* SQLite's count of what other daemons have written */
@@ -93,7 +91,6 @@ struct database *database_new(const char *folder, size_t limit)
     database->folder = memory_text(bytes_of(folder));
     database->path = memory_printf("%s%s/cache.sqlite", folder[0] == '/' ? "" : "./", folder);
     database->limit = limit;
-    database->lock = -1;
     return database;
 }
 
@@ -110,7 +107,6 @@ static void close_file(struct database *database)
 void database_free(struct database *database)
 {
     close_file(database);
-    descriptor_close(&database->lock);
     free(database->folder);
     free(database->path);
     free(database);
@@ -204,20 +200,14 @@ static void make_room(struct database *database, size_t size, size_t limit, size
         database->status.entries--;
 }
 
-/* The lock is shared. It keeps out only a daemon that must have the folder alone, as those of the
- * first release do, and as one would that changes the format. */
-static bool lock_folder(struct database *database)
+static bool make_folder(struct database *database)
 {
-    descriptor_close(&database->lock); /* the folder may be a new one */
     for (char *slash = database->path; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         mkdir(database->path, strchr(slash + 1, '/') ? 0755 : 0700);
     }
-    database->lock = open(database->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (database->lock < 0)
-        return set_problem(database, strerror(errno));
-    return flock(database->lock, LOCK_SH | LOCK_NB) == 0 ||
-           set_problem(database, "locked by another daemon");
+    int folder = open(database->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder >= 0 ? close(folder) == 0 : set_problem(database, strerror(errno));
 }
 
 /* Reads the header without SQLite, which may write even to open a file. */
@@ -259,7 +249,7 @@ static void create_if_empty(struct database *database)
 
 static bool open_file(struct database *database)
 {
-    if (!lock_folder(database) || !inspect_file(database))
+    if (!make_folder(database) || !inspect_file(database))
         return false;
     if (check(database,
               sqlite3_open_v2(database->path, &database->handle, SQLITE_OPEN_READWRITE, NULL)) &&

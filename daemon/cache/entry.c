@@ -9,19 +9,15 @@
 
 static void describe_image(struct entry *entry)
 {
-    const struct bytes *outputs = entry->outcome.outputs;
-    size_t first = 0;
-    while (first < OUTPUT_OTHER && !outputs[first].size)
-        first++;
-    entry->image = outputs[first];
-    entry->image_digest = digest_of(entry->image);
+    struct bytes image = entry->outcome.image;
+    entry->image_digest = digest_of(image);
 
     struct code_unit unit;
-    if (first == OUTPUT_CUBIN && cubin_describe(entry->image, &unit)) {
+    if (entry->outcome.type == OUTPUT_CUBIN && cubin_describe(image, &unit)) {
         entry->relocatable = !unit.whole_program;
-        entry->kernels = image_kernels(entry->image, INPUT_CUBIN, entry->arena);
-    } else if (first == OUTPUT_PTX) {
-        entry->kernels = image_kernels(entry->image, INPUT_PTX, entry->arena);
+        entry->kernels = image_kernels(image, INPUT_CUBIN, entry->arena);
+    } else if (entry->outcome.type == OUTPUT_PTX) {
+        entry->kernels = image_kernels(image, INPUT_PTX, entry->arena);
     }
 }
 

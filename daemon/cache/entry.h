@@ -22,8 +22,7 @@ struct entry {
     struct outcome outcome;
     struct digest variant; /* of the manifest */
 
-    /* The output that the job asked for; empty if it was exact. */
-    struct bytes image;
+    /* Of the outcome's image. */
     struct digest image_digest;
     struct kernels kernels;
     bool relocatable;

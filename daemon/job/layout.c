@@ -1,50 +1,17 @@
 #include "daemon/job/layout.h"
 
-#include <errno.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#define NVRTC_NAME "libnvrtc.so.1[2-9]"
+#include "proto/locate.h"
 
-/* Conda's lib/ holds links into targets/, and its include/ holds everything but CUDA. */
-static const char *const library_folders[] = {"lib64",
-                                              "targets/*-linux/lib",
-                                              "lib",
-                                              "cu1?/lib",
-                                              "cuda_nvrtc/lib",
-                                              "nvidia/*/lib",
-                                              "lib/python3*/site-packages/nvidia/*/lib",
-                                              "."};
-
-/* glob() gives its callback no context. */
-static int last_obstacle;
-
-static int note_obstacle(const char *path, int cause)
-{
-    (void)path;
-    if (cause != ENOENT && cause != ENOTDIR)
-        last_obstacle = cause;
-    return 0;
-}
-
-/* The last match in sorted order, which is the newest version; or NULL. */
+/* NULL if there is none. */
 static const char *match(const char *folder, const char *pattern, struct arena *arena)
 {
-    struct buffer escaped = {0};
-    for (const char *c = folder; *c; c++)
-        buffer_printf(&escaped, strchr("*?[\\", *c) ? "\\%c" : "%c", *c);
-    buffer_printf(&escaped, "/%s", pattern);
-    glob_t found = {0};
-    const char *path = NULL;
-    if (glob(buffer_text(&escaped), 0, note_obstacle, &found) == 0)
-        path = arena_text(arena, bytes_of(found.gl_pathv[found.gl_pathc - 1]));
-    globfree(&found);
-    buffer_free(&escaped);
-    return path;
+    char path[PATH_MAX];
+    return locate_newest(folder, pattern, path) ? arena_text(arena, bytes_of(path)) : NULL;
 }
 
 static const char *above(const char *path, struct arena *arena)
@@ -78,29 +45,17 @@ static void add_include(struct layout *layout, const struct search *search, cons
 
 bool layout_find(struct layout *layout, const char *root, struct arena *arena)
 {
-    struct stat status;
-    bool alone = stat(root, &status) == 0 && S_ISREG(status.st_mode);
-    const char *nvrtc = alone ? root : NULL;
-    /* The headers' paths are in keys, and must not depend on the link that the folder was named by.
-     */
-    char real[PATH_MAX];
-    if (!alone && realpath(root, real))
-        root = real;
-    last_obstacle = 0;
-    for (size_t i = 0; i < COUNT(library_folders) && !nvrtc; i++)
-        nvrtc = match(root, arena_printf(arena, "%s/" NVRTC_NAME, library_folders[i]), arena);
-    if (!nvrtc) {
-        errno = last_obstacle ? last_obstacle : ENOENT;
+    char path[PATH_MAX];
+    if (!locate_nvrtc(root, path))
         return false;
-    }
-
+    const char *nvrtc = arena_text(arena, bytes_of(path));
     struct search search = {.libraries = above(nvrtc, arena), .arena = arena};
     search.home = above(search.libraries, arena);
     if (strcmp(basename(search.home), "cuda_nvrtc") == 0)
         search.wheels = above(search.home, arena);
     *layout = (struct layout){.nvrtc = nvrtc};
     layout->builtins = match(search.libraries, "libnvrtc-builtins.so.1?.?", arena);
-    if (alone)
+    if (strcmp(nvrtc, root) == 0)
         return true;
 
     layout->nvjitlink = find_library(&search, "nvjitlink", "libnvJitLink.so.1?");

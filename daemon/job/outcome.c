@@ -18,8 +18,9 @@ void outcome_encode(const struct outcome *outcome, struct buffer *out)
     buffer_add_sized(out, bytes_of(outcome->message));
     buffer_add_sized(out, bytes_of(outcome->hint));
     buffer_add_sized(out, outcome->log);
-    for (size_t i = 0; i < OUTPUT_COUNT; i++)
-        buffer_add_sized(out, outcome->outputs[i]);
+    /* The image's place among these tells its type. */
+    for (enum output type = 0; type < OUTPUT_COUNT; type++)
+        buffer_add_sized(out, type == outcome->type ? outcome->image : bytes_of(""));
     strings_encode(&outcome->lowered, out);
     if (outcome->named_count)
         buffer_add_u32(out, (uint32_t)outcome->named_count);
@@ -42,8 +43,13 @@ void outcome_decode(struct outcome *outcome, struct reader *reader, struct arena
     outcome->message = reader_sized(reader).data;
     outcome->hint = reader_sized(reader).data;
     outcome->log = reader_sized(reader);
-    for (size_t i = 0; i < OUTPUT_COUNT; i++)
-        outcome->outputs[i] = reader_sized(reader);
+    for (enum output type = 0; type < OUTPUT_COUNT; type++) {
+        struct bytes image = reader_sized(reader);
+        if (image.size || type == 0) {
+            outcome->type = type;
+            outcome->image = image;
+        }
+    }
     outcome->lowered = strings_decode(reader, arena);
     outcome->named_count = reader->left.size ? reader_count(reader, 18) : 0;
     outcome->named = arena_zeroed(arena, outcome->named_count, sizeof *outcome->named);

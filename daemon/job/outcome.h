@@ -33,8 +33,9 @@ struct outcome {
     const char *message; /* "" where the log says it */
     const char *hint;
     struct bytes log;
-    struct bytes outputs[OUTPUT_COUNT]; /* the one that the job asked for */
-    struct strings lowered;             /* one for each of the job's names */
+    enum output type;
+    struct bytes image;     /* the output that the job asked for */
+    struct strings lowered; /* one for each of the job's names */
     /* For an exact compile instead: each output that NVRTC has a function for, empty or not. */
     struct named_output *named;
     size_t named_count;

@@ -124,7 +124,7 @@ static bool blame_moved(struct pch *pch, const struct outcome *outcome)
 {
     const struct strings *moved = &pch->maker->moved;
     struct buffer in_log = {0};
-    struct bytes used = outcome->outputs[OUTPUT_OTHER];
+    struct bytes used = outcome->image;
     if (outcome->nvrtc_status) {
         words_add(&in_log, (struct bytes){outcome->log.data, outcome->log.size < SEARCHED_BYTES
                                                                  ? outcome->log.size

@@ -223,7 +223,7 @@ void pch_give_up(struct pch *pch, const char *flaw)
 
 bool pch_has_looked_up(const struct pch *pch, const char *name)
 {
-    struct bytes names = pch->entry->outcome.outputs[OUTPUT_OTHER];
+    struct bytes names = pch->entry->outcome.image;
     return !names.size || name_set_has(names, bytes_of(name));
 }
 

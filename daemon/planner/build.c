@@ -4,7 +4,7 @@
 
 #include "daemon/base/string_set.h"
 #include "daemon/planner/diagnose.h"
-#include "daemon/planner/recipe.h"
+#include "daemon/planner/exact.h"
 #include "daemon/planner/targets.h"
 #include "daemon/toolkit/choice.h"
 #include "daemon/toolkit/driver_age.h"
@@ -77,7 +77,7 @@ static struct fork_server *choose_toolkit(struct build *build)
             toolkits_choose(&service->toolkits, wanted, build->began_at, &build->error);
         return toolkit ? toolkit->server : NULL;
     }
-    if (recipe_of(build->request)->compiles_only)
+    if (build->request->exact)
         return deposits_server(&service->deposits, &build->origin.caller->tenant, wanted,
                                &build->error);
     /* What such a library makes goes back to its user, and never on to a linker or a GPU. */
@@ -90,11 +90,10 @@ static void make_plan(struct build *build)
 {
     struct service *service = build->service;
     const struct request *request = build->request;
-    const struct recipe *recipe = recipe_of(request);
     struct fork_server *toolkit = choose_toolkit(build);
     if (build->error.code != CODE_OK)
         return;
-    if (!toolkit || (recipe->needs_gpus && recipe->needs_gpus(request, &toolkit->report) &&
+    if (!toolkit || (!request->exact && plan_needs_gpus(request, &toolkit->report) &&
                      !gpus_known(&service->gpus))) {
         build->stage--;
         build->running++;
@@ -106,7 +105,9 @@ static void make_plan(struct build *build)
     struct resources resources = {&build->toolkit->report, &build->driver->report, &service->gpus,
                                   service->config->gpu != GPU_OFF, build->placed};
     build->plan = (struct plan){.request = request, .resources = resources};
-    if (!recipe->plan(&build->plan, &build->error))
+    if (request->exact)
+        exact_plan(&build->plan);
+    else if (!plan_make(&build->plan, &build->error))
         return;
     size_t targets = build->plan.target_count;
     build->images = arena_zeroed(request->arena, targets, sizeof *build->images);
@@ -141,7 +142,7 @@ static struct part part_of(const struct step *step, const char *name)
                                                         [OUTPUT_PTX] = INPUT_PTX,
                                                         [OUTPUT_LTOIR] = INPUT_LTOIR,
                                                         [OUTPUT_OTHER] = INPUT_FATBIN};
-    return (struct part){types[step->job->output], name, step->entry->image,
+    return (struct part){types[step->job->output], name, step->entry->outcome.image,
                          .digest = step->entry->image_digest};
 }
 
@@ -246,7 +247,7 @@ static void (*const stages[])(struct build *) = {make_plan,    compile,     chec
 static bool has_stages_left(const struct build *build)
 {
     return build->stage < COUNT(stages) &&
-           !(recipe_of(build->request)->compiles_only && stages[build->stage] == link_targets);
+           !(build->request->exact && stages[build->stage] == link_targets);
 }
 
 static void note_failures(struct build *build)

@@ -16,6 +16,8 @@ static const struct {
     {"cudaDeviceSynchronize", "undefined",
      "cudaDeviceSynchronize() in device code was removed in CUDA 12: use a tail launch "
      "(cudaStreamTailLaunch) for the work that must wait"},
+    {"int64_t", "): error",
+     "int64_t is long, as in nvcc; for code that needs long long, add -DCUPJ_CUDA_STD_TYPES"},
     {"Unsupported .version", "",
      "the PTX is newer than the linker: give the daemon a newer toolkit"},
     {"may need newer version of nvJitLink", "",

@@ -44,9 +44,8 @@ static bool has_random_folder(const char *name, const char *tmp)
     return end - folder >= 6 && *end == '/' && !*after_plain(end + 1);
 }
 
-bool exact_plan(struct plan *plan, struct error *error)
+void exact_plan(struct plan *plan)
 {
-    (void)error;
     const struct request *request = plan->request;
     const struct input *input = request->inputs;
     struct job *job = plan_source(plan, input, input->source.timed, input->source.lto);
@@ -62,5 +61,4 @@ bool exact_plan(struct plan *plan, struct error *error)
     plan->targets->compiles = arena_zeroed(request->arena, 1, sizeof(struct job *));
     plan->targets->compiles[0] = job;
     plan->target_count = 1;
-    return true;
 }

@@ -5,4 +5,4 @@
 #include "daemon/planner/plan.h"
 
 bool exact_check(struct request *request, struct error *error);
-bool exact_plan(struct plan *plan, struct error *error);
+void exact_plan(struct plan *plan);

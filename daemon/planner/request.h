@@ -12,13 +12,6 @@ enum linker {
     LINKER_DRIVER
 };
 
-/* What a build is for. planner/recipe.c has a row for each. */
-enum purpose {
-    PURPOSE_IMAGE, /* something to load or to link, by whatever steps that takes */
-    PURPOSE_EXACT, /* one compile, with NVRTC's own answers */
-    PURPOSE_COUNT
-};
-
 struct input {
     struct part part;
     bool typed; /* the request gave its type */
@@ -40,7 +33,7 @@ struct jit_value {
 
 struct request {
     struct arena *arena;
-    enum purpose purpose;
+    bool exact; /* one compile, with NVRTC's own answers in place of an image */
     struct input *inputs;
     size_t input_count;
     struct strings archs;
@@ -50,5 +43,5 @@ struct request {
     const char *device, *toolkit, *cwd, *tmp; /* or NULL */
     bool has_utc_offset;
     int32_t utc_offset;
-    bool verify, raw, files, empty_outputs, dependencies;
+    bool verify, raw, files, dependencies;
 };

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/planner/exact.h"
 #include "daemon/planner/inputs.h"
-#include "daemon/planner/recipe.h"
 #include "daemon/server/fields.h"
 #include "proto/json_check.h"
 
@@ -169,14 +169,6 @@ static bool field_jit(struct decoder *decoder, const struct field *field, cJSON 
     return true;
 }
 
-static bool field_exact(struct decoder *decoder, const struct field *field, cJSON *item, void *out)
-{
-    bool exact;
-    bool valid = field_bool(decoder, field, item, &exact);
-    *(enum purpose *)out = exact ? PURPOSE_EXACT : PURPOSE_IMAGE;
-    return valid;
-}
-
 static bool field_utc_offset(struct decoder *decoder, const struct field *field, cJSON *item,
                              void *out)
 {
@@ -221,11 +213,11 @@ static const struct field *const op_fields[OP_COUNT] = {
                         {"verify", field_bool, AT(build.verify), NULL},
                         {"device", field_text, AT(build.device), NULL},
                         {"toolkit", field_toolkit, AT(build.toolkit), NULL},
-                        {"exact", field_exact, AT(build.purpose), NULL},
+                        {"exact", field_bool, AT(build.exact), NULL},
                         {"tmp", field_text, AT(build.tmp), NULL},
                         {"utc_offset", field_utc_offset, AT(build), NULL},
                         {"dependencies", field_bool, AT(build.dependencies), NULL},
-                        {"empty_outputs", field_bool, AT(build.empty_outputs), NULL}, {0}),
+                        {.name = "empty_outputs"}, {0}),
     [OP_ANSWER] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
                          {"stamps", field_blob, AT(stamps), NULL},
                          {"contents", field_blob, AT(contents), NULL}, {0}),
@@ -293,6 +285,21 @@ static bool decode_answer(struct command *command, struct arena *arena, struct e
                      "contents does not have the sizes that the stamps give");
 }
 
+static bool check_build(struct request *request, struct arena *arena, struct error *error)
+{
+    size_t headers = 0;
+    for (size_t i = 0; i < request->input_count; i++)
+        headers += request->inputs[i].header_count;
+    if (request->cwd && request->cwd[0] != '/')
+        return error_set(error, CODE_BAD_REQUEST, "cwd must be an absolute path");
+    if (headers > LIMIT_HEADERS)
+        return error_limit(error, CODE_TOO_LARGE, "the count of headers", LIMIT_HEADERS);
+    if (!request->input_count)
+        return error_set(error, CODE_BAD_REQUEST, "the request has no inputs");
+    request->arena = arena;
+    return request->exact ? exact_check(request, error) : inputs_check(request, error);
+}
+
 static bool decode_image(struct input *image, struct arena *arena, struct error *error)
 {
     if (!image->part.data.size)
@@ -357,10 +364,7 @@ bool decode_command(struct message *message, struct arena *arena, struct command
         return false;
     switch (command->op) {
     case OP_BUILD:
-        command->build.arena = arena;
-        if (command->build.cwd && command->build.cwd[0] != '/')
-            return error_set(error, CODE_BAD_REQUEST, "cwd must be an absolute path");
-        return recipe_check(&command->build, error);
+        return check_build(&command->build, arena, error);
     case OP_ANSWER:
         return decode_answer(command, arena, error);
     case OP_PROGRAM:

@@ -55,8 +55,8 @@ static void write_figures(struct writer *writer, const struct kernel *kernel)
 static void write_kernels(struct writer *writer, struct kernels kernels,
                           const struct step *verification)
 {
-    struct reader verified = {
-        verification ? verification->entry->outcome.outputs[OUTPUT_OTHER] : bytes_of(""), false};
+    struct reader verified = {verification ? verification->entry->outcome.image : bytes_of(""),
+                              false};
     writer_open(writer, "kernels", '[');
     for (const struct kernel *kernel = kernels.items; kernels.count--; kernel++) {
         writer_open(writer, NULL, '{');
@@ -129,13 +129,10 @@ static void write_exact(struct writer *writer, const struct build *build)
     write_data(writer, "raw_log", outcome->log, request->raw);
     writer_open(writer, "images", '[');
     for (size_t i = 0; i < outcome->named_count; i++) {
-        const struct named_output *output = &outcome->named[i];
-        if (output->data.size || request->empty_outputs) {
-            writer_open(writer, NULL, '{');
-            writer_text(writer, "type", output->type);
-            write_data(writer, "data", output->data, request->raw);
-            writer_close(writer, '}');
-        }
+        writer_open(writer, NULL, '{');
+        writer_text(writer, "type", outcome->named[i].type);
+        write_data(writer, "data", outcome->named[i].data, request->raw);
+        writer_close(writer, '}');
     }
     writer_close(writer, ']');
 }
@@ -186,8 +183,6 @@ static void write_summary(struct writer *writer, const struct build *build)
 
 struct buffer reply_build(const struct build *build)
 {
-    static void (*const write_result[PURPOSE_COUNT])(struct writer *, const struct build *) = {
-        [PURPOSE_IMAGE] = write_images, [PURPOSE_EXACT] = write_exact};
     struct writer writer = reply_begin(build->origin.id, &build->error);
     bool ok = build->error.code == CODE_OK;
     if (ok || build->step_count)
@@ -195,7 +190,7 @@ struct buffer reply_build(const struct build *build)
     write_log_and_tools(&writer, build);
     if (build->warning)
         writer_text(&writer, "warning", build->warning);
-    write_result[build->request->purpose](&writer, build);
+    (build->request->exact ? write_exact : write_images)(&writer, build);
     struct buffer paths = {0};
     if (ok && build->request->dependencies) {
         build_dependencies(build, &paths);

@@ -79,7 +79,7 @@ static void on_probed(void *context, struct entry *entry, const struct error *er
 {
     struct gpus *gpus = context;
     if (entry)
-        take_devices(gpus, entry->outcome.outputs[OUTPUT_OTHER], entry->outcome.message);
+        take_devices(gpus, entry->outcome.image, entry->outcome.message);
     else
         take_devices(gpus, bytes_of(""), error->message);
     task_free(gpus->probe);

@@ -11,7 +11,6 @@
 #include "daemon/worker/pch_log.h"
 #include "daemon/worker/sandbox.h"
 #include "daemon/worker/shows.h"
-#include "daemon/worker/standins/text.h"
 #include "daemon/worker/user_nvrtc.h"
 
 static const struct report *tested; /* NULL until the start-up test is over */
@@ -79,25 +78,6 @@ static bool run_plainly(struct work *work)
     return run(work, NULL) ||
            (work->job->flags & JOB_MAY_RELOCATE && wants_device_runtime(buffer_bytes(&work->log)) &&
             run(work, "-rdc=true"));
-}
-
-/* For a source that has failed over the stand-ins, and may count on int64_t being long long, as it
- * is in cuda/std. If this fails too, the first errors stand. */
-static bool run_with_cuda_std_types(struct work *work)
-{
-    if (!files_read_standin() || !bytes_contain(buffer_bytes(&work->log), "): error"))
-        return false;
-    struct outcome outcome = work->outcome;
-    struct buffer log = buffer_move(&work->log);
-    strings_add(&work->job->options, work->job->arena, "-D" CUDA_STD_TYPES);
-    if (run_plainly(work)) {
-        buffer_free(&log);
-        return true;
-    }
-    buffer_free(&work->log);
-    work->log = log;
-    work->outcome = outcome;
-    return false;
 }
 
 /* In the log, the folder may stand as part of the source's name: the daemon puts another in its
@@ -212,13 +192,13 @@ static void tidy(struct work *work)
     struct buffer log = buffer_move(&work->log);
     work_log(work, buffer_bytes(&log));
     buffer_free(&log);
-    struct bytes *ptx = &work->outcome.outputs[OUTPUT_PTX];
-    ptx->size -= ptx->size > 0; /* its NUL */
+    if (work->outcome.type == OUTPUT_PTX && work->outcome.image.size)
+        work->outcome.image.size--; /* its NUL */
 }
 
 static void drop_outputs(struct work *work)
 {
-    memset(work->outcome.outputs, 0, sizeof work->outcome.outputs);
+    work->outcome.image.size = 0;
     work->outcome.named_count = 0;
 }
 
@@ -250,7 +230,7 @@ static bool compile(struct work *work, struct findings *findings)
         return false;
     begin(work);
     bool with_pch = work->pch >= 0 && work->job->shortcut && run_with_pch(work);
-    bool compiled = with_pch || run_plainly(work) || run_with_cuda_std_types(work);
+    bool compiled = with_pch || run_plainly(work);
     *findings = files_end();
 
     work->outcome.flags = with_pch ? OUTCOME_USED_PCH : 0;

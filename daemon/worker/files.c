@@ -84,11 +84,6 @@ struct findings files_end(void)
     return files.findings;
 }
 
-bool files_read_standin(void)
-{
-    return files.findings.standin;
-}
-
 /* The name after #define is never pasted together, so only a comment or a spliced line can hide it.
  */
 static void find_redefinitions(struct bytes text, const struct strings *macros)
@@ -296,8 +291,6 @@ static FILE *open_header(const char *path)
         return NULL;
     }
     struct bytes text = file->content;
-    files.findings.standin |=
-        file->volume == VOLUME_TOOLKIT && text_starts_with(file->path, VIRTUAL_ROOT);
     if (!file->scanned) {
         file->scanned = true;
         files_scan(text);

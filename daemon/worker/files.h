@@ -21,7 +21,6 @@
 struct findings {
     bool include_level;     /* __INCLUDE_LEVEL__, which only a maker looks for */
     bool included;          /* it tried to open a header */
-    bool standin;           /* it read one */
     const char *unreadable; /* a file that the client could not read, this time */
     const char *failed; /* a file that could not be opened here, or that NVRTC wanted to write */
     const char *mistakable; /* see job_may_mistake() */
@@ -36,5 +35,4 @@ struct findings {
 void files_begin(struct work *work);
 /* Notes what `text` mentions, as if it had been read from a file. */
 void files_scan(struct bytes text);
-bool files_read_standin(void);
 struct findings files_end(void);

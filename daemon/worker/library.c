@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
-#include <sodium.h>
 #include <string.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/base/memory.h"
 #include "daemon/worker/earlier_keys.h"
 #include "proto/build_id.h"
 #include "proto/protocol.h"
@@ -19,7 +19,7 @@ static struct checksum library_checksum(void *library)
         dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? open(map->l_name, O_RDONLY | O_CLOEXEC) : -1;
     /* What cannot be read any more is like nothing else. */
     if (!checksum_file(fd, &checksum))
-        randombytes_buf(&checksum, sizeof checksum);
+        memory_randomize(&checksum, sizeof checksum);
     descriptor_close(&fd);
     return checksum;
 }

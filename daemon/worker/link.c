@@ -89,5 +89,5 @@ void link_with_runtime(struct work *work, link_attempt *attempt, struct bytes ru
     if (!linked && work->outcome.code == CODE_OK)
         work->outcome.code = CODE_LINK_FAILED;
     if (!linked)
-        work->outcome.outputs[job->output].size = 0;
+        work->outcome.image.size = 0;
 }

@@ -209,9 +209,9 @@ static struct bytes run(struct work *work, const struct part *parts, size_t coun
 
 static bool attempt(struct work *work, const struct part *parts, size_t count)
 {
-    enum output output = work->job->output;
-    work->outcome.outputs[output] = run(work, parts, count, &work->job->options, output);
-    return work->outcome.outputs[output].size > 0;
+    enum output output = work->outcome.type = work->job->output;
+    work->outcome.image = run(work, parts, count, &work->job->options, output);
+    return work->outcome.image.size > 0;
 }
 
 static struct bytes run_with(struct work *work, const struct part *parts, size_t count,
@@ -350,7 +350,7 @@ static struct part ltoir_defining(struct work *work, const struct strings *names
     buffer_free(&source);
     return (struct part){.type = INPUT_LTOIR,
                          .name = "the inputs that are not LTO-IR",
-                         .data = compile.outcome.outputs[OUTPUT_LTOIR]};
+                         .data = compile.outcome.image};
 }
 
 /* A symbol that both LTO-IR and other code define goes unreported, and LTO-IR cannot be read. But

@@ -248,10 +248,11 @@ static void collect(struct work *work, program handle)
     struct outcome *outcome = &work->outcome;
     work->log.size = 0;
     buffer_add_bytes(&work->log, fetch(handle, &nvrtc.log, job->arena));
+    outcome->type = job->output;
     if (job->output == OUTPUT_NAMED)
         collect_outputs(outcome, handle, job->arena);
     else
-        outcome->outputs[job->output] = fetch(handle, &nvrtc.outputs[job->output], job->arena);
+        outcome->image = fetch(handle, &nvrtc.outputs[job->output], job->arena);
     outcome->lowered = (struct strings){0};
     for (size_t i = 0; i < job->names.count; i++) {
         const char *name = NULL;

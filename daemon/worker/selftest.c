@@ -139,7 +139,7 @@ static bool try_making_pch(const struct trial *trial, struct verdict *verdict)
     work.pch = pch;
     if (!succeeds(&work, verdict))
         return false;
-    verdict->lists_pch_names = lists_names(work.outcome.outputs[OUTPUT_OTHER]);
+    verdict->lists_pch_names = lists_names(work.outcome.image);
     /* A maker is answered from what the compile beside it has asked for. */
     for (size_t i = 0; i < asked.count; i++)
         if (strcmp(asked.items[i], "/far/bulk.h") != 0)
@@ -158,7 +158,7 @@ static bool try_using_pch(const struct trial *trial, struct verdict *verdict)
         return false;
     if (!(with.outcome.flags & OUTCOME_USED_PCH))
         return fail(verdict, "it was not used");
-    return bytes_equal(with.outcome.outputs[OUTPUT_PTX], without.outcome.outputs[OUTPUT_PTX]) ||
+    return bytes_equal(with.outcome.image, without.outcome.image) ||
            fail(verdict, "the code differs");
 }
 
@@ -228,7 +228,7 @@ static bool try_ltoir(const struct trial *trial, struct verdict *verdict)
     work.job->output = OUTPUT_LTOIR;
     work.job->flags = JOB_LTO;
     if (succeeds(&work, verdict))
-        verdict->ltoir_version = version_of(work.outcome.outputs[OUTPUT_LTOIR], INPUT_LTOIR);
+        verdict->ltoir_version = version_of(work.outcome.image, INPUT_LTOIR);
     return true;
 }
 
@@ -340,7 +340,7 @@ bool selftest_compile(struct report *report)
     struct verdict verdict;
     struct work work = test_work(KERNEL, TEXTS("-arch=sm_90"));
     if (succeeds(&work, &verdict))
-        read_versions(work.outcome.outputs[OUTPUT_PTX], report);
+        read_versions(work.outcome.image, report);
     else
         snprintf(report->problem, sizeof report->problem, "a test compile failed: %s",
                  verdict.detail);

@@ -63,7 +63,8 @@ bool work_hint(struct work *work, const char *hint)
 char *work_output(struct work *work, enum output output, size_t size)
 {
     char *room = arena_zeroed(work->job->arena, size + 1, 1);
-    work->outcome.outputs[output] = (struct bytes){room, size};
+    work->outcome.type = output;
+    work->outcome.image = (struct bytes){room, size};
     return room;
 }
 

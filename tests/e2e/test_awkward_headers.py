@@ -90,11 +90,11 @@ def test_after_cuda_std_the_layout_is_the_hosts_and_a_link_says_why_it_fails(dae
     assert "Include <stdint.h> before" in reply.hint
 
 
-def test_a_source_that_counts_on_long_long_still_builds(daemon):
-    assert_builds_silently(daemon, "", including("stdint.h") + "typedef long long int64_t;")
-    assert_builds_silently(daemon, "atomicAdd((uint64_t *)x, 1);", including("stdint.h"))
-    wrong = kernel("int64_t *p = x;", including("stdint.h"))
-    assert "int64_t" in daemon.fail("compile_failed", wrong).explanation
+def test_a_source_that_counts_on_long_long_is_told_the_macro_that_builds_it(daemon):
+    own_type = kernel("", including("stdint.h") + "typedef long long int64_t;")
+    assert "-DCUPJ_CUDA_STD_TYPES" in daemon.fail("compile_failed", own_type).hint
+    for text in own_type, kernel("atomicAdd((uint64_t *)x, 1);", including("stdint.h")):
+        daemon.build(source(text, "-DCUPJ_CUDA_STD_TYPES"))
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])

@@ -120,9 +120,7 @@ cupj.cupj_client_set_patience(client, 400)
 cupj.cupj_provide_nvrtc(client, b"00", sys.argv[2].encode(), ctypes.byref(result))
 print(cupj.cupj_result_message(result))"""
     environment = processes.clean_environment(**for_a_job(mocked).variables)
-    with mock_daemon(
-        mocked.variables["CUPJ_SOCKET"], lambda ask: None if "library" in ask else {"revision": 3}
-    ):
+    with mock_daemon(mocked.variables["CUPJ_SOCKET"], lambda ask: None if "library" in ask else {}):
         libraries = BUILD / "lib/libcupj.so.1", NVRTC
         said = processes.output_of(sys.executable, "-c", script, *libraries, env=environment)
     assert "timeout" in said
@@ -132,7 +130,7 @@ def test_the_drop_in_compiles_by_itself_if_a_private_daemons_start_hangs(mocked,
     starter = tmp_path / mocked.write("starter", "#!/bin/sh\necho $$ > pid\nexec sleep 1000\n")
     starter.chmod(0o700)
     socket = mocked.variables["CUPJ_SOCKET"]
-    with mock_daemon(socket, lambda _: {"revision": 0}):
+    with mock_daemon(socket, lambda _: {}):
         environment = dropin.preloading(socket, CUPJ_CLIENT=starter)
         got, [route] = dropin.answers(caller(JOB), environment, cwd=tmp_path)
     assert got == real_answers(JOB, cwd=tmp_path)

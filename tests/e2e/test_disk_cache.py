@@ -1,6 +1,5 @@
 """The cache on disk: it outlives the daemon, keeps its bound, and never costs more than a miss."""
 
-import fcntl
 import os
 import shutil
 import sqlite3
@@ -175,17 +174,6 @@ def test_two_daemons_of_one_user_share_the_cache(start):
     wait_for_entries(second, 2)
     assert tiers(second, one) + tiers(first, other) == ["disk", "disk"]
     assert [daemon.stats()["disk"]["state"] for daemon in (first, second)] == ["ok", "ok"]
-
-
-def test_a_daemon_that_has_the_folder_alone_is_left_to_it(stopped_daemon, database):
-    """The first release locks it so."""
-    folder = os.open(database.parent, os.O_RDONLY)
-    fcntl.flock(folder, fcntl.LOCK_EX)
-    stopped_daemon.start()
-    assert tiers(stopped_daemon, new_kernel()) == ["miss"]
-    wait_for_disk_state(stopped_daemon, "another daemon")
-    os.close(folder)
-    assert tiers(stopped_daemon, SIMPLE) == ["disk"]
 
 
 @pytest.mark.parametrize("remove", [os.unlink, lambda file: shutil.rmtree(file.parent)])

@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from harness import dropin, jobs, processes, toolkits
-from harness.dropin import NVRTC, answers, caller, compiling, preloading, real_answers
-from harness.paths import BUILD, TOOLKIT, release_of, toolkit_includes
+from harness.dropin import answers, caller, compiling, preloading, real_answers
+from harness.paths import TOOLKIT, release_of, toolkit_includes
 
 K = 'extern "C" __global__ void k(int *p) { *p = 1; }\n'
 TEMPLATE = K + "template <class T> __global__ void t(T *p) { *p = 2; }\n__device__ int v;\n"
@@ -85,8 +85,8 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.fixture(params=["run", "by hand"])
-def pair(request, start_daemon, folder):
+@pytest.fixture
+def pair(start_daemon, folder):
     """Runs programs against a real NVRTC and through the drop-in, which must agree."""
     daemon = start_daemon()
 
@@ -95,11 +95,7 @@ def pair(request, start_daemon, folder):
         alone = real_answers([["fork", [each]] for each in programs], cwd=folder)
         programs = [each for each, answer in zip(programs, alone, strict=True) if answer]
         assert programs and (all(alone) or release_of(TOOLKIT) < (13, 0))
-        if request.param == "run":
-            got, routes = dropin.run_answers(daemon, programs, cwd=folder)
-        else:
-            environment = preloading(daemon.socket, TMPDIR=None)
-            got, routes = answers(caller(programs), environment, cwd=folder)
+        got, routes = dropin.run_answers(daemon, programs, cwd=folder)
         for program, ours, [theirs] in zip(programs, got, filter(None, alone), strict=True):
             assert ours == theirs, program
         return routes
@@ -128,15 +124,6 @@ def test_threads_and_forks_get_their_own_results(pair):
     programs = [compiling(K.replace("1", str(n % 12))) for n in range(24)]
     routes = pair([compiling(K), ["fork", programs[:2]], ["threads", programs], compiling(K)])
     assert len(routes) == 28 and all(route.startswith("by the daemon") for route in routes)
-
-
-def test_the_one_for_preloading_by_hand_has_nvrtcs_soname_and_versioned_exports():
-    def interface(library):
-        symbols = processes.output_of("nm", "-D", "--defined-only", "-j", library).split()
-        soname = re.search(r"SONAME +(\S+)", processes.output_of("objdump", "-p", library))[1]
-        return {soname, *symbols}
-
-    assert interface(BUILD / "lib/cupj" / dropin.soname(NVRTC)) >= interface(NVRTC)
 
 
 def test_dlsym_finds_just_the_functions_that_the_real_library_has(pair):
@@ -253,13 +240,7 @@ def test_a_compile_that_outlasts_the_patience_for_a_hang_is_waited_for(start_dae
 
 def test_a_process_that_never_compiles_loads_nothing_more(daemon):
     maps = processes.output_of("cat", "/proc/self/maps", env=preloading(daemon.socket))
-    assert f"cupj/{dropin.soname(NVRTC)}" in maps
-    assert not re.search(f"libcupj|libcjson|{NVRTC}", maps)
-
-
-def test_without_a_named_library_it_finds_the_toolkits(daemon):
-    environment = preloading(daemon.socket, CUPJ_NVRTC=None, CUDA_HOME=NVRTC.parents[1])
-    assert answers(caller([compiling(K)]), environment)[1][0].startswith("by the daemon")
+    assert set(re.findall(r"lib(?:cupj|cjson|nvrtc)[\w-]*", maps)) == {"libcupj-preload"}
 
 
 def test_nvidias_python_bindings_compile_through_it(daemon):

@@ -10,7 +10,7 @@ import pytest
 from harness import dropin, processes, toolkits
 from harness.cli import Cli
 from harness.dropin import NVRTC, build_user, caller, compiling, linked_against
-from harness.paths import BUILD, CUPJ_CLIENT, INSTALLED_TOOLKIT, SANITIZED
+from harness.paths import CUPJ_CLIENT, INSTALLED_TOOLKIT, SANITIZED
 
 USER = dropin.CALLER.with_name("nvrtc_user.c")
 K = 'extern "C" __global__ void k(int *p) { *p = 1; }\n'
@@ -249,12 +249,8 @@ print(create(ctypes.byref(ctypes.c_void_p()), b"", b"k.cu", 0, None, None))"""
     assert compare(cli, sys.executable, "-c", script, new, library) == ("0\n", [])
 
 
-def test_run_within_run_and_around_a_hand_preload_serves_once(cli, new, tmp_path):
+def test_run_within_run_serves_once(cli, new, tmp_path):
     user = build_user(tmp_path / "user", *linked_against(new))
-    by_hand = (
-        f'LD_PRELOAD="$LD_PRELOAD {BUILD}/lib/cupj/{new.name}" CUPJ_NVRTC={new} exec {user} linked'
-    )
-    for command in [CUPJ_CLIENT, "run", "--", user, "linked"], ["sh", "-c", by_hand]:
-        done = cli.run("run", "--require", "--", *command)
-        [route] = dropin.routes(done.stderr)
-        assert route.startswith("by the daemon") and f"release {toolkits.NEWEST}," in done.stdout
+    done = cli.run("run", "--require", "--", CUPJ_CLIENT, "run", "--", user, "linked")
+    [route] = dropin.routes(done.stderr)
+    assert route.startswith("by the daemon") and f"release {toolkits.NEWEST}," in done.stdout

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from harness.cli import Cli
-from harness.paths import DEPS
 from harness.processes import is_running, output_of, wait_until
 from harness.sources import SIMPLE
 from harness.wire import Connection
@@ -170,17 +169,6 @@ def test_a_starter_that_is_stuck_does_not_hold_up_the_next(cli, folder, command)
         assert "holds the lock" in cli.run(*command).stderr
         wait_until(cli.private_sockets, "a daemon listens")
     assert "kernel" in cli.build("kernel.cu").expect("ok").kernels
-
-
-def test_ranks_of_the_earlier_release_and_of_this_one_get_one_daemon(cli, tmp_path):
-    program = DEPS / "released/aa3574d/build/bin/cupj-client"
-    if not program.exists():
-        pytest.skip("./dev test builds it from the git history")
-    with Cli(tmp_path, program=program) as old:
-        old.variables = cli.variables
-        with ThreadPoolExecutor(12) as ranks:
-            printed = set(ranks.map(lambda rank: rank.run("start").stdout, [old, cli] * 6))
-    assert len(printed) == 1 and private_log(cli).count(" workers") == 1
 
 
 def test_a_start_removes_the_files_of_dead_jobs_and_no_others(cli, folder):

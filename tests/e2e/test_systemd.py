@@ -14,7 +14,7 @@ import pytest
 from harness import dropin, jobs, processes, toolkits, users
 from harness.cli import Cli
 from harness.daemon import Daemon, short_folder
-from harness.paths import BUILD, CUPJ_CLIENT, CUPJD, DEPS, TOOLKIT
+from harness.paths import BUILD, CUPJD, TOOLKIT
 from harness.sources import new_kernel
 from harness.wire import Connection
 
@@ -95,18 +95,14 @@ def test_restarts_behind_a_kept_socket_lose_no_build(tmp_path):
 
 
 def test_a_build_that_never_ends_does_not_hold_up_a_restart_and_is_sent_again(tmp_path):
-    released = DEPS.glob("released/*/build/bin/cupj-client")
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
         daemon = stack.enter_context(behind_a_kept_socket("--workers", 1))
         wheel, record = toolkits.nvrtc_of(toolkits.release("12.1")), tmp_path / "record"
         dropin.run_answers(daemon, [dropin.compiling(new_kernel())], wheel, ["--record", record])
         daemon.restart()
         bare = stack.enter_context(jobs.HungJob(daemon))
-        builds = []
-        for n, program in enumerate([CUPJ_CLIENT, *released]):
-            cli = stack.enter_context(Cli(tmp_path, daemon.socket, program))
-            name = cli.write(f"{n}.cu", new_kernel())
-            builds.append(pool.submit(cli.build, name, output=f"{n}.cubin"))
+        cli = stack.enter_context(Cli(tmp_path, daemon.socket))
+        builds = [pool.submit(cli.build, cli.write("k.cu", new_kernel()))]
         unchanged = [
             pool.submit(dropin.run_answers, daemon, [dropin.compiling(new_kernel())], nvrtc)
             for nvrtc in (dropin.NVRTC, wheel)

@@ -25,7 +25,7 @@ static void check_entry_round_trip(const struct entry *entry)
 {
     struct buffer first = encode_entry(entry);
     struct entry *again = entry_from(buffer_bytes(&first));
-    REQUIRE(again && bytes_equal(again->image, entry->image));
+    REQUIRE(again && bytes_equal(again->outcome.image, entry->outcome.image));
     struct buffer second = encode_entry(again);
     REQUIRE(bytes_equal(buffer_bytes(&first), buffer_bytes(&second)));
     entry_release(again);

@@ -1,5 +1,5 @@
 /* A client's message, from its bytes to a plan or a reply. The input is a line and its blobs. */
-#include "daemon/planner/recipe.h"
+#include "daemon/planner/exact.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
 #include "proto/json_check.h"
@@ -64,7 +64,9 @@ static void check_plan(const char *id, const struct request *request,
 {
     struct plan plan = {.request = request, .resources = *resources};
     struct error error = {0};
-    if (!recipe_of(request)->plan(&plan, &error)) {
+    if (request->exact) {
+        exact_plan(&plan);
+    } else if (!plan_make(&plan, &error)) {
         check_refusal(id, &error);
         return;
     }

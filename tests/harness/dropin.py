@@ -25,11 +25,10 @@ def sanitizer_variables():
 
 
 def preloading(socket, nvrtc=NVRTC, **variables):
-    """An environment in which the drop-in that has NVRTC's name stands in for `nvrtc`."""
-    variables = {**sanitizer_variables(), **variables}
-    preloads = [variables.pop("LD_PRELOAD", ""), str(BUILD / "lib/cupj" / soname(nvrtc))]
-    variables = {"CUPJ_SOCKET": socket, "CUPJ_NVRTC": nvrtc, "CUPJ_DEBUG": 1, **variables}
-    return processes.clean_environment(LD_PRELOAD=" ".join(preloads), **variables)
+    """An environment with the preload but without `run`, in which `nvrtc` is found by name."""
+    variables = {**sanitizer_variables(), "CUPJ_SOCKET": socket, "CUPJ_DEBUG": 1, **variables}
+    variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {PRELOAD}"
+    return processes.clean_environment(LD_LIBRARY_PATH=nvrtc.parent, **variables)
 
 
 def caller(programs, library=None):

@@ -128,7 +128,7 @@ def test_the_daemon_builds_and_runs_with_libuv_1_42(start_daemon, tmp_path):
     "file",
     [
         *("bin/cupjd", "bin/cupj-client", "lib/libcupj.so.1", "lib/cupj/cupj-worker"),
-        *("lib/cupj/libcupj-preload.so", "lib/cupj/libnvrtc.so.13"),
+        *("lib/cupj/libcupj-preload.so", "lib/cupj/libcupj-trace.so"),
     ],
 )
 def test_the_cross_build_is_for_aarch64(file):

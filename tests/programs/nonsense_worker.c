@@ -71,7 +71,7 @@ void serve_jobs(int socket, bool sandboxed)
     } else if (strcmp(name, "extra name") == 0) {
         send_outcome((struct outcome){.lowered = {&name, 1, 1}});
     } else if (strcmp(name, "large result") == 0) {
-        send_outcome((struct outcome){.outputs = {{arena_zeroed(arena, 200, MIB), 200 * MIB}}});
+        send_outcome((struct outcome){.image = {arena_zeroed(arena, 200, MIB), 200 * MIB}});
     } else {
         send_outcome((struct outcome){0});
     }

@@ -4,30 +4,19 @@ import os
 
 import pytest
 
-from harness import container, processes, toolkits
+from harness import container, toolkits
 from harness.node import Node
-from harness.paths import BUILD, DEPS, REPOSITORY, TOOLKIT
+from harness.paths import BUILD, REPOSITORY, TOOLKIT
 
 
 @pytest.fixture(scope="session")
-def packages(tmp_path_factory):
-    """This build's .deb, and one for each released commit that `./dev test` has built."""
+def booted():
     built = sorted(BUILD.glob("cupj_*.deb"), key=os.path.getmtime)
     assert built, f"there is no .deb in {BUILD}; ./dev service makes it"
-    found = {"cupj.deb": built[-1]}
-    for recipe in DEPS.glob("released/*/build/CPackConfig.cmake"):
-        folder = tmp_path_factory.mktemp("released")
-        processes.output_of("cpack", "-G", "DEB", "--config", recipe, "-B", folder, cwd=folder)
-        [found[f"{recipe.parents[1].name}.deb"]] = folder.glob("*.deb")
-    return found
-
-
-@pytest.fixture(scope="session")
-def booted(packages):
     assert os.geteuid() == 0, "a container needs root"
-    container.make_root(*packages.values())
+    container.make_root(built[-1])
     shared = {
-        **{f"/mnt/{name}": deb for name, deb in packages.items()},
+        "/mnt/cupj.deb": built[-1],
         "/usr/local/cuda": TOOLKIT,
         "/mnt/wheels": toolkits.cuda12(),
         "/mnt/programs": REPOSITORY / "tests/programs",

@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from harness import jobs, processes
 from harness.sources import SIMPLE
 
@@ -17,18 +15,6 @@ def test_an_upgrade_during_a_long_compile_holds_nobody_up_and_loses_no_build(nod
         assert build.result().expect("ok")["cache"] == "miss"
     assert "handed back" in node.journal()
     assert "Killing" not in node.journal() and not node.private_sockets()
-
-
-@pytest.mark.parametrize("released", ["aa3574d.deb", "60612cd.deb"])
-def test_so_does_an_upgrade_from_a_released_package(bare_node, packages, released):
-    if released not in packages:
-        pytest.skip("./dev test builds it from the git history")
-    bare_node.install(released)
-    with bare_node.long_compile() as build:
-        bare_node.run("apt-get install --yes /mnt/cupj.deb")  # only a later version would do
-        bare_node.build(SIMPLE).expect("ok")
-        assert build.result().code == "ok"
-    assert bare_node.states("socket") == ("enabled", "active") and not bare_node.private_sockets()
 
 
 def test_a_stop_that_nobody_waits_behind_finishes_the_builds(node):

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "daemon/planner/recipe.h"
+#include "daemon/planner/plan.h"
 #include "daemon/server/decode.h"
 #include "tests/unit/unit.h"
 
@@ -50,8 +50,7 @@ static bool plan_for(const char *members)
     arena_own(arena, free_json, message.json);
     plan = (struct plan){.request = &command->build,
                          .resources = {.toolkit = &toolkit, .driver = &driver, .gpus = &no_gpus}};
-    return decode_command(&message, arena, command, &error) &&
-           recipe_of(plan.request)->plan(&plan, &error);
+    return decode_command(&message, arena, command, &error) && plan_make(&plan, &error);
 }
 
 static const struct job *first_compile(void)
