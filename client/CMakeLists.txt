@@ -1,9 +1,9 @@
-add_library(client-base OBJECT base/clock.c base/filesystem.c base/stamper.c)
+add_library(client-base OBJECT base/clock.c base/filesystem.c base/stamper.c base/tally.c)
 
 add_library(cupj-objects OBJECT
     lib/client.c lib/connection.c lib/encode.c lib/call.c lib/provide.c lib/record.c
-    lib/request.c lib/result.c lib/retarget.c lib/serve.c lib/socket.c
-    lib/ask.c lib/bring.c lib/names.c lib/tenant.c)
+    lib/request.c lib/result.c lib/retarget.c lib/answer.c lib/socket.c
+    lib/action.c lib/bring.c lib/names.c lib/tenant.c)
 target_link_libraries(cupj-objects PRIVATE proto)
 set(library_objects
     $<TARGET_OBJECTS:cupj-objects> $<TARGET_OBJECTS:client-base> $<TARGET_OBJECTS:proto>)
@@ -34,7 +34,7 @@ add_executable(cupj-client
     cli/arguments.c cli/build.c cli/control.c cli/devices.c cli/doctor.c cli/inspect.c
     cli/launch.c cli/main.c cli/output.c cli/preload.c cli/print.c cli/progress.c cli/run.c
     cli/session.c cli/stats.c cli/visible.c cli/warm.c
-    cli/depfile.c cli/detach.c cli/socket_files.c cli/summary.c cli/unit.c lib/tenant.c dropin/child.c dropin/tally.c)
+    cli/depfile.c cli/detach.c cli/socket_files.c cli/summary.c cli/unit.c lib/tenant.c dropin/child.c)
 target_link_libraries(cupj-client PRIVATE cupj-static client-base flags proto)
 
 # A preload goes into every child of a job, whichever C library that has, and a missing symbol or

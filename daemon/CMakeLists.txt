@@ -28,7 +28,7 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
 add_library(daemon-core STATIC
     base/channel.c base/config.c base/defer.c base/log.c base/loop.c base/machine.c
     cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/memory_cache.c cache/stamps.c
-    files/ahead.c files/aliases.c files/caller.c files/check.c files/served.c files/survey.c
+    files/ahead.c files/aliases.c files/caller.c files/check.c files/served.c
     nvrtc/cut.c nvrtc/declarations.c nvrtc/pch_choice.c nvrtc/pch_maker.c
     nvrtc/pch_store.c nvrtc/pch_use.c nvrtc/preamble.c
     planner/build.c planner/diagnose.c planner/exact.c planner/inputs.c planner/linkable.c
@@ -36,7 +36,7 @@ add_library(daemon-core STATIC
     pool/fork_server.c pool/pool.c pool/spawn.c pool/worker.c
     server/connection.c server/counters.c server/decode.c server/describe.c server/exchange.c
     server/fields.c server/incoming.c server/listener.c server/manager.c server/ops.c server/tenants.c
-    server/programs.c server/reply.c server/server.c server/stats.c server/users.c
+    server/action.c server/reply.c server/server.c server/stats.c server/users.c
     step/client_flight.c step/flight.c step/service.c step/step.c step/worker_flight.c
     task/queue.c task/task.c
     toolkit/choice.c toolkit/driver_age.c toolkit/gpus.c toolkit/toolkits.c

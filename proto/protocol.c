@@ -9,6 +9,8 @@ word_list tier_words = {"memory", "disk", "remote", "joined", "miss", NULL};
 word_list tenant_words = {"user", "secret", "container", "connection", NULL};
 word_list input_type_words = {"cuda", "ptx", "cubin", "ltoir", "fatbin", "object", "library", NULL};
 word_list emit_words = {"cubin", "ptx", "ltoir", "relocatable", "fatbin", NULL};
+word_list progress_words = {"running", "done", "not_kept", NULL};
+word_list listed_kinds = {"nvcc", "ptxas", NULL};
 
 int word_find(word_list words, const char *word)
 {
@@ -16,4 +18,11 @@ int word_find(word_list words, const char *word)
         if (strcmp(words[i], word) == 0)
             return i;
     return -1;
+}
+
+bool kind_name_is_valid(const char *name)
+{
+    size_t size = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-.");
+    /* In `stats`, the kinds lie beside a member "state". */
+    return size && size <= LIMIT_KIND_BYTES && !name[size] && strcmp(name, "state") != 0;
 }

@@ -1,11 +1,12 @@
 /* The protocol's numbers and words. docs/protocol.md describes the messages. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define PROTOCOL_VERSION 1
 /* Counts the releases that added to it, so that a client can tell what a daemon will understand. */
-#define PROTOCOL_REVISION 3
+#define PROTOCOL_REVISION 4
 #define SYSTEM_SOCKET_FOLDER "/run/cupj"
 #define SYSTEM_SOCKET SYSTEM_SOCKET_FOLDER "/cupj.sock"
 
@@ -30,6 +31,8 @@
     X(LIMIT_BUFFERED_BYTES, "buffered_bytes", 1 * GIB)                                             \
     X(LIMIT_QUEUE, "queue", 4096)                                                                  \
     X(LIMIT_PROGRAM_RUNS, "program_runs", 4096)                                                    \
+    X(LIMIT_OUTPUTS, "outputs", 1024)                                                              \
+    X(LIMIT_KIND_BYTES, "kind_bytes", 31)                                                          \
     X(LIMIT_TEXT_BYTES, "text_bytes", 4 * KIB)                                                     \
     X(LIMIT_USER_TOOLKITS, "user_toolkits", 16)                                                    \
     X(LIMIT_USER_TOOLKIT_BYTES, "user_toolkit_bytes", 384 * MIB)
@@ -103,3 +106,20 @@ enum emit {
     EMIT_FATBIN
 };
 extern word_list emit_words;
+
+/* What a client says of an action that it was asked to run. */
+enum progress_state {
+    PROGRESS_RUNNING,
+    PROGRESS_DONE,
+    PROGRESS_NOT_KEPT
+};
+extern word_list progress_words;
+
+/* The manual promises figures for these kinds of action even before their first request. */
+extern word_list listed_kinds;
+/* A kind's name goes into logs and metrics as it is. */
+bool kind_name_is_valid(const char *name);
+#define KIND_NAME_RULE "1 to 31 letters, digits, '_', '-' or '.', and not \"state\""
+
+/* In a path that a client sends, this and a letter stand for a random name. */
+#define NAME_PLACEHOLDER '\x01'

@@ -1,5 +1,6 @@
 #include "proto/text.h"
 
+#include <stdio.h>
 #include <string.h>
 
 size_t utf8_length(struct bytes text)
@@ -71,4 +72,12 @@ void text_add_plain(struct buffer *out, struct bytes text, const char *kept)
         }
         text = bytes_after(text, length);
     }
+}
+
+void text_copy_plain(char *out, size_t size, const char *text)
+{
+    struct buffer plain = {0};
+    text_add_plain(&plain, bytes_of(text), "");
+    snprintf(out, size, "%s", buffer_text(&plain));
+    buffer_free(&plain);
 }

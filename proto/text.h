@@ -20,3 +20,5 @@ void text_mend_line_ends(char *text, size_t size);
 /* Appends `text` so that a terminal or a log shows it and does not obey it: control characters and
  * stray bytes become \xNN. Characters in `kept`, such as a newline, pass. */
 void text_add_plain(struct buffer *out, struct bytes text, const char *kept);
+/* The same into an array of `size` bytes, where it is cut if need be. */
+void text_copy_plain(char *out, size_t size, const char *text);

@@ -24,7 +24,7 @@ SAME_ON_EVERY_RELEASE = {
         *("systemd", "users", "future_nvrtc", "loading", "chaos", "nonsense_worker", "own_files"),
         *("flags", "client_deadlines", "user_toolkits", "user_toolkit_bounds", "depfiles"),
         *("programs", "program_flights", "program_protocol", "program_staleness"),
-        *("tenants", "harmless", "stored"),
+        *("tenants", "harmless", "stored", "actions"),
     )
 }
 

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 #include <stddef.h>
+#include <sys/resource.h>
+#include <sys/time.h>
 #include <time.h>
 
 int64_t clock_ms(void)
@@ -13,9 +15,13 @@ int64_t clock_ms(void)
 
 double clock_cpu_ms(void)
 {
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return 1e3 * (double)used.tv_sec + 1e-6 * (double)used.tv_nsec;
+    struct timespec own;
+    struct rusage children;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own);
+    getrusage(RUSAGE_CHILDREN, &children);
+    timeradd(&children.ru_utime, &children.ru_stime, &children.ru_utime);
+    return 1e3 * (double)(own.tv_sec + children.ru_utime.tv_sec) + 1e-6 * (double)own.tv_nsec +
+           1e-3 * (double)children.ru_utime.tv_usec;
 }
 
 void clock_sleep(int milliseconds)

@@ -4,7 +4,7 @@
 
 /* Milliseconds on a clock that is never set. */
 int64_t clock_ms(void);
-/* The CPU time that this thread has used. */
+/* The CPU time that this thread has used, and the process's children that have ended. */
 double clock_cpu_ms(void);
 /* A signal may cut it short. */
 void clock_sleep(int milliseconds);

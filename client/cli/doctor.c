@@ -391,7 +391,7 @@ static void check_tenant(struct doctor *doctor, const cJSON *ping)
 static void check_dropin(struct doctor *doctor)
 {
     static word_list libraries = {"../lib/libcupj.so.1", "../lib/cupj/libcupj-preload.so",
-                                  "../lib/cupj/libcupj-programs.so", "../lib/cupj/libcupj-trace.so",
+                                  "../lib/cupj/libcupj-tools.so", "../lib/cupj/libcupj-trace.so",
                                   NULL};
     for (const char *const *library = libraries; *library; library++) {
         char path[PATH_MAX];

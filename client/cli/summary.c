@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/dropin/tally.h"
+#include "client/base/tally.h"
 #include "proto/descriptors.h"
 
 /* Shell scripts leave the numbers from here on alone. */
@@ -46,9 +46,10 @@ static void keep_only(const int *fds, size_t count)
 
 static void print_summary(const struct tally *tally, const char *tenant)
 {
-    bool any = tally_say_kind(tally->job, "nvrtc", &tally->nvrtc);
-    for (int program = 0; program < PROGRAM_COUNT; program++)
-        any |= tally_say_kind(tally->job, program_words[program], &tally->programs[program]);
+    bool any = false;
+    for (const struct kind_tally *row = tally->kinds; row < tally->kinds + COUNT(tally->kinds);
+         row++)
+        any |= tally_say_kind(tally->job, row->name, row);
     if (!any && !tally->has_lines)
         tally_say(tally->job, "0 served: cupj saw no compile");
     int kind = word_find(tenant_words, tenant);

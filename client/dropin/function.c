@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "client/dropin/interpose.h"
 #include "client/dropin/lock.h"
+#include "client/dropin/objects.h"
 #include "client/dropin/wrappers.h"
 
 /* Each has the slot of its index. Those that are counted never change. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/dropin/interpose.h"
+#include "client/dropin/objects.h"
 #include "client/dropin/wrappers.h"
 #include "proto/buffer.h"
 #include "proto/dynamic.h"
@@ -25,7 +25,8 @@ static void search_imports(const struct dl_phdr_info *object, const Elf64_Dyn *e
     for (size_t i = 0; i < count && !found[0]; i++) {
         const char *name = dynamic.names + dynamic.symbols[i].st_name;
         /* NVRTC itself imports those of its builtins. */
-        if (dynamic.symbols[i].st_shndx == SHN_UNDEF && is_nvrtc_name(name) &&
+        if (dynamic.symbols[i].st_shndx == SHN_UNDEF &&
+            (text_starts_with(name, "nvrtc") || text_starts_with(name, "__nvrtc")) &&
             !text_starts_with(name, "__nvrtc_builtins") && !wrapper_knows(name))
             snprintf(found, sizeof found, "%s", name);
     }

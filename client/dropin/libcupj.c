@@ -9,11 +9,7 @@
 #include <stdlib.h>
 
 #include "client/base/libc.h"
-
-/* A daemon answers a ping during any compile, so this much silence is a hang. */
-enum {
-    PATIENCE_MS = 3000
-};
+#include "client/dropin/report.h"
 
 static struct libcupj *_Atomic loaded;
 
@@ -31,7 +27,8 @@ static void *open_library(void)
 static cupj_client *new_client(const struct libcupj *cupj, const char *socket)
 {
     cupj_client *client = cupj->client_new(socket);
-    cupj->client_set_patience(client, PATIENCE_MS);
+    cupj->client_set_patience(client, PRELOAD_PATIENCE_MS);
+    cupj->client_set_backoff(client, PRELOAD_BACKOFF_MS);
     return client;
 }
 

@@ -7,7 +7,8 @@
 
 /* clang-format off */
 #define LIBCUPJ_FUNCTIONS(X)                                                                       \
-    X(client_new) X(client_free) X(client_set_patience) X(client_socket)                           \
+    X(client_new) X(client_free) X(client_set_patience) X(client_set_backoff) \
+    X(client_socket)                           \
     X(provide_nvrtc_files) X(build_many) X(result_cpu_ms) X(result_is_reply) X(result_no_pch)      \
     X(request_new) X(request_free) X(add_input) X(add_header) X(add_name) X(add_option) X(set)     \
     X(result_free) X(result_message) X(result_cache) X(result_nvrtc_status) X(result_raw_log)      \

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/dropin/interpose.h"
 #include "client/dropin/lock.h"
 #include "client/dropin/objects.h"
 

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "client/dropin/function.h"
-#include "client/dropin/interpose.h"
 #include "client/dropin/lookup.h"
 #include "client/dropin/objects.h"
 #include "client/dropin/program.h"

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include "client/dropin/function.h"
-#include "client/dropin/interpose.h"
 #include "client/dropin/objects.h"
 
 static void *find_after(const struct link_map *caller, const char *name)

@@ -3,9 +3,23 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "client/dropin/interpose.h"
 #include "proto/buffer.h"
 #include "proto/dynamic.h"
+
+void *next_function(void *_Atomic *found, const char *name)
+{
+    if (!*found)
+        *found = dynamic_next(name);
+    return *found;
+}
+
+void *next_dlsym(void *handle, const char *name)
+{
+    static void *_Atomic next;
+    void *(*real)(void *, const char *) = next_function(&next, "dlsym");
+    void *volatile found = real(handle, name); /* no tail call: the caller is this library */
+    return found;
+}
 
 const struct link_map *object_at(const void *address)
 {

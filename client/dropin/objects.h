@@ -17,3 +17,8 @@ void *object_own(const struct link_map *object, const char *name, const char *ve
 bool object_has_nvrtcs_name(const struct link_map *object);
 /* Whether it is NVIDIA's library, and not a framework's shim with the same exports. */
 bool object_is_nvrtc(const struct link_map *object);
+
+/* The function that `name` would be without the preload: libc's, or another preload's. It is kept
+ * in `found`. Both are safe before libc is ready. */
+void *next_function(void *_Atomic *found, const char *name);
+void *next_dlsym(void *handle, const char *name);

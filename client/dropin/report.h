@@ -2,8 +2,15 @@
  * under $CUPJ_REQUIRE, and all of them at the process's end under $CUPJ_SUMMARY. */
 #pragma once
 
-#include "client/dropin/tally.h"
-#include "client/programs/serve.h"
+#include "client/base/tally.h"
+#include "proto/buffer.h"
+
+enum {
+    WHY_SIZE = 512,
+    /* A daemon answers a ping at any time, so this much silence is a hang. */
+    PRELOAD_PATIENCE_MS = 3000,
+    PRELOAD_BACKOFF_MS = 60 * 1000
+};
 
 /* One line on standard error. */
 void report_line(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -16,8 +23,9 @@ void report_served(const char *name, const char *tier, double saved_ms);
 void report_no_pch(const char *name, const char *why);
 /* `where` is "in this process" or the like. */
 void report_not_served(const char *name, const char *where, const char *why);
-/* For a run of nvcc or ptxas. `tally` may be NULL. */
-void report_program(enum program_kind program, const struct verdict *verdict, struct tally *tally);
+/* For a tool, which is a process of its own. The caller adds it to the job's tally. `source` may be
+ * NULL. */
+void report_tool(struct use use, const char *source);
 
 /* Safe in a signal handler, and in the child of vfork(). */
 void report_summary(void);

@@ -13,12 +13,7 @@
 #include "client/dropin/report.h"
 #include "proto/buffer.h"
 
-enum {
-    START_MS = 10 * 1000, /* for cupj-client to start a private daemon */
-    HANG_MS = 1000 /* a call that took this long and got no reply has met a daemon that hangs */
-};
-
-static _Atomic int64_t shunned_until;
+#define START_MS 10000 /* for cupj-client to start a private daemon */
 
 /* cupj-client checks that the private socket is this user's, and starts one daemon for all ranks.
  * It then prints the socket's path, last. */
@@ -81,7 +76,7 @@ static struct route find_route(const struct library *library)
     if (status == CUPJ_OK)
         return (struct route){.client = route.client};
     route.client = NULL;
-    route.look_again_at = status == CUPJ_NO_DAEMON ? 0 : clock_ms() + SHUN_MS;
+    route.look_again_at = status == CUPJ_NO_DAEMON ? 0 : clock_ms() + PRELOAD_BACKOFF_MS;
     return route;
 }
 
@@ -92,13 +87,6 @@ static void set_route(struct library *library, const struct route *route)
     unlock();
 }
 
-/* Whether the daemon has gone, or was restarted and has lost the library. */
-static bool is_lost(cupj_status status, const cupj_result *result)
-{
-    return status == CUPJ_NO_DAEMON ||
-           (status == CUPJ_UNAVAILABLE && !*libcupj()->result_cache(result));
-}
-
 /* Sets `outdated` if the daemon had the library, and may have lost it before or during this call.
  */
 static cupj_result *try_route(struct library *library, const cupj_request *request,
@@ -106,9 +94,6 @@ static cupj_result *try_route(struct library *library, const cupj_request *reque
                               bool *outdated)
 {
     const struct libcupj *cupj = libcupj();
-    snprintf(why, WHY_SIZE, "the daemon hung a moment ago");
-    if (clock_ms() < shunned_until)
-        return NULL;
     lock();
     struct route route = library->route;
     unlock();
@@ -122,17 +107,13 @@ static cupj_result *try_route(struct library *library, const cupj_request *reque
         return NULL;
 
     cupj_result *result;
-    int64_t start = clock_ms();
     cupj_status status = cupj->build_many(route.client ? route.client : cupj->client, &request, 1,
                                           -1, progress, context, &result);
-    if (is_lost(status, result)) {
+    bool was_restarted =
+        status == CUPJ_UNAVAILABLE && cupj->result_is_reply(result) && !*cupj->result_cache(result);
+    if (status == CUPJ_NO_DAEMON || was_restarted)
         set_route(library, &(struct route){0});
-        if (status == CUPJ_UNAVAILABLE && !cupj->result_is_reply(result) &&
-            clock_ms() - start >= HANG_MS)
-            shunned_until = clock_ms() + SHUN_MS;
-        else
-            *outdated = route.client && status == CUPJ_UNAVAILABLE;
-    }
+    *outdated = route.client && was_restarted;
     snprintf(why, WHY_SIZE, "%s", cupj->result_message(result));
     return result;
 }

@@ -3,12 +3,8 @@
 
 #include <stdint.h>
 
+#include "client/dropin/report.h"
 #include "client/lib/cupj.h"
-
-enum {
-    WHY_SIZE = 512,
-    SHUN_MS = 60 * 1000 /* how long a daemon that hung is left alone */
-};
 
 struct library;
 

@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "client/dropin/interpose.h"
 #include "client/dropin/library.h"
 #include "client/dropin/objects.h"
 #include "client/dropin/report.h"

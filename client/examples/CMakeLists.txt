@@ -1,3 +1,7 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+add_executable(example-jit-cache jit_cache.c)
+target_link_libraries(example-jit-cache PRIVATE cupj)
+
 find_path(NVRTC_INCLUDE nvrtc.h HINTS ${CUPJ_TOOLKIT} $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES include)
 find_library(NVRTC_LIBRARY NAMES nvrtc libnvrtc.so.13 libnvrtc.so.12
     HINTS ${CUPJ_TOOLKIT} $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES lib64 lib)
@@ -7,8 +11,6 @@ if(NVRTC_INCLUDE AND NVRTC_LIBRARY)
     target_link_libraries(example-fallback PRIVATE cupj ${NVRTC_LIBRARY})
     # NVRTC opens its builtins by name, and only the older kind of run path reaches that far.
     target_link_options(example-fallback PRIVATE LINKER:--disable-new-dtags)
-    set_target_properties(example-fallback PROPERTIES
-        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 endif()
-install(FILES fallback.c nvrtc_program.py socket_client.py SocketClient.java
+install(FILES fallback.c jit_cache.c nvrtc_program.py socket_client.py SocketClient.java
     DESTINATION share/doc/cupj/examples)

@@ -1,16 +1,14 @@
-/* One call of the library: sends its requests, serves the daemon's asks and collects the replies,
- * over as many connections as that takes. */
+#include "client/lib/call.h"
+
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/base/clock.h"
 #include "client/base/filesystem.h"
-#include "client/lib/client.h"
 #include "client/lib/encode.h"
 #include "client/lib/record.h"
 #include "client/lib/result.h"
-#include "client/lib/serve.h"
 
 /* What may be in flight at once: enough for every worker, and well inside the daemon's limits. */
 #define WINDOW_REQUESTS 256
@@ -23,29 +21,6 @@
 /* Stands for the NULL result, in which memory ran out, while NULL still means "unanswered". */
 static max_align_t no_memory;
 #define NO_MEMORY ((cupj_result *)&no_memory)
-
-struct call {
-    cupj_client *client;
-    const cupj_request *const *requests;
-    cupj_result **results;
-    size_t count, done;
-    const char *cwd;
-    int64_t deadline;
-    int patience_ms;
-    cupj_progress *progress;
-    void *context;
-    int64_t reported_at;
-    struct error *error; /* why the requests that are still unanswered fail */
-
-    /* The rest begins anew with each connection. */
-    struct attempt {
-        struct connection *connection;
-        uint64_t first_id;
-        size_t next; /* the requests before this one are sent or answered */
-        size_t flying, flying_bytes;
-        bool stopping; /* the daemon has turned a request away, and will hang up */
-    } attempt;
-};
 
 static int64_t least(int64_t a, int64_t b)
 {
@@ -104,13 +79,16 @@ static bool fill_window(struct call *call)
 
 static bool answer_ask(struct call *call, const cupj_request *request, const struct message *ask)
 {
-    struct connection *connection = call->attempt.connection;
-    if (!connection->peer.trusted || !request_offers_files(request))
+    struct attempt *attempt = &call->attempt;
+    if (call->prober && strcmp(json_text(ask->json, "want"), "run") == 0)
+        return (json_whole(json_member(ask->json, "ask"), &attempt->run_ask) && attempt->run_ask) ||
+               error_nonsense(call->error, "a malformed ask");
+    if (!call->prober && (!attempt->connection->peer.trusted || !request_offers_files(request)))
         return error_nonsense(call->error, "an ask for files, though none were offered");
     const char *cwd = request_field(request, FIELD_CWD);
     struct buffer answer;
-    return serve_ask(ask, cwd ? cwd : call->cwd, &answer, call->error) &&
-           connection_send(connection, answer, call->error);
+    return answer_make(ask, call->prober, cwd ? cwd : call->cwd, &answer, call->error) &&
+           connection_send(attempt->connection, answer, call->error);
 }
 
 static bool handle_message(struct call *call, struct message *message, struct bytes line)
@@ -139,7 +117,7 @@ static bool handle_message(struct call *call, struct message *message, struct by
 
 static bool handle_input(struct call *call)
 {
-    for (;;) {
+    while (!call->attempt.run_ask) {
         struct message message;
         struct bytes line;
         if (!connection_receive(call->attempt.connection, &message, &line, call->error))
@@ -151,40 +129,55 @@ static bool handle_input(struct call *call)
         if (!handled)
             return false;
     }
+    return true;
+}
+
+static bool back_off(const struct call *call)
+{
+    *call->client->backoff_until = clock_ms() + call->client->backoff_ms;
+    return false;
 }
 
 static bool await_input(struct call *call)
 {
     int64_t now = clock_ms();
     return may_go_on(call, now) &&
-           connection_await(call->attempt.connection, (int)least(call->deadline - now, TICK_MS),
-                            call->patience_ms, call->error);
+           (connection_await(call->attempt.connection, (int)least(call->deadline - now, TICK_MS),
+                             call->patience_ms, call->error) ||
+            (call->error->code == CODE_UNAVAILABLE && back_off(call)));
 }
 
 enum ending {
     ENDING_DONE,
     ENDING_FAILED,
-    ENDING_STALE, /* the daemon had closed the connection while it was idle */
+    ENDING_PAUSED, /* by an ask to run */
+    ENDING_STALE,  /* the daemon had closed the connection while it was idle */
     ENDING_LOST
 };
+
+static enum ending await_replies(struct call *call)
+{
+    while (call->done < call->count) {
+        if (call->attempt.run_ask)
+            return ENDING_PAUSED;
+        if (call->attempt.connection->ended)
+            return ENDING_LOST;
+        if (!await_input(call) || !handle_input(call) || !fill_window(call))
+            return ENDING_FAILED;
+    }
+    return ENDING_DONE;
+}
 
 static enum ending converse(struct call *call, struct connection *connection)
 {
     bool reused = connection->last_id > 0;
     call->attempt = (struct attempt){.connection = connection, .first_id = connection->last_id + 1};
     connection->last_id += call->count;
-
-    if (!fill_window(call))
-        return ENDING_FAILED;
-    if (reused && connection->refusing)
-        return ENDING_STALE;
-    while (call->done < call->count) {
-        if (connection->ended)
-            return ENDING_LOST;
-        if (!await_input(call) || !handle_input(call) || !fill_window(call))
-            return ENDING_FAILED;
-    }
-    return ENDING_DONE;
+    if (call->prober && !connection->peer.trusted)
+        error_set(call->error, CODE_DENIED, "the daemon is not trusted with files");
+    else if (fill_window(call))
+        return reused && connection->refusing ? ENDING_STALE : await_replies(call);
+    return ENDING_FAILED;
 }
 
 /* Waits out a full backlog, and for `absence_ms` a daemon that may be restarting. */
@@ -196,8 +189,10 @@ static struct connection *connect_patiently(struct call *call, int64_t absence_m
         struct connection *connection = client_connect(call->client, error);
         if (connection)
             return connection;
-        if (error->code == CODE_BUSY && waited >= call->patience_ms)
+        if (error->code == CODE_BUSY && waited >= call->patience_ms) {
             error->code = CODE_UNAVAILABLE;
+            back_off(call);
+        }
         bool may_pass =
             error->code == CODE_BUSY || (error->code == CODE_NO_DAEMON && waited < absence_ms);
         if (!may_pass || !may_go_on(call, clock_ms()))
@@ -214,29 +209,99 @@ static bool may_resend(const struct call *call)
     return !op || strcmp(op, "stop") != 0;
 }
 
-/* Returns when every request is answered, or `error` says why the rest are not. */
-static void run(struct call *call)
+void call_hang_up(struct call *call)
+{
+    connection_free(call->attempt.connection);
+    call->attempt = (struct attempt){0};
+}
+
+static void end_attempt(struct call *call, enum ending ending)
+{
+    if (ending == ENDING_DONE)
+        client_keep(call->client, call->attempt.connection);
+    else
+        connection_free(call->attempt.connection);
+    call->attempt = (struct attempt){0};
+    if (ending == ENDING_LOST) {
+        error_set(call->error, CODE_UNAVAILABLE, "the daemon hung up without a reply");
+        error_hint(call->error, "see the daemon's log");
+    }
+}
+
+static enum ending attempt_until_answered(struct call *call)
 {
     struct connection *connection = client_take(call->client);
-    for (int losses = 0;;) {
+    for (int losses = 0;; connection = NULL) {
         int64_t absence_ms = losses ? least(call->patience_ms, RECONNECT_FOR_MS) : 0;
         if (!connection && !(connection = connect_patiently(call, absence_ms)))
-            return;
+            return ENDING_FAILED;
         enum ending ending = converse(call, connection);
-        if (ending == ENDING_DONE) {
-            client_keep(call->client, connection);
-            return;
-        }
-        connection_free(connection);
-        connection = NULL;
-        if (ending == ENDING_FAILED)
-            return;
-        if (ending == ENDING_LOST && (++losses > MOST_RESENDS || !may_resend(call))) {
-            error_set(call->error, CODE_UNAVAILABLE, "the daemon hung up without a reply");
-            error_hint(call->error, "see the daemon's log");
-            return;
-        }
+        if (ending != ENDING_PAUSED)
+            end_attempt(call, ending);
+        if (ending != ENDING_STALE &&
+            (ending != ENDING_LOST || ++losses > MOST_RESENDS || !may_resend(call)))
+            return ending;
     }
+}
+
+/* The requests that are still unanswered get the call's error. */
+static void settle_all(const struct call *call)
+{
+    for (size_t i = 0; i < call->count; i++) {
+        if (!call->results[i])
+            call->results[i] = result_from_error(call->error);
+        else if (call->results[i] == NO_MEMORY)
+            call->results[i] = NULL;
+    }
+}
+
+struct call call_new(cupj_client *client, const cupj_request *const *requests,
+                     cupj_result **results, size_t count, int timeout_ms, struct error *error)
+{
+    int64_t now = clock_ms();
+    return (struct call){.client = client,
+                         .requests = requests,
+                         .results = results,
+                         .count = count,
+                         .deadline = timeout_ms < 0 ? INT64_MAX : now + timeout_ms,
+                         .patience_ms = client ? client->patience_ms : 0,
+                         .reported_at = now,
+                         .error = error};
+}
+
+bool call_run(struct call *call)
+{
+    for (size_t i = 0; i < call->count; i++)
+        if (!request_check(call->requests[i], call->error))
+            settle(call, i, result_from_error(call->error));
+    if (!call->client)
+        error_no_memory(call->error);
+    else if (call->reported_at < *call->client->backoff_until)
+        error_set(call->error, CODE_UNAVAILABLE, "the daemon hung a moment ago");
+    else if (call->done < call->count && attempt_until_answered(call) == ENDING_PAUSED)
+        return true;
+    settle_all(call);
+    return false;
+}
+
+bool call_send(struct call *call, struct buffer message)
+{
+    if (connection_is_ours(call->attempt.connection))
+        return connection_send(call->attempt.connection, message, call->error);
+    buffer_free(&message);
+    return error_set(call->error, CODE_UNAVAILABLE,
+                     "its connection was closed, or is another process's");
+}
+
+void call_resume(struct call *call)
+{
+    call->attempt.run_ask = 0;
+    call->deadline = INT64_MAX;
+    enum ending ending = handle_input(call) ? await_replies(call) : ENDING_FAILED;
+    if (ending == ENDING_PAUSED)
+        error_nonsense(call->error, "a second ask to run");
+    end_attempt(call, ending);
+    settle_all(call);
 }
 
 cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requests, size_t count,
@@ -245,41 +310,18 @@ cupj_status cupj_build_many(cupj_client *client, const cupj_request *const *requ
 {
     char cwd[PATH_MAX];
     struct error error;
-    int64_t now = clock_ms();
-    struct call call = {
-        .client = client,
-        .requests = requests,
-        .results = results,
-        .count = count,
-        .cwd = folder_current(cwd),
-        .deadline = timeout_ms < 0 ? INT64_MAX : now + timeout_ms,
-        .patience_ms = client ? client->patience_ms : 0,
-        .progress = progress,
-        .context = context,
-        .reported_at = now,
-        .error = &error,
-    };
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         results[i] = NULL;
-        if (!request_check(requests[i], &error))
-            settle(&call, i, result_from_error(&error));
-    }
-    if (!client)
-        error_no_memory(&error);
-    else if (call.done < count)
-        run(&call);
-
-    cupj_status status = CUPJ_OK;
-    for (size_t i = 0; i < count; i++) {
-        if (!results[i])
-            results[i] = result_from_error(&error);
-        else if (results[i] == NO_MEMORY)
-            results[i] = NULL;
-        if (status == CUPJ_OK)
-            status = cupj_result_status(results[i]);
-    }
+    struct call call = call_new(client, requests, results, count, timeout_ms, &error);
+    call.cwd = folder_current(cwd);
+    call.progress = progress;
+    call.context = context;
+    call_run(&call);
     if (client && client->record)
         record_append(client->record, requests, results, count, call.cwd);
+    cupj_status status = CUPJ_OK;
+    for (size_t i = 0; i < count && status == CUPJ_OK; i++)
+        status = cupj_result_status(results[i]);
     return status;
 }
 

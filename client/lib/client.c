@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/base/tally.h"
+
 #define DEFAULT_PATIENCE_MS 30000
 
 const char *cupj_version(void)
@@ -20,6 +22,7 @@ cupj_client *cupj_client_new(const char *socket)
     if (!client)
         return NULL;
     client->patience_ms = DEFAULT_PATIENCE_MS;
+    client->backoff_until = &client->own_backoff_until;
     const char *record = secure_getenv("CUPJ_RECORD");
     if ((socket && socket[0] && !(client->named = strdup(socket))) ||
         (record && record[0] && !(client->record = strdup(record)))) {
@@ -35,7 +38,7 @@ void cupj_client_free(cupj_client *client)
         return;
     for (size_t i = 0; i < IDLE_CONNECTIONS; i++)
         connection_free(client->idle[i]);
-    names_free(&client->toolkits);
+    nvrtc_names_free(&client->toolkits);
     free(client->named);
     free(client->record);
     free(client);
@@ -45,6 +48,15 @@ void cupj_client_set_patience(cupj_client *client, int milliseconds)
 {
     if (client)
         client->patience_ms = milliseconds > 0 ? milliseconds : INT_MAX;
+}
+
+void cupj_client_set_backoff(cupj_client *client, int milliseconds)
+{
+    if (!client)
+        return;
+    struct tally *tally = milliseconds > 0 ? tally_open() : NULL;
+    client->backoff_ms = milliseconds;
+    client->backoff_until = tally ? &tally->backoff_until : &client->own_backoff_until;
 }
 
 size_t cupj_client_socket(const cupj_client *client, char *path, size_t size)

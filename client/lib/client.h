@@ -12,9 +12,11 @@
 struct cupj_client {
     char *named;  /* NULL if the socket is to be sought */
     char *record; /* the file to note builds in, or NULL */
-    atomic_int patience_ms;
+    atomic_int patience_ms, backoff_ms;
+    _Atomic int64_t *_Atomic backoff_until; /* the job's, or the next */
+    _Atomic int64_t own_backoff_until;
     atomic_bool on_private; /* the private socket was the last to answer */
-    struct names toolkits;
+    struct nvrtc_names toolkits;
     _Atomic(struct connection *) idle[IDLE_CONNECTIONS];
 };
 

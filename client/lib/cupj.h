@@ -28,6 +28,7 @@ typedef struct cupj_client cupj_client;
 typedef struct cupj_request cupj_request;
 typedef struct cupj_result cupj_result;
 typedef struct cupj_record cupj_record;
+typedef struct cupj_action cupj_action;
 
 typedef enum cupj_status {
     CUPJ_OK = 0,
@@ -45,7 +46,8 @@ typedef enum cupj_status {
     CUPJ_NO_DAEMON = 100, /* nothing answers on the socket: compile in the process instead */
     CUPJ_NO_MEMORY = 101,
     CUPJ_CANCELLED = 102,
-    CUPJ_LOAD_FAILED = 103 /* from cupj_cuda.h: a call to the CUDA driver failed */
+    CUPJ_LOAD_FAILED = 103, /* from cupj_cuda.h: a call to the CUDA driver failed */
+    CUPJ_MISS = 104         /* from cupj_action_lookup(): make the outputs, and store them */
 } cupj_status;
 
 const char *cupj_version(void);
@@ -62,6 +64,9 @@ cupj_client *cupj_client_new(const char *socket);
 void cupj_client_free(cupj_client *client);
 /* A daemon that answers no ping for this long has hung. The default is 30000; 0 is for ever. */
 void cupj_client_set_patience(cupj_client *client, int milliseconds);
+/* Once the daemon has hung, calls fail at once for this long. The default is 0. Under `cupj-client
+ * run`, all of the job's clients that have a backoff share it. */
+void cupj_client_set_backoff(cupj_client *client, int milliseconds);
 /* Writes the path of the socket that last answered, or else of the first that would be tried. Like
  * snprintf(), returns the length that the whole path has. */
 size_t cupj_client_socket(const cupj_client *client, char *path, size_t size);
@@ -187,6 +192,65 @@ const char *cupj_kernel_name(const cupj_result *result, size_t image, size_t ker
 /* "registers", "shared_bytes", "local_bytes" or "constant_bytes"; after "verify" these are the
  * driver's figures, and there is "max_threads_per_block" too. -1 if the figure is not known. */
 long cupj_kernel_figure(const cupj_result *result, size_t image, size_t kernel, const char *figure);
+
+/* Actions. An action is work that the caller does by itself, such as a compile by its own JIT. The
+ * daemon keeps its outputs, and lets one process of the tenant's make them while the others wait.
+ *
+ *     cupj_action *action = cupj_action_new(client, "myjit", "saxpy");
+ *     cupj_action_add_key(action, source, strlen(source));
+ *     if (cupj_action_lookup(action, -1) == CUPJ_OK) {
+ *         load(cupj_action_output(action, "code", &size));
+ *     } else {
+ *         code = compile(source, &size);
+ *         cupj_action_add_output(action, "code", code, size);
+ *         cupj_action_store(action);
+ *     }
+ *     cupj_action_free(action);
+ *
+ * One thread at a time may use an action, and its client must outlive it. */
+
+/* `kind` is 1 to 31 letters, digits, '_', '-' or '.'. It is part of the key, and figures are
+ * counted by it. `name` is only for the daemon's log, and may be NULL. NULL if out of memory. */
+cupj_action *cupj_action_new(cupj_client *client, const char *kind, const char *name);
+/* If the caller was to make the outputs and has not stored them, one of those who wait takes over.
+ */
+void cupj_action_free(cupj_action *action);
+
+/* These three come before the look-up. */
+/* The key is all of its parts, in order. They must cover all that can change the outputs. */
+void cupj_action_add_key(cupj_action *action, const void *data, size_t size);
+/* A key has up to eight variants, each with its own conditions. One is used only if `test` returns
+ * nonzero for each of those. It is called during the look-up, on the calling thread. */
+typedef int cupj_test(void *context, const char *condition);
+void cupj_action_set_test(cupj_action *action, cupj_test *test, void *context);
+/* How long others wait for the caller after a miss or a renewal. The default is 60000. */
+void cupj_action_set_lease(cupj_action *action, int milliseconds);
+
+/* CUPJ_OK if the outputs were stored, or another process has made them meanwhile. With CUPJ_MISS,
+ * others now wait for the caller. After any other status, the caller can go on as after a miss,
+ * though nothing will be stored. An action is looked up once. */
+cupj_status cupj_action_lookup(cupj_action *action, int timeout_ms);
+
+/* After CUPJ_OK. An output is aligned as malloc()'s are, is followed by a NUL, and lives as long as
+ * the action. NULL if there is none of that name, or past the last. `size` may be NULL. */
+const void *cupj_action_output(const cupj_action *action, const char *name, size_t *size);
+const char *cupj_action_output_name(const cupj_action *action, size_t index);
+
+/* After a miss. A name is any text in UTF-8. A call that fails is remembered, and storing reports
+ * it. */
+void cupj_action_add_output(cupj_action *action, const char *name, const void *data, size_t size);
+void cupj_action_add_condition(cupj_action *action, const char *condition);
+/* Starts the lease anew. It does not wait. */
+void cupj_action_renew(cupj_action *action);
+cupj_status cupj_action_store(cupj_action *action);
+/* Nothing will be stored, as after a compile error. All who wait are told at once to do the work
+ * themselves. After a hit, it only says that the outputs were of no use. */
+void cupj_action_abandon(cupj_action *action, const char *reason);
+
+/* Where the outputs came from, as cupj_result_cache() says it; "miss" unless they were found. */
+const char *cupj_action_cache(const cupj_action *action);
+/* Why the action was neither served nor stored, or "". */
+const char *cupj_action_message(const cupj_action *action);
 
 /* Record files. A client that is made while $CUPJ_RECORD is set adds its builds to the file of that
  * name. In a name, %h is the host. */

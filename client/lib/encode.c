@@ -237,7 +237,7 @@ static bool write_build(struct writer *writer, const cupj_request *request,
         fields[FIELD_CWD] = envelope->cwd;
     if (fields[FIELD_TOOLKIT] && is_true(fields[FIELD_EXACT]))
         fields[FIELD_TOOLKIT] =
-            names_get(envelope->toolkits, fields[FIELD_TOOLKIT], fields[FIELD_NVRTC]);
+            nvrtc_names_get(envelope->toolkits, fields[FIELD_TOOLKIT], fields[FIELD_NVRTC]);
     fields[FIELD_FILES] = envelope->trusted && request_offers_files(request) ? "true" : NULL;
 
     writer_text(writer, "op", "build");

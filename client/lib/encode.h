@@ -7,9 +7,9 @@
 /* What a message says that its request does not. */
 struct envelope {
     uint64_t id;
-    const char *cwd;              /* for a request that sets none; NULL if unknown */
-    bool trusted;                 /* the daemon may be offered files */
-    const struct names *toolkits; /* or NULL */
+    const char *cwd;                    /* for a request that sets none; NULL if unknown */
+    bool trusted;                       /* the daemon may be offered files */
+    const struct nvrtc_names *toolkits; /* or NULL */
 };
 
 /* The caller owns `message`. */

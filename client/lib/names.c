@@ -9,7 +9,8 @@ struct name {
     char build_id[]; /* and then those two */
 };
 
-static const struct name *find(const struct names *names, const char *build_id, const char *library)
+static const struct name *find(const struct nvrtc_names *names, const char *build_id,
+                               const char *library)
 {
     const struct name *each = names ? names->newest : NULL;
     while (each && (strcmp(each->build_id, build_id) != 0 ||
@@ -18,14 +19,16 @@ static const struct name *find(const struct names *names, const char *build_id, 
     return each;
 }
 
-const char *names_get(const struct names *names, const char *build_id, const char *library)
+const char *nvrtc_names_get(const struct nvrtc_names *names, const char *build_id,
+                            const char *library)
 {
     const struct name *found = find(names, build_id, library);
     found = found ? found : find(names, build_id, NULL);
     return found ? found->name : build_id;
 }
 
-bool names_set(struct names *names, const char *build_id, const char *library, const char *name)
+bool nvrtc_names_set(struct nvrtc_names *names, const char *build_id, const char *library,
+                     const char *name)
 {
     const struct name *old = find(names, build_id, library);
     if (old && strcmp(old->name, name) == 0)
@@ -43,7 +46,7 @@ bool names_set(struct names *names, const char *build_id, const char *library, c
     return true;
 }
 
-void names_free(struct names *names)
+void nvrtc_names_free(struct nvrtc_names *names)
 {
     for (struct name *each = names->newest, *older; each; each = older) {
         older = each->older;

@@ -5,12 +5,14 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-struct names {
+struct nvrtc_names {
     struct name *_Atomic newest;
 };
 
 /* False if memory runs out. */
-bool names_set(struct names *names, const char *build_id, const char *library, const char *name);
+bool nvrtc_names_set(struct nvrtc_names *names, const char *build_id, const char *library,
+                     const char *name);
 /* `build_id` itself if it has no other name, or if `names` is NULL. `library` may be NULL. */
-const char *names_get(const struct names *names, const char *build_id, const char *library);
-void names_free(struct names *names);
+const char *nvrtc_names_get(const struct nvrtc_names *names, const char *build_id,
+                            const char *library);
+void nvrtc_names_free(struct nvrtc_names *names);

@@ -80,7 +80,8 @@ static cupj_result *await_listing(cupj_client *client, cupj_result *ping, const 
 static cupj_result *name_it(cupj_client *client, cupj_result *result, const char *build_id,
                             const char *library, const char *name)
 {
-    return names_set(&client->toolkits, build_id, library, name) ? result : replace(result, NULL);
+    return nvrtc_names_set(&client->toolkits, build_id, library, name) ? result
+                                                                       : replace(result, NULL);
 }
 
 /* Takes the reply to a ping. */

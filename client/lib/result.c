@@ -8,6 +8,7 @@
 /* Of every part of a result. The driver reads an image's ELF structures where they lie. */
 #define ALIGNMENT _Alignof(max_align_t)
 
+/* Or one of an action's outputs, whose name is that of its JSON. */
 struct image {
     const cJSON *json;
     struct bytes data;
@@ -29,7 +30,7 @@ struct cupj_result {
 
 const char *cupj_status_name(cupj_status status)
 {
-    static const char *const own[] = {"no_daemon", "no_memory", "cancelled", "load_failed"};
+    static const char *const own[] = {"no_daemon", "no_memory", "cancelled", "load_failed", "miss"};
     size_t index = (size_t)status;
     if (index < CODE_COUNT)
         return code_words[index];
@@ -72,7 +73,7 @@ static size_t measure(const struct message *reply, struct bytes line)
     cJSON_ArrayForEach (image, images)
         size += sizeof(struct image) + padded(length_of(image, "kernels") * sizeof(cJSON *)) +
                 ALIGNMENT;
-    return size;
+    return size + length_of(reply->json, "outputs") * (sizeof(struct image) + ALIGNMENT);
 }
 
 static void *carve(char **space, size_t size)
@@ -120,7 +121,9 @@ static bool lay_out(cupj_result *result, const struct message *reply, struct byt
     *result = (cupj_result){.raw_log = bytes_of("")};
     result->line = carve_copy(&space, line).data;
     sort_names(result, &space, reply->json);
-    result->images = carve(&space, length_of(reply->json, "images") * sizeof(struct image));
+    result->images =
+        carve(&space, (length_of(reply->json, "images") + length_of(reply->json, "outputs")) *
+                          sizeof(struct image));
 
     const cJSON *images = json_member(reply->json, "images"), *json;
     cJSON_ArrayForEach (json, images) {
@@ -131,6 +134,13 @@ static bool lay_out(cupj_result *result, const struct message *reply, struct byt
         cJSON_ArrayForEach (kernel, kernels)
             image->kernels[image->kernel_count++] = kernel;
         if (!carve_blob(&space, reply, json_member(json, "data"), &image->data))
+            return false;
+    }
+    const cJSON *outputs = json_member(reply->json, "outputs");
+    cJSON_ArrayForEach (json, outputs) {
+        struct image *image = &result->images[result->image_count++];
+        *image = (struct image){.json = json};
+        if (!json->string || !carve_blob(&space, reply, json, &image->data))
             return false;
     }
     return carve_blob(&space, reply, json_member(reply->json, "raw_log"), &result->raw_log) &&
@@ -298,6 +308,12 @@ static const struct image *image_at(const cupj_result *result, size_t image)
 {
     static const struct image none;
     return image < cupj_image_count(result) ? &result->images[image] : &none;
+}
+
+const char *result_output_name(const cupj_result *result, size_t image)
+{
+    const cJSON *json = image_at(result, image)->json;
+    return json ? json->string : NULL;
 }
 
 size_t cupj_image_count(const cupj_result *result)

@@ -13,3 +13,5 @@ cupj_result *result_from_error(const struct error *error);
 bool reply_error(const cJSON *reply, struct error *error);
 /* NULL for the NULL result. */
 const cJSON *result_reply(const cupj_result *result);
+/* An action's outputs are its result's images. NULL past the last. */
+const char *result_output_name(const cupj_result *result, size_t image);

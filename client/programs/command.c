@@ -1,5 +1,6 @@
 #include "client/programs/command.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,12 +12,19 @@
 #include "client/base/filesystem.h"
 #include "client/base/stamper.h"
 #include "client/lib/status.h"
-#include "client/programs/options.h"
 #include "client/trace/probe.h"
 #include "proto/text.h"
 
 /* Change it when a fix could change a result, or what a probe finds. */
 #define KEY_VERSION "2"
+#define QUOTES "\"'\\"
+
+/* An option as it was given. */
+struct given {
+    const struct option *option;
+    struct bytes name;
+    const char *value; /* or "" */
+};
 
 /* What the options add up to. */
 struct meaning {
@@ -33,9 +41,48 @@ static const struct option source_option = {"", EFFECT_PATH, NULL};
          (const char *)given < buffer_bytes(&(command)->options).data + (command)->options.size;   \
          given++)
 
-static bool is_nvcc(const struct command *command)
+static const struct option *find_option(const struct option *option, struct bytes name,
+                                        bool *takes_value)
 {
-    return command->invocation->program == PROGRAM_NVCC;
+    for (; option->names; option++) {
+        for (const char *at = option->names; *at; at += strspn(at, "= ")) {
+            struct bytes known = {at, strcspn(at, "= ")};
+            at += known.size;
+            *takes_value = *at == '=';
+            if (bytes_equal(known, name))
+                return option;
+        }
+    }
+    return NULL;
+}
+
+/* As in -Idir and -O3. There is no -ofile. */
+static bool has_value_attached(const char *word)
+{
+    return word[1] && word[2] &&
+           (strchr("IDUL", word[1]) || (strchr("Otm", word[1]) && isdigit((uint8_t)word[2])));
+}
+
+/* Takes the option that `*words` starts with, and its value. False if it is not known, or lacks
+ * its value. */
+static bool take_option(const struct option *options, char ***words, struct given *given)
+{
+    const char *word = *(*words)++, *name = word + (word[1] == '-' ? 2 : 1);
+    bool takes_value;
+    *given = (struct given){.name = {name, strcspn(name, "=")}, .value = ""};
+    given->option = find_option(options, given->name, &takes_value);
+    if (!given->option && has_value_attached(word)) {
+        given->name.size = 1;
+        given->value = name + 1;
+        return (given->option = find_option(options, given->name, &takes_value));
+    }
+    bool has_equals = name[given->name.size];
+    if (!given->option || !takes_value)
+        return given->option && !has_equals;
+    if (!has_equals && !**words)
+        return false;
+    given->value = has_equals ? name + given->name.size + 1 : *(*words)++;
+    return true;
 }
 
 static void add_word(struct command *command, const char *word)
@@ -49,19 +96,20 @@ static void add_words_of(struct command *command, char *text)
         add_word(command, word);
 }
 
-static const char *variable(const struct command *command, const char *name)
+static const char *variable(const char *name)
 {
-    const char *value = is_nvcc(command) ? secure_getenv(name) : NULL;
+    const char *value = name ? secure_getenv(name) : NULL;
     return value ? value : "";
 }
 
 static bool gather_words(struct command *command, struct error *error)
 {
-    const char *before = variable(command, "NVCC_PREPEND_FLAGS");
-    const char *after = variable(command, "NVCC_APPEND_FLAGS");
-    if (strpbrk(before, "\"'\\") || strpbrk(after, "\"'\\"))
-        return error_set(error, CODE_BAD_REQUEST,
-                         "NVCC_PREPEND_FLAGS or NVCC_APPEND_FLAGS has quotes");
+    const struct tool *tool = command->tool;
+    const char *before = variable(tool->options_before);
+    const char *after = variable(tool->options_after);
+    if (strpbrk(before, QUOTES) || strpbrk(after, QUOTES))
+        return error_set(error, CODE_BAD_REQUEST, "%s has quotes",
+                         strpbrk(before, QUOTES) ? tool->options_before : tool->options_after);
     struct buffer *text = &command->extra_text;
     buffer_add(text, before, strlen(before) + 1);
     buffer_add(text, after, strlen(after) + 1);
@@ -80,7 +128,7 @@ static bool read_options(struct command *command, struct error *error)
     for (char **words = (char **)(void *)command->words.data; *words;) {
         const char *word = *words;
         struct given given = {&source_option, bytes_of(""), word};
-        if (word[0] == '-' && !options_take(command->invocation->program, &words, &given))
+        if (word[0] == '-' && !take_option(command->tool->options, &words, &given))
             return error_set(error, CODE_BAD_REQUEST, "cupj does not know the option %s", word);
         if (word[0] != '-' && command->source)
             return error_set(error, CODE_BAD_REQUEST, "it has more than one input");
@@ -161,15 +209,15 @@ static bool may_write(const char *path, const struct stamp *source, struct error
 
 static bool name_files(struct command *command, const struct meaning *meaning, struct error *error)
 {
-    if (!command->source || (is_nvcc(command) && !meaning->extension))
+    if (!command->source || (!command->tool->output && !meaning->extension))
         return error_set(error, CODE_BAD_REQUEST, "it is not a compile of one source");
     if ((meaning->output && !*meaning->output) ||
         (meaning->dependency_file && !*meaning->dependency_file))
         return error_set(error, CODE_BAD_REQUEST, "an output has an empty name");
     command->replaces_code = meaning->makes_object;
-    char *code = command->files[PROGRAM_CODE], *dependencies = command->files[PROGRAM_DEPENDENCIES];
-    if (meaning->output || !is_nvcc(command))
-        snprintf(code, PATH_MAX, "%s", meaning->output ? meaning->output : "elf.o");
+    char *code = command->files[TOOL_CODE], *dependencies = command->files[TOOL_DEPENDENCIES];
+    if (meaning->output || !meaning->extension)
+        snprintf(code, PATH_MAX, "%s", meaning->output ? meaning->output : command->tool->output);
     else
         name_after(code, basename(command->source), meaning->extension);
     if (meaning->makes_dependencies && meaning->dependency_file)
@@ -194,7 +242,7 @@ static bool check_temporary_folder(const struct command *command, struct error *
     struct stat status;
     return (stat(folder, &status) == 0 && S_ISDIR(status.st_mode) &&
             access(folder, R_OK | W_OK | X_OK) == 0 &&
-            !(is_nvcc(command) && strpbrk(folder, WHITE_SPACE "\"#$&'()*,;<=>?[\\`{|"))) ||
+            !(command->tool->runs_shell && strpbrk(folder, WHITE_SPACE "\"#$&'()*,;<=>?[\\`{|"))) ||
            error_set(
                error, CODE_BAD_REQUEST,
                "the temporary folder \"%s\" is missing or not writable, or has an unusual name",
@@ -235,20 +283,22 @@ static bool may_leave_out_output(const struct meaning *meaning)
            !meaning->makes_object && !strpbrk(meaning->output, "$`\"\\");
 }
 
-/* ptxas has no __FILE__ and no headers, so the whole path of its input may be random. */
+/* Without __FILE__ and headers, the whole path of the input may be random. */
 static void find_names(struct command *command, const struct meaning *meaning)
 {
     struct names *names = &command->names;
     if (may_leave_out_output(meaning))
         names->output = meaning->output;
-    if (!is_nvcc(command) && !meaning->records_paths && !names_add(names, command->source))
+    if (!command->tool->has_preprocessor && !meaning->records_paths &&
+        !names_add(names, command->source))
         names_find(names, command->source, command->cwd);
-    if (is_nvcc(command) && !meaning->records_paths) {
+    if (command->tool->has_preprocessor && !meaning->records_paths) {
         names_find(names, command->cwd, "");
         names_find(names, command->real_cwd, "");
     }
     EACH_OPTION (given, command)
-        if (is_nvcc(command) && may_be_random(given, meaning) && !is_left_out(command, given))
+        if (command->tool->has_preprocessor && may_be_random(given, meaning) &&
+            !is_left_out(command, given))
             names_find(names, given->value, command->cwd);
 
     EACH_OPTION (given, command)
@@ -260,7 +310,7 @@ static void find_names(struct command *command, const struct meaning *meaning)
     }
     names_drop(names, bytes_of(command->invocation->path));
     names_drop(names, buffer_bytes(&command->text));
-    if (is_nvcc(command) && !meaning->records_paths)
+    if (command->tool->has_preprocessor && !meaning->records_paths)
         command->input_names = (1U << names->count) - 1;
 }
 
@@ -270,14 +320,14 @@ static void add_to_key(struct command *command, struct bytes text)
     buffer_add_char(&command->key, '\0');
 }
 
-/* The names' lengths count for nvcc, so that sizeof(__FILE__) is right. */
+/* The names' lengths count for a preprocessor, so that sizeof(__FILE__) is right. */
 static void make_key(struct command *command, const struct meaning *meaning)
 {
     add_to_key(command, bytes_of(KEY_VERSION));
     add_to_key(command, bytes_of(command->invocation->path));
     add_to_key(command, bytes_of(command->invocation->words[0]));
     add_to_key(command, buffer_bytes(&command->preloads));
-    if (is_nvcc(command) || meaning->records_paths) {
+    if (command->tool->has_preprocessor || meaning->records_paths) {
         add_to_key(command, bytes_of(command->cwd));
         add_to_key(command, bytes_of(command->real_cwd));
     }
@@ -287,7 +337,7 @@ static void make_key(struct command *command, const struct meaning *meaning)
         add_to_key(command,
                    has_output ? (struct bytes){*word, (size_t)(output - *word)} : bytes_of(*word));
     }
-    for (size_t i = 0; is_nvcc(command) && i < command->names.count; i++)
+    for (size_t i = 0; command->tool->has_preprocessor && i < command->names.count; i++)
         buffer_add_u32(&command->key, (uint32_t)command->names.items[i].size);
     /* The temporary files of a plain run may be too large for it. */
     struct rlimit file_size;
@@ -298,7 +348,7 @@ static void make_key(struct command *command, const struct meaning *meaning)
 bool command_parse(struct command *command, const struct invocation *invocation,
                    struct error *error)
 {
-    *command = (struct command){.invocation = invocation};
+    *command = (struct command){.invocation = invocation, .tool = invocation->tool};
     if (!gather_words(command, error) || !read_options(command, error))
         return false;
     struct meaning meaning = interpret(command);

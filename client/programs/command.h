@@ -1,14 +1,24 @@
-/* What a command line of nvcc or ptxas asks for, and its key. */
+/* What a command line of a tool asks for, and its key. */
 #pragma once
 
 #include "client/programs/names.h"
-#include "client/programs/serve.h"
+#include "client/programs/table.h"
+
+/* How the process was started. */
+struct invocation {
+    const struct tool *tool;
+    const char *path; /* of its file */
+    char **words;
+    const char *preload; /* libcupj-preload.so, as $LD_PRELOAD names it */
+    const char *tracer;  /* libcupj-trace.so */
+};
 
 struct command {
+    const struct tool *tool;
     const struct invocation *invocation;
     const char *source;
-    struct buffer text;                       /* of the source */
-    char files[PROGRAM_FILE_COUNT][PATH_MAX]; /* those that it makes; "" for one that it does not */
+    struct buffer text;                    /* of the source */
+    char files[TOOL_FILE_COUNT][PATH_MAX]; /* those that it makes; "" for one that it does not */
     bool replaces_code;     /* the assembler makes a new file; the others write into the old one */
     struct buffer preloads; /* $LD_PRELOAD without the drop-in */
     struct names names;

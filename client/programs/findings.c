@@ -1,18 +1,90 @@
 #include "client/programs/findings.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "client/programs/answers.h"
 #include "client/trace/temporary.h"
 
+/* This and a name_set in hex is one more probe, which finds those names. */
+#define NAMES_PREFIX "names:"
+
+/* The files come first. */
+enum {
+    TOOL_STDOUT = TOOL_FILE_COUNT,
+    TOOL_STDERR,
+    TOOL_OUTPUT_COUNT
+};
+static word_list output_names = {"code", "dependencies", "stdout", "stderr", NULL};
+
+static int probe_of(const char *path)
+{
+    for (int probe = 0; probe < PROBE_COUNT; probe++)
+        if (text_starts_with(path, probe_prefixes[probe]))
+            return probe;
+    return -1;
+}
+
+static void repeat_probe(struct findings *findings, struct stamper *stamper, enum probe probe,
+                         const char *masked_name)
+{
+    const struct names *names = &findings->command->names;
+    struct sight *sight = &findings->sight;
+    findings->name.size = 0;
+    names_unmask(names, bytes_of(masked_name), &findings->name);
+    const char *name = buffer_text(&findings->name);
+    const struct note *note = findings->notes ? notes_find(findings->notes, probe, name) : NULL;
+    probe_look(stamper, probe, name, stamper->contents || (note && note_needs_content(note)),
+               sight);
+    if (findings->notes && !(note && note_agrees(note, sight)))
+        error_set(stamper->error, CODE_UNAVAILABLE,
+                  probe == PROBE_WRITTEN ? "it writes %s" : "%s changed during the compile", name);
+    if (probe == PROBE_LINK || probe == PROBE_REAL) {
+        findings->masked.size = 0;
+        names_mask(names, buffer_bytes(&sight->content), &findings->masked);
+        struct buffer plain = sight->content;
+        sight->content = findings->masked;
+        findings->masked = plain;
+        probe_restamp(sight);
+    }
+}
+
+struct stamp findings_probe(void *context, struct stamper *stamper, const char *path)
+{
+    struct findings *findings = context;
+    struct sight *sight = &findings->sight;
+    struct buffer *contents = stamper->contents;
+    int probe = probe_of(path);
+    stamper->tells_folders = false;
+    if (probe >= 0) {
+        repeat_probe(findings, stamper, probe, path + strlen(probe_prefixes[probe]));
+    } else {
+        /* A later release may have probes that this one does not know. */
+        sight->is_made = text_starts_with(path, NAMES_PREFIX);
+        sight->stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
+        sight->content.size = 0;
+        if (sight->is_made)
+            names_spell(&findings->command->names,
+                        (name_set)strtoul(path + strlen(NAMES_PREFIX), NULL, 16), &sight->content);
+        probe_restamp(sight);
+    }
+    stamper->contents = contents;
+    if (contents && sight->stamp.kind == STAMP_FILE)
+        buffer_add_bytes(contents, buffer_bytes(&sight->content));
+    if (findings->name.failed || findings->masked.failed || sight->content.failed)
+        error_no_memory(stamper->error);
+    return sight->stamp;
+}
+
 struct gatherer {
-    struct findings *findings;
+    cupj_action *action;
     const struct names *names;
     struct notes *notes;
     struct stamper stamper;
-    struct sight sight; /* of the file in hand */
+    struct sight *sight;
+    name_set ties; /* the random names that have reached the result */
 };
 
 struct guarded_header {
@@ -22,16 +94,27 @@ struct guarded_header {
 
 static struct bytes read_file(struct gatherer *gatherer, const char *path)
 {
-    probe_look(&gatherer->stamper, PROBE_FILE, path, true, &gatherer->sight);
-    return buffer_bytes(&gatherer->sight.content);
+    probe_look(&gatherer->stamper, PROBE_FILE, path, true, gatherer->sight);
+    return buffer_bytes(&gatherer->sight->content);
 }
 
-static void add_text(struct gatherer *gatherer, enum program_output output, struct bytes text)
+static void add_code(struct gatherer *gatherer, struct bytes code)
 {
-    struct findings *findings = gatherer->findings;
+    cupj_action_add_output(gatherer->action, output_names[TOOL_CODE], code.data, code.size);
+    gatherer->ties |= names_in_code(gatherer->names, code);
+    temporary_search_marks(gatherer->notes, code);
+}
+
+static void add_text(struct gatherer *gatherer, int output, struct bytes text)
+{
     const struct names *names = gatherer->names;
-    findings->ties |= names_mask(names, text, &findings->outputs[output]);
-    findings->ties |= names_in_code(names, text) & names_without_placeholder(names);
+    struct buffer masked = {0};
+    gatherer->ties |= names_mask(names, text, &masked);
+    cupj_action_add_output(gatherer->action, output_names[output], masked.data, masked.size);
+    if (masked.failed)
+        error_no_memory(gatherer->stamper.error);
+    buffer_free(&masked);
+    gatherer->ties |= names_in_code(names, text) & names_without_placeholder(names);
     temporary_search_marks(gatherer->notes, text);
 }
 
@@ -50,28 +133,22 @@ static void note_streams(struct notes *notes, const struct run *run)
 
 static bool take_outputs(struct gatherer *gatherer, const struct run *run, struct error *error)
 {
-    struct findings *findings = gatherer->findings;
-    for (int i = 0; i < PROGRAM_FILE_COUNT; i++) {
+    for (int i = 0; i < TOOL_FILE_COUNT; i++) {
         const char *path = gatherer->notes->outputs[i].path;
-        if (!*path)
-            continue;
-        struct bytes content = read_file(gatherer, path);
-        if (!content.size || !gatherer->notes->outputs[i].is_closed ||
-            !checksum_equal(checksum_of(content), gatherer->notes->outputs[i].checksum))
+        struct bytes content = *path ? read_file(gatherer, path) : bytes_of("");
+        if (*path && (!content.size || !gatherer->notes->outputs[i].is_closed ||
+                      !checksum_equal(checksum_of(content), gatherer->notes->outputs[i].checksum)))
             return error_set(error, CODE_UNAVAILABLE,
                              "%s is empty, too large, or not as the compiler left it", path);
-        if (i == PROGRAM_CODE)
-            buffer_add_bytes(&findings->outputs[i], content);
+        if (i == TOOL_CODE)
+            add_code(gatherer, content);
         else
             add_text(gatherer, i, content);
     }
-    struct bytes code = buffer_bytes(&findings->outputs[PROGRAM_CODE]);
-    temporary_search_marks(gatherer->notes, code);
-    findings->ties |= names_in_code(gatherer->names, code);
-    add_text(gatherer, PROGRAM_STDOUT, buffer_bytes(&run->logs[0]));
-    add_text(gatherer, PROGRAM_STDERR, buffer_bytes(&run->logs[1]));
+    add_text(gatherer, TOOL_STDOUT, buffer_bytes(&run->logs[0]));
+    add_text(gatherer, TOOL_STDERR, buffer_bytes(&run->logs[1]));
     note_streams(gatherer->notes, run);
-    findings->ties |= gatherer->notes->ties;
+    gatherer->ties |= gatherer->notes->ties;
     return true;
 }
 
@@ -128,15 +205,15 @@ static void search_inputs(struct gatherer *gatherer, const struct command *comma
 {
     struct notes *notes = gatherer->notes;
     struct buffer guarded = {0};
-    bool has_preprocessor = command->invocation->program == PROGRAM_NVCC;
+    bool has_preprocessor = command->tool->has_preprocessor;
     bool compares_times = notes->compares_times || may_compare_times(buffer_bytes(&command->key));
     for (size_t i = 0; i < notes->count; i++) {
         const struct note *note = notes_at(notes, i);
         if (!note || (note->probe != PROBE_VARIABLE && !is_file(note)))
             continue;
-        probe_look(&gatherer->stamper, note->probe, note->name, true, &gatherer->sight);
-        struct bytes content = buffer_bytes(&gatherer->sight.content);
-        gatherer->findings->ties |= names_in_text(gatherer->names, content);
+        probe_look(&gatherer->stamper, note->probe, note->name, true, gatherer->sight);
+        struct bytes content = buffer_bytes(&gatherer->sight->content);
+        gatherer->ties |= names_in_text(gatherer->names, content);
         if (!has_preprocessor || !is_file(note))
             continue;
         compares_times |= may_compare_times(content);
@@ -155,24 +232,23 @@ static void search_inputs(struct gatherer *gatherer, const struct command *comma
 
 static void list_probes(struct gatherer *gatherer)
 {
-    struct findings *findings = gatherer->findings;
     struct buffer probes = {0};
     for (size_t i = 0; i < gatherer->notes->count && !gatherer->notes->refusing; i++) {
         const struct note *note = notes_at(gatherer->notes, i);
         if (!note || note->probe == PROBE_OWN)
             continue;
         buffer_add_text(&probes, probe_prefixes[note->probe]);
-        findings->ties |= names_mask(gatherer->names, bytes_of(note->name), &probes);
+        gatherer->ties |= names_mask(gatherer->names, bytes_of(note->name), &probes);
         buffer_add_char(&probes, '\0');
     }
-    if (findings->ties)
-        buffer_printf(&findings->paths, NAMES_PREFIX "%x%c", findings->ties, '\0');
-    buffer_add_bytes(&findings->paths, buffer_bytes(&probes));
-    findings->paths.failed |= probes.failed;
+    if (gatherer->ties)
+        buffer_printf(&gatherer->action->paths, NAMES_PREFIX "%x%c", gatherer->ties, '\0');
+    buffer_add_bytes(&gatherer->action->paths, buffer_bytes(&probes));
+    gatherer->action->paths.failed |= probes.failed;
     buffer_free(&probes);
 }
 
-static bool is_whole(const struct findings *findings, const struct run *run, struct error *error)
+static bool is_whole(const struct run *run, struct error *error)
 {
     if (run->notes->refusing)
         return error_set(error, CODE_UNAVAILABLE, "%s", run->notes->refusal);
@@ -181,32 +257,71 @@ static bool is_whole(const struct findings *findings, const struct run *run, str
     if (run->notes->untraced)
         return error_set(error, CODE_UNAVAILABLE,
                          "it runs a program that cannot be traced, such as a static one");
-    bool failed = run->logs[0].failed || run->logs[1].failed || findings->paths.failed;
-    for (size_t i = 0; i < PROGRAM_OUTPUT_COUNT; i++)
-        failed |= findings->outputs[i].failed;
-    return !failed || error_no_memory(error);
+    return !(run->logs[0].failed || run->logs[1].failed) || error_no_memory(error);
 }
 
-bool findings_gather(struct findings *findings, const struct command *command,
-                     const struct run *run, struct error *error)
+bool findings_gather(struct findings *findings, const struct run *run, cupj_action *action,
+                     struct error *error)
 {
-    struct gatherer gatherer = {findings, &command->names, run->notes,
-                                .stamper = stamper_new(error)};
+    struct gatherer gatherer = {action, &findings->command->names, run->notes, stamper_new(error),
+                                .sight = &findings->sight};
     error->code = CODE_OK;
-    if (is_whole(findings, run, error) && take_outputs(&gatherer, run, error)) {
-        search_inputs(&gatherer, command);
+    if (is_whole(run, error) && take_outputs(&gatherer, run, error)) {
+        search_inputs(&gatherer, findings->command);
         list_probes(&gatherer);
     }
-    buffer_free(&gatherer.sight.content);
-    return error->code == CODE_OK && is_whole(findings, run, error) &&
-           answers_make(&(struct ask){.paths = buffer_bytes(&findings->paths)}, &command->names,
-                        run->notes, &findings->answer, error);
+    action->tied = gatherer.ties;
+    if (action->paths.failed)
+        error_no_memory(error);
+    /* Each probe is repeated, to see that nothing has changed during the compile. */
+    struct stamper stamper = stamper_new(error);
+    for (struct bytes paths = buffer_bytes(&action->paths); paths.size && error->code == CODE_OK;
+         paths = bytes_after(paths, strlen(paths.data) + 1)) {
+        struct stamp stamp = findings_probe(findings, &stamper, paths.data);
+        buffer_add(&action->stamps, &stamp, sizeof stamp);
+    }
+    return is_whole(run, error) && error->code == CODE_OK;
 }
 
 void findings_free(struct findings *findings)
 {
-    for (size_t i = 0; i < PROGRAM_OUTPUT_COUNT; i++)
-        buffer_free(&findings->outputs[i]);
-    buffer_free(&findings->paths);
-    answer_free(&findings->answer);
+    buffer_free(&findings->sight.content);
+    buffer_free(&findings->name);
+    buffer_free(&findings->masked);
+}
+
+static bool write_file(const char *path, struct bytes content, struct error *error)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    bool written = fd >= 0 && bytes_write(fd, content);
+    if (fd >= 0 && close(fd) != 0)
+        written = false;
+    return written || error_set(error, CODE_UNAVAILABLE, "cannot write %s: %m", path);
+}
+
+bool findings_replay(const struct command *command, const cupj_action *action, struct error *error)
+{
+    struct buffer texts[TOOL_OUTPUT_COUNT] = {0};
+    struct bytes outputs[TOOL_OUTPUT_COUNT];
+    bool done = true;
+    for (int i = 0; i < TOOL_OUTPUT_COUNT && done; i++) {
+        outputs[i].data = cupj_action_output(action, output_names[i], &outputs[i].size);
+        done = outputs[i].data || error_nonsense(error, "a result that lacks an output");
+        if (done && i != TOOL_CODE) {
+            names_unmask(&command->names, outputs[i], &texts[i]);
+            outputs[i] = buffer_bytes(&texts[i]);
+            done = !texts[i].failed || error_no_memory(error);
+        }
+    }
+    if (done && command->replaces_code)
+        unlink(command->files[TOOL_CODE]);
+    for (int i = TOOL_FILE_COUNT - 1; i >= 0 && done; i--)
+        done = !command->files[i][0] || write_file(command->files[i], outputs[i], error);
+    if (done) {
+        bytes_write(STDOUT_FILENO, outputs[TOOL_STDOUT]);
+        bytes_write(STDERR_FILENO, outputs[TOOL_STDERR]);
+    }
+    for (int i = 0; i < TOOL_OUTPUT_COUNT; i++)
+        buffer_free(&texts[i]);
+    return done;
 }

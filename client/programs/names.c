@@ -6,28 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/shows.h"
+#include "proto/random_name.h"
 
 /* A placeholder is this and a letter for the name. This twice stands for itself. */
-#define ESCAPE PROGRAM_PLACEHOLDER
-#define SHORTEST_NAME 6
+#define ESCAPE NAME_PLACEHOLDER
 #define LONGEST_EXTENSION 6
-
-/* No shell, dependency file or string literal spells these in another way. */
-static bool is_plain(struct bytes name)
-{
-    for (size_t i = 0; i < name.size; i++)
-        if (!isalnum((uint8_t)name.data[i]) && !strchr("_-+./", name.data[i]))
-            return false;
-    return true;
-}
 
 static bool add(struct names *names, struct bytes name)
 {
     for (size_t i = 0; i < names->count; i++)
         if (bytes_equal(names->items[i], name))
             return true;
-    if (names->count == MOST_NAMES || name.size < SHORTEST_NAME || !is_plain(name))
+    if (names->count == MOST_NAMES || name.size < SHORTEST_RANDOM_NAME || !path_is_plain(name))
         return false;
     names->items[names->count++] = name;
     return true;
@@ -52,8 +42,6 @@ static bool is_temporary(struct bytes folder)
     static const char *const variables[] = {"TMPDIR", "TEMP", "TMP"};
     char path[PATH_MAX], real[PATH_MAX], chosen[PATH_MAX];
     snprintf(path, sizeof path, "%.*s", (int)folder.size, folder.data);
-    if (strcmp(basename(path), "tmp") == 0)
-        return true;
     for (size_t i = 0; i < COUNT(variables); i++) {
         const char *value = secure_getenv(variables[i]);
         if (value && realpath(value, chosen) && realpath(path, real) && strcmp(chosen, real) == 0)
@@ -68,8 +56,12 @@ void names_find(struct names *names, const char *path, const char *cwd)
         struct bytes name = {at, strcspn(at, "/")};
         struct bytes folder =
             at > path ? (struct bytes){path, (size_t)(at - path) - 1} : bytes_of(cwd);
-        if (name.size >= SHORTEST_NAME && (bytes_start_with(name, "tmp") || is_temporary(folder)))
-            add(names, at[name.size] ? name : without_extensions(name));
+        if (!at[name.size])
+            name = without_extensions(name);
+        /* is_temporary() asks the disk, and so comes last. */
+        if (name_is_random(name, folder, false) ||
+            (name_is_random(name, folder, true) && is_temporary(folder)))
+            add(names, name);
     }
 }
 

@@ -1,129 +1,81 @@
+/* A run of a tool is an action. */
 #include "client/programs/serve.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
+#include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/base/clock.h"
-#include "client/programs/answers.h"
-#include "client/programs/conversation.h"
-#include "client/programs/replay.h"
+#include "client/dropin/report.h"
+#include "client/programs/findings.h"
 
-struct server {
-    struct command command;
-    struct conversation conversation;
-    struct verdict *verdict;
-    struct error error; /* why the conversation ended early */
+#define GO_ON (-1)
 
-    struct run run;
-    uint64_t run_ask;
-};
-
-static bool is_refused(const struct server *server)
-{
-    return server->verdict->not_kept.code != CODE_OK;
-}
-
-/* Those who wait hear of a refusal at once, since each of them will have to run the program. */
+/* Those who wait hear of a refusal at once, since each of them will have to run the tool. */
 static void on_progress(void *context, const struct run *run)
 {
-    struct server *server = context;
-    if (is_refused(server))
-        return;
-    if (run->notes->refused) {
-        error_set(&server->verdict->not_kept, CODE_UNAVAILABLE, "%s", run->notes->refusal);
-        conversation_say_not_kept(&server->conversation, server->run_ask, run->notes->refusal,
-                                  &server->error);
-    } else {
-        conversation_say_running(&server->conversation, server->run_ask, &server->error);
-    }
+    if (run->notes->refused)
+        cupj_action_abandon(context, run->notes->refusal);
+    else
+        cupj_action_renew(context);
 }
 
-static bool run_program(struct server *server, const struct message *ask)
+/* Returns the tool's status as wait() gives it, or GO_ON. */
+static int make(cupj_action *action, struct findings *findings, struct error *error)
 {
-    struct verdict *verdict = server->verdict;
-    if (verdict->state == VERDICT_RAN ||
-        !json_whole(json_member(ask->json, "ask"), &server->run_ask))
-        return error_nonsense(&server->error, "a malformed ask");
-    if (!supervise(&server->command, on_progress, server, &server->run, &server->error))
-        return false;
-    verdict->state = VERDICT_RAN;
-    verdict->status = server->run.status;
+    struct run run = {0};
+    bool ran = supervise(findings->command, on_progress, action, &run, error);
+    findings->notes = run.notes;
     /* After a hang-up, just one of those who wait takes over. nvcc catches SIGTERM, and fails. */
-    if (WIFSIGNALED(verdict->status) || (verdict->status && server->run.was_signalled))
-        return error_set(&server->error, CODE_CANCELLED, "it was killed");
-    if (is_refused(server))
-        return true;
+    bool is_wanted = ran && action->state == ACTION_MAKING;
+    if (is_wanted && (WIFSIGNALED(run.status) || (run.status && run.was_signalled)))
+        error_set(&action->error, CODE_CANCELLED, "it was killed");
+    else if (is_wanted && findings_gather(findings, &run, action, error))
+        cupj_action_store(action);
+    else
+        cupj_action_abandon(action, error->message);
+    findings->notes = NULL;
+    run_free(&run);
+    return ran ? run.status : GO_ON;
+}
 
-    struct findings findings = {0};
-    bool said = findings_gather(&findings, &server->command, &server->run, &verdict->not_kept)
-                    ? conversation_say_done(&server->conversation, server->run_ask, &findings,
-                                            &server->run, &server->error)
-                    : conversation_say_not_kept(&server->conversation, server->run_ask,
-                                                verdict->not_kept.message, &server->error);
+static int serve(cupj_action *action, struct command *command, struct error *error)
+{
+    struct findings findings = {.command = command};
+    buffer_add_bytes(&action->key, buffer_bytes(&command->key));
+    action->source = buffer_bytes(&command->text);
+    action->prober = (struct prober){findings_probe, &findings};
+    action->lease_ms = 0; /* it is renewed several times a second */
+    cupj_status found = cupj_action_lookup(action, -1);
+    int status = GO_ON;
+    if (found == CUPJ_MISS)
+        status = make(action, &findings, error);
+    else if (found == CUPJ_OK && findings_replay(command, action, error))
+        status = 0;
+    else
+        cupj_action_abandon(action, error->message);
     findings_free(&findings);
-    return said;
+    return status;
 }
 
-static bool answer_ask(struct server *server, const struct message *message)
+static bool has_streams(struct error *error)
 {
-    struct ask ask;
-    struct answer answer = {0};
-    struct error *error = &server->error;
-    bool answered =
-        ask_decode(message, &ask, error) &&
-        answers_make(&ask, &server->command.names, server->run.notes, &answer, error) &&
-        connection_send(server->conversation.connection, answer_encode(&answer, &ask), error);
-    answer_free(&answer);
-    return answered;
-}
-
-static bool take_reply(struct server *server, const struct message *reply)
-{
-    struct verdict *verdict = server->verdict;
-    if (verdict->state == VERDICT_RAN)
-        return true;
-    int tier = word_find(tier_words, json_text(reply->json, "cache"));
-    if (tier < 0)
-        return error_nonsense(&server->error, "a reply that names no tier");
-    if (!replay(&server->command, reply, &server->error))
-        return false;
-    verdict->state = VERDICT_SERVED;
-    verdict->tier = tier;
-    verdict->saved_ms = json_number(reply->json, "cpu_ms") - clock_cpu_ms();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            return error_set(error, CODE_BAD_REQUEST, "its descriptor %d is closed", fd);
     return true;
 }
 
-static bool converse(struct server *server)
+static _Noreturn void end_like(int status)
 {
-    bool going = conversation_begin(&server->conversation, &server->command, &server->error);
-    for (bool replied = false; going && !replied;) {
-        struct message message;
-        if (!conversation_next(&server->conversation, &message, &server->error))
-            return false;
-        replied = !json_member(message.json, "ask");
-        if (replied)
-            going = take_reply(server, &message);
-        else if (strcmp(json_text(message.json, "want"), "run") == 0)
-            going = run_program(server, &message);
-        else
-            going = answer_ask(server, &message);
-        message_free(&message);
+    if (WIFSIGNALED(status)) {
+        /* If a core was due, the child has left it. */
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        signal(WTERMSIG(status), SIG_DFL);
+        raise(WTERMSIG(status));
     }
-    return going;
-}
-
-static bool may_begin(struct server *server, const struct invocation *invocation)
-{
-    if (!command_parse(&server->command, invocation, &server->error))
-        return false;
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0)
-            return error_set(&server->error, CODE_BAD_REQUEST, "its descriptor %d is closed", fd);
-    return invocation->may_ask ||
-           error_set(&server->error, CODE_UNAVAILABLE, "the daemon hung a moment ago");
+    _exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
 }
 
 static bool is_question(char **words)
@@ -131,19 +83,27 @@ static bool is_question(char **words)
     return !words[1] || (!words[2] && words[1][0] == '-');
 }
 
-void cupj_serve_program(const struct invocation *invocation, struct verdict *verdict)
+void cupj_serve_tool(const struct invocation *invocation)
 {
-    *verdict = (struct verdict){.state = VERDICT_NO_COMPILE};
     if (!invocation->words[0] || is_question(invocation->words))
         return;
-    struct server server = {.verdict = verdict};
-    verdict->state = VERDICT_GO_ON;
-    if (!(may_begin(&server, invocation) && converse(&server)) && !is_refused(&server))
-        verdict->not_kept = server.error;
-    verdict->daemon_hung = server.conversation.daemon_hung;
-    snprintf(verdict->source, sizeof verdict->source, "%s",
-             server.command.source ? server.command.source : "?");
-    conversation_end(&server.conversation);
-    run_free(&server.run);
-    command_free(&server.command);
+    struct command command;
+    struct error error = {0};
+    bool is_understood = command_parse(&command, invocation, &error) && has_streams(&error);
+    cupj_client *client = cupj_client_new(NULL);
+    cupj_client_set_patience(client, PRELOAD_PATIENCE_MS);
+    cupj_client_set_backoff(client, PRELOAD_BACKOFF_MS);
+    cupj_action *action = cupj_action_new(client, invocation->tool->name, command.source);
+    int status = GO_ON;
+    if (action && is_understood)
+        status = serve(action, &command, &error);
+    else
+        cupj_action_abandon(action, error.message);
+    if (action)
+        report_tool(action_use(action), command.source);
+    cupj_action_free(action);
+    cupj_client_free(client);
+    command_free(&command);
+    if (status != GO_ON)
+        end_like(status);
 }

@@ -9,7 +9,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <termios.h>
@@ -90,7 +89,7 @@ static bool prepare(struct supervisor *supervisor, const sigset_t *signals)
     struct notes *notes = supervisor->run->notes = notes_create(&supervisor->fds[NOTES]);
     if (!notes)
         return false;
-    for (size_t i = 0; i < PROGRAM_FILE_COUNT; i++)
+    for (size_t i = 0; i < TOOL_FILE_COUNT; i++)
         snprintf(notes->outputs[i].path, PATH_MAX, "%s", command->files[i]);
     for (size_t i = 0; i < command->names.count; i++)
         snprintf(notes->names[i], PATH_MAX, "%.*s", (int)command->names.items[i].size,
@@ -182,11 +181,6 @@ static uint64_t activity(const struct notes *notes)
     return sum;
 }
 
-static uint64_t microseconds(struct timeval time)
-{
-    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
-}
-
 /* A server that the program starts may keep the pipes open, so their end is not waited for. */
 static void await_child(struct supervisor *supervisor, run_progress *progress, void *context)
 {
@@ -199,9 +193,7 @@ static void await_child(struct supervisor *supervisor, run_progress *progress, v
             watches[i] = (struct pollfd){.fd = supervisor->fds[i], .events = POLLIN};
         poll(watches, COUNT(watches), LOOK_EVERY_MS);
         pass_on_signals(supervisor);
-        struct rusage usage = {0};
-        ended = wait4(supervisor->child, &run->status, WNOHANG, &usage) != 0;
-        run->cpu_us = microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
+        ended = waitpid(supervisor->child, &run->status, WNOHANG) != 0;
         pass_on_output(supervisor, READ_OUT);
         pass_on_output(supervisor, READ_ERR);
         if (ended || clock_ms() - looked_at < LOOK_EVERY_MS)
@@ -227,7 +219,6 @@ bool supervise(const struct command *command, run_progress *progress, void *cont
     sigprocmask(SIG_BLOCK, &signals, &supervisor.old_mask);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &supervisor.old_child_action);
 
-    int64_t began = clock_ms();
     pid_t parent = getpid();
     if (prepare(&supervisor, &signals) && (supervisor.child = fork()) == 0)
         become_program(&supervisor, parent);
@@ -238,7 +229,6 @@ bool supervise(const struct command *command, run_progress *progress, void *cont
     } else {
         error_set(error, CODE_UNAVAILABLE, "cannot trace it: %m");
     }
-    run->wall_us = (uint64_t)(clock_ms() - began) * 1000;
     for (int i = 0; i < DESCRIPTOR_COUNT; i++)
         close_descriptor(&supervisor, i);
     restore_signals(&supervisor);

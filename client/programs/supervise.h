@@ -10,7 +10,6 @@ struct run {
     struct buffer logs[2]; /* standard output and error; the second has both if they are one file */
     int status;            /* as wait() gives it */
     bool was_signalled;
-    uint64_t wall_us, cpu_us;
 };
 
 /* Is called a few times a second while the program gets on, and no longer if it hangs. */

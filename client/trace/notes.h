@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 
 #include "client/trace/probe.h"
-#include "proto/program.h"
 
 /* Has the descriptor of the memory. */
 #define NOTES_VARIABLE "CUPJ_TRACE"
@@ -17,6 +16,13 @@ enum {
 
 /* A bit for each random name of the command's. */
 typedef uint32_t name_set;
+
+/* The files that a tool makes. */
+enum tool_file {
+    TOOL_CODE,
+    TOOL_DEPENDENCIES,
+    TOOL_FILE_COUNT
+};
 
 struct note {
     struct stamp stamp;
@@ -35,7 +41,7 @@ struct notes {
         char path[PATH_MAX];
         struct checksum checksum; /* as its writer closed it */
         atomic_bool is_closed;
-    } outputs[PROGRAM_FILE_COUNT];
+    } outputs[TOOL_FILE_COUNT];
 
     _Atomic name_set ties;      /* the names that have reached the code */
     atomic_bool compares_times; /* `#pragma GCC dependency` may have compared two files' times */

@@ -18,12 +18,12 @@ static word_list harmless_variables = {
     "MAKEFLAGS",                           /* tells gcc only where make's job server is */
     NULL};
 
-static int output_fds[PROGRAM_FILE_COUNT] = {-1, -1};
+static int output_fds[TOOL_FILE_COUNT] = {-1, -1};
 static bool has_read_temporary;
 
 static int output_index(const struct notes *notes, const char *path)
 {
-    for (int i = 0; i < PROGRAM_FILE_COUNT; i++)
+    for (int i = 0; i < TOOL_FILE_COUNT; i++)
         if (*path && strcmp(notes->outputs[i].path, path) == 0)
             return i;
     return -1;
@@ -185,7 +185,7 @@ void observe_closing(int fd, FILE *stream)
 {
     if (!stream)
         observe_unread(fd);
-    for (size_t i = 0; i < PROGRAM_FILE_COUNT; i++) {
+    for (size_t i = 0; i < TOOL_FILE_COUNT; i++) {
         struct notes *notes = fd >= 0 && fd == output_fds[i] ? process_enter() : NULL;
         if (!notes)
             continue;

@@ -1,7 +1,6 @@
 #include "client/trace/process.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,23 +10,6 @@
 #include "client/base/libc.h"
 #include "client/trace/libraries.h"
 #include "client/trace/shell.h"
-
-/* These are known to reach files and variables only through the calls that have hooks. Any other
- * program, such as ccache or Python, may ask a server or read the clock. */
-static const struct {
-    const char *pattern;
-    enum habit habit;
-} programs[] = {
-    {"nvcc" PROGRAM_SUFFIX, HABIT_NONE},
-    {"ptxas" PROGRAM_SUFFIX, HABIT_ASSEMBLE},
-    {"cicc", HABIT_RECORD_TIME},
-    {"cudafe++", HABIT_NONE},
-    {"fatbinary", HABIT_COMPRESS},
-    {"cc1?(plus)", HABIT_PREPROCESS},
-    {"?(*-)@(gcc|g++|cc|c++|as)?(-+([0-9.]))", HABIT_NONE},
-    {"@(sh|dash|bash)", HABIT_SHELL},
-    {"env", HABIT_NONE},
-};
 
 static struct notes *notes;
 static char program[PATH_MAX];
@@ -43,17 +25,6 @@ static bool has_begun;
 static _Thread_local bool is_inside;
 static _Thread_local int saved_errno;
 
-static bool is_known(void)
-{
-    for (size_t i = 0; i < COUNT(programs); i++) {
-        if (fnmatch(programs[i].pattern, basename(program), FNM_EXTMATCH) == 0) {
-            habit = programs[i].habit;
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Until now, hooks have noted nothing. Only other libraries have run, and one may be an allocator
  * such as jemalloc, which reads its settings under a lock that a note would need.
  *
@@ -63,7 +34,8 @@ static void begin(void)
     has_begun = true;
     const char *fd = libc_is_ours() ? secure_getenv(NOTES_VARIABLE) : NULL;
     struct notes *found = fd ? notes_map((int)strtol(fd, NULL, 10)) : NULL;
-    if (found && (readlink("/proc/self/exe", program, sizeof program - 1) < 0 || !is_known()))
+    if (found && (readlink("/proc/self/exe", program, sizeof program - 1) < 0 ||
+                  !program_is_known(basename(program), &habit)))
         notes_refuse(found, "it runs %s, which cupj does not know", program);
     notes = found;
 }

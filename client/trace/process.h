@@ -1,19 +1,10 @@
 /* The traced process: which program it is, and the way to its notes. */
 #pragma once
 
+#include "client/programs/table.h"
 #include "client/trace/notes.h"
 
 #define FAILED_WRITE "one of its reads or writes failed, as on a full disk"
-
-/* What sets a program apart from the others. */
-enum habit {
-    HABIT_NONE,
-    HABIT_SHELL,       /* see shell.h */
-    HABIT_PREPROCESS,  /* it asks for the local time only to expand __DATE__ and its like */
-    HABIT_RECORD_TIME, /* it may copy a source's size and time into line information */
-    HABIT_ASSEMBLE,    /* likewise; and its input has names that its output may drop */
-    HABIT_COMPRESS,    /* a name in its inputs cannot be seen in its output */
-};
 
 /* Before the tracer has started, keeps the name so that it is noted then. Takes no lock. */
 void process_remember_variable(const char *name);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/shows.h"
+#include "proto/random_name.h"
 
 /* NVIDIA's programs name theirs with this and a pid. gcc uses mkstemps(). */
 #define MARK "tmpxft_"

@@ -15,7 +15,7 @@ static const struct error too_late = {CODE_TIMEOUT,
                                       "the wait for the client's files: over the limit job_timeout",
                                       "look for a client that is stopped, or whose disk hangs"};
 static const struct error too_long = {CODE_TIMEOUT,
-                                      "the program's time: over the limit job_timeout",
+                                      "the client's own run: over the limit job_timeout",
                                       "raise cupjd's --job-timeout if such results are to be kept"};
 
 static void answer_all_absent(struct deferred *deferred)

@@ -1,4 +1,4 @@
-/* The client behind a connection, as one who can be asked about files, or to run a program. */
+/* The client behind a connection, as one who can be asked about files, or to run an action. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,7 +8,6 @@
 #include "daemon/cache/manifest.h"
 #include "daemon/job/outcome.h"
 #include "proto/error.h"
-#include "proto/program.h"
 #include "proto/stamp.h"
 
 struct caller {
@@ -31,16 +30,18 @@ struct caller {
 /* One request of a caller's. */
 struct origin {
     struct caller *caller;
-    const char *id; /* JSON text */
-    bool serves;    /* if not, every path is absent and nobody is asked */
+    const char *id;    /* JSON text */
+    uint64_t lease_ms; /* how long others wait for its action without hearing of it */
+    bool serves;       /* if not, every path is absent and nobody is asked */
 };
 
-/* What a client says of the program that it was asked to run. */
+/* What a client says of the action that it was asked to run. */
 struct progress {
     enum progress_state state;
     struct arena *arena;    /* hold it to keep the rest */
     struct outcome outcome; /* volatile, with the reason as its message, if it is not kept */
-    struct bytes paths;     /* that the program looked at, each with a NUL; one for each stamp */
+    struct bytes paths;     /* that the result depends on, each with a NUL; one for each stamp */
+    bool tied;              /* the first of them stands for random names that the result shows */
     size_t size;            /* of its message */
 };
 
@@ -80,7 +81,7 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
 /* Asks for the contents of the first few of `count` items, as many as make one batch. */
 void ask_for_items(struct ask *ask, const struct origin *origin, const struct manifest *manifest,
                    const uint32_t *indexes, size_t count);
-/* It stays pending while the answers say that the program is running. */
+/* It stays pending while the answers say that the action is running. */
 void ask_to_run(struct ask *ask, const struct origin *origin);
 /* Safe on a zeroed or answered ask. */
 void ask_cancel(struct ask *ask);

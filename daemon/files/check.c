@@ -44,6 +44,19 @@ static bool may_match(const struct manifest *manifest, const struct manifest_ite
             (stamp->size == item->size && (!manifest->timed || stamp->mtime_ns == item->mtime_ns)));
 }
 
+static bool is_learning(const struct check *check)
+{
+    return check->manifest == &check->learned;
+}
+
+static bool has_content(const struct check *check, struct manifest_item *item,
+                        const struct digest *digest)
+{
+    if (is_learning(check))
+        item->digest = *digest;
+    return digest_equal(digest, &item->digest);
+}
+
 static void ask_for_contents(struct check *check);
 
 static void on_contents(struct ask *ask, const struct answer *answer)
@@ -56,14 +69,13 @@ static void on_contents(struct ask *ask, const struct answer *answer)
     const struct caller *caller = check->origin->caller;
     const char *changed = NULL;
     for (size_t i = 0; i < answer->count; i++) {
-        const struct manifest_item *item =
-            &check->manifest->items[check->unsure[check->unsure_done++]];
+        struct manifest_item *item = &check->manifest->items[check->unsure[check->unsure_done++]];
         const struct stamp *stamp = &answer->stamps[i];
         if (stamp->kind == STAMP_FILE)
             stamps_put(check->known, &caller->tenant, caller->connection, stamp,
                        &answer->digests[i]);
         if (!may_match(check->manifest, item, stamp) ||
-            !digest_equal(&answer->digests[i], &item->digest))
+            !has_content(check, item, &answer->digests[i]))
             changed = check->distance++ ? changed : item->path;
     }
     if (changed)
@@ -91,14 +103,16 @@ static const struct manifest_item *compare_stamps(struct check *check)
     aliases_reserve(&aliases, manifest->count);
     const struct manifest_item *first = NULL;
     for (uint32_t i = 0; i < manifest->count; i++) {
-        const struct manifest_item *item = &manifest->items[i];
+        struct manifest_item *item = &manifest->items[i];
         const struct stamp *stamp = &check->stamps[i];
         bool fits = may_match(manifest, item, stamp);
         if (fits && item->kind == STAMP_FILE) {
             const struct digest *digest =
                 stamps_get(check->known, &caller->tenant, caller->connection, stamp);
-            fits = aliases_note(&aliases, stamp, i) == item->alias &&
-                   (!digest || digest_equal(digest, &item->digest));
+            uint32_t alias = aliases_note(&aliases, stamp, i);
+            if (is_learning(check))
+                item->alias = alias;
+            fits = alias == item->alias && (!digest || has_content(check, item, digest));
             if (fits && !digest)
                 check->unsure[check->unsure_count++] = i;
         }
@@ -107,6 +121,19 @@ static const struct manifest_item *compare_stamps(struct check *check)
     }
     aliases_free(&aliases);
     return first;
+}
+
+static void take_stamps(struct check *check, const struct stamp *stamps)
+{
+    size_t count = check->manifest->count;
+    check->stamps = memcpy(memory_resize(NULL, count, sizeof(struct stamp)), stamps,
+                           count * sizeof(struct stamp));
+    check->unsure = memory_resize(NULL, count, sizeof *check->unsure);
+    const struct manifest_item *item = compare_stamps(check);
+    if (item)
+        differs(check, item->path);
+    else
+        ask_for_contents(check);
 }
 
 static void on_stamps(struct ask *ask, const struct answer *answer)
@@ -123,14 +150,7 @@ static void on_stamps(struct ask *ask, const struct answer *answer)
             return;
         }
     }
-    check->stamps = memcpy(memory_resize(NULL, count, sizeof(struct stamp)), answer->stamps,
-                           count * sizeof(struct stamp));
-    check->unsure = memory_resize(NULL, count, sizeof *check->unsure);
-    const struct manifest_item *item = compare_stamps(check);
-    if (item)
-        differs(check, item->path);
-    else
-        ask_for_contents(check);
+    take_stamps(check, answer->stamps);
 }
 
 size_t check_moved_paths(const struct manifest *manifest, struct bytes folder, struct buffer *paths)
@@ -172,4 +192,16 @@ void check_start(struct check *check)
     ask_send(&check->ask, check->origin, moved ? buffer_bytes(&paths) : manifest->paths,
              manifest->count + moved, false);
     buffer_free(&paths);
+}
+
+void check_learn(struct check *check, struct bytes paths, const struct stamp *stamps, size_t count,
+                 struct arena *arena)
+{
+    struct manifest_item *items = arena_zeroed(arena, count, sizeof *items);
+    for (size_t i = 0; i < count; i++, paths = bytes_after(paths, strlen(paths.data) + 1))
+        items[i] = (struct manifest_item){paths.data, stamps[i].kind, .size = stamps[i].size};
+    check_clear(check);
+    check->learned = (struct manifest){.folder = bytes_of(""), .items = items, .count = count};
+    check->manifest = &check->learned;
+    take_stamps(check, stamps);
 }

@@ -24,6 +24,7 @@ struct check {
     size_t distance;      /* and how many of them differ, or may */
     struct stamp *stamps; /* for VERDICT_HOLDS, the client's for each of them */
 
+    struct manifest learned; /* by check_learn() */
     struct ask ask;
     struct deferred deferred;
     enum verdict verdict;
@@ -32,6 +33,10 @@ struct check {
 };
 
 void check_start(struct check *check);
+/* Sets `manifest` to one that holds for the client who has given these stamps. It differs if a file
+ * changes meanwhile. `paths` must last as long as `arena`, which gets the manifest. */
+void check_learn(struct check *check, struct bytes paths, const struct stamp *stamps, size_t count,
+                 struct arena *arena);
 /* Cancels the check if it is running, and frees what it has. Safe on a zeroed one. */
 void check_clear(struct check *check);
 /* Adds to `paths`, each with a NUL, what a source in `folder` would try where the one in the

@@ -18,7 +18,7 @@ enum job_kind {
     JOB_HOLD,             /* only makes the context */
     JOB_EXACT_COMPILE,    /* a compile just as NVRTC makes it in the client's own process */
     JOB_EXACT_PRECOMPILE, /* a precompiled header for those */
-    JOB_PROGRAM, /* parts: the command of a compiler that the client runs, and its source */
+    JOB_ACTION,           /* parts: the two halves of the key of what a client makes by itself */
     JOB_KIND_COUNT
 };
 

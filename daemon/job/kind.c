@@ -35,7 +35,7 @@ static void identify_driver(const struct job *job, struct tools tools, struct ha
     hasher_digest(hasher, &tools.toolkit->linker);
 }
 
-/* The programs that ran are in the manifest. */
+/* The client's own key and manifest have its tools. */
 static void identify_nothing(const struct job *job, struct tools tools, struct hasher *hasher)
 {
     (void)job, (void)tools, (void)hasher;
@@ -116,7 +116,7 @@ static const struct kind kinds[] = {
     [JOB_BUNDLE] = {VENUE_SANDBOX, RUNS_UNCOUNTED, identify_linker, .key_version = first_version},
     [JOB_DRIVER_LINK] = {VENUE_GPU, RUNS_LINKS, identify_driver, .key_version = driver_link_version},
     [JOB_VERIFY] = {.venue = VENUE_GPU},
-    [JOB_PROGRAM] = {VENUE_CLIENT, RUNS_UNCOUNTED, identify_nothing, .key_version = program_version},
+    [JOB_ACTION] = {VENUE_CLIENT, RUNS_UNCOUNTED, identify_nothing, .key_version = program_version},
 
     /* The daemon's own. Precompiled headers have a store of their own, nvrtc/pch_store.c. */
     [JOB_PRECOMPILE] = {VENUE_SANDBOX, .asks_for_files = true, .toolkit_headers = true, .mends_text = true},

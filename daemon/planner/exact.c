@@ -1,9 +1,9 @@
 #include "daemon/planner/exact.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "daemon/planner/translate.h"
+#include "proto/random_name.h"
 
 bool exact_check(struct request *request, struct error *error)
 {
@@ -23,25 +23,21 @@ bool exact_check(struct request *request, struct error *error)
     return options_read_exact(&input->options, request->arena, &input->source, error);
 }
 
-/* Skips what NVRTC spells just so wherever it shows. */
-static const char *after_plain(const char *text)
+/* Whether the source lies in a folder such as mkdtemp() makes. The key then leaves out its whole
+ * folder, which must be spelled in the log as it is given. */
+static bool has_random_folder(const char *path, const char *tmp)
 {
-    while (*text && (isalnum((unsigned char)*text) || strchr("._-+@=,", *text)))
-        text++;
-    return text;
-}
-
-/* Whether the source lies in a folder such as mkdtemp() makes: directly in the client's temporary
- * folder, and named by six or more characters. */
-static bool has_random_folder(const char *name, const char *tmp)
-{
-    size_t size = strlen(tmp);
-    while (size && tmp[size - 1] == '/')
-        size--;
-    if (tmp[0] != '/' || strncmp(name, tmp, size) != 0 || name[size] != '/')
+    const char *end = strrchr(path, '/'),
+               *start = end ? memrchr(path, '/', (size_t)(end - path)) : NULL;
+    if (path[0] != '/' || !start)
         return false;
-    const char *folder = name + size + 1, *end = after_plain(folder);
-    return end - folder >= 6 && *end == '/' && !*after_plain(end + 1);
+    struct bytes above = {path, (size_t)(start - path)}, temporary = bytes_of(tmp);
+    while (temporary.size && tmp[temporary.size - 1] == '/')
+        temporary.size--;
+    bool is_temporary = tmp[0] == '/' && bytes_equal(above, temporary);
+    return path_is_plain(bytes_of(is_temporary ? start : path)) &&
+           name_is_random((struct bytes){start + 1, (size_t)(end - start) - 1}, above,
+                          is_temporary);
 }
 
 void exact_plan(struct plan *plan)

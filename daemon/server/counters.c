@@ -1,5 +1,8 @@
 #include "daemon/server/counters.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #include "daemon/base/log.h"
 
 const uint64_t latency_bounds_us[LATENCY_BUCKETS] = {
@@ -62,22 +65,50 @@ static void add_changed_probe(struct buffer *reason, const char *probe)
 {
     buffer_add_text(reason, "changed: ");
     for (const char *at = probe; *at && at - probe < 500; at++) {
-        bool is_name = *at == PROGRAM_PLACEHOLDER && at[1];
+        bool is_name = *at == NAME_PLACEHOLDER && at[1];
         buffer_add_char(reason, is_name ? '*' : *at);
         at += is_name;
     }
 }
 
-void counters_add_program(struct counters *counters, const struct step *step,
-                          enum program_kind program, const char *name, uint64_t latency_us)
+static struct kind_counters *counters_of_kind(struct counters *counters, const char *name,
+                                              uid_t uid)
 {
-    counters->programs[program].by_tier[step->tier]++;
+    size_t own = 0;
+    struct kind_counters *kind = counters->kinds;
+    for (; kind < counters->kinds + counters->kind_count; kind++) {
+        if (strcmp(kind->name, name) == 0)
+            return kind;
+        own += kind->first_user == uid;
+    }
+    if ((own >= MOST_KINDS_OF_A_USER || counters->kind_count >= MOST_KINDS) &&
+        strcmp(name, OTHER_KINDS) != 0)
+        return counters_of_kind(counters, OTHER_KINDS, uid);
+    counters->kind_count++;
+    kind->first_user = uid;
+    snprintf(kind->name, sizeof kind->name, "%s", name);
+    return kind;
+}
+
+void counters_init(struct counters *counters)
+{
+    counters->started_at = loop_now();
+    for (const char *const *kind = listed_kinds; *kind; kind++)
+        counters_of_kind(counters, *kind, (uid_t)-1);
+}
+
+void counters_add_action(struct counters *counters, const struct step *step, const char *kind,
+                         const char *name, uint64_t latency_us)
+{
+    struct kind_counters *counted =
+        counters_of_kind(counters, kind, step->origin->caller->tenant.uid);
+    counted->by_tier[step->tier]++;
     if (step->tier != TIER_MISS)
         return;
     bool kept = !step->error && !(step->outcome->flags & OUTCOME_VOLATILE);
-    counters->programs[program].not_kept += !kept;
+    counted->not_kept += !kept;
     struct buffer reason = {0};
-    buffer_printf(&reason, "%s, ", program_words[program]);
+    buffer_printf(&reason, "%s, ", kind);
     if (!kept)
         buffer_printf(&reason, "not kept: %.500s",
                       step->error ? step->error->message : step->outcome->message);

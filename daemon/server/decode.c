@@ -233,20 +233,21 @@ static const struct field *const op_fields[OP_COUNT] = {
                         {"size", field_whole, AT(offer.size), NULL},
                         {"library", field_blob, AT(files[USER_FILE_LIBRARY]), NULL},
                         {"builtins", field_blob, AT(files[USER_FILE_BUILTINS]), NULL}, {0}),
-    [OP_PROGRAM] = FIELDS({"program", field_program, AT(program), program_words},
-                          {"name", field_text, AT(program.name), NULL},
-                          {"command", field_blob, AT(program.command), NULL},
-                          {"source", field_blob, AT(program.source), NULL},
-                          {"raw", field_bool, AT(program.raw), NULL}, {0}),
+    [OP_PROGRAM] = FIELDS({"program", field_text, AT(action.kind), NULL},
+                          {"name", field_text, AT(action.name), NULL},
+                          {"command", field_blob, AT(action.command), NULL},
+                          {"source", field_blob, AT(action.source), NULL},
+                          {"lease_ms", field_whole, AT(action.lease_ms), NULL},
+                          {"raw", field_bool, AT(action.raw), NULL}, {0}),
     [OP_PROGRESS] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
-                           {"state", field_word, AT(progress.progress.state), progress_words},
-                           {"reason", field_text, AT(progress.reason), NULL},
-                           {"paths", field_blob, AT(progress.progress.paths), NULL},
+                           {"state", field_word, AT(progress.state), progress_words},
+                           {"reason", field_text, AT(progress.outcome.message), NULL},
+                           {"paths", field_blob, AT(progress.paths), NULL},
                            {"stamps", field_blob, AT(stamps), NULL},
                            {"tied", field_bool, AT(progress.tied), NULL},
-                           {"wall_us", field_whole, AT(progress.progress.outcome.wall_us), NULL},
-                           {"cpu_us", field_whole, AT(progress.progress.outcome.cpu_us), NULL},
-                           {"outputs", field_program_outputs, AT(progress.outputs), NULL}, {0}),
+                           {"wall_us", field_whole, AT(progress.outcome.wall_us), NULL},
+                           {"cpu_us", field_whole, AT(progress.outcome.cpu_us), NULL},
+                           {"outputs", field_outputs, AT(progress.outcome), NULL}, {0}),
     [OP_TENANT] = FIELDS({"secret", field_blob, AT(introduction.secret), NULL},
                          {"alone", field_bool, AT(introduction.alone), NULL}, {0}),
     [OP_CHECKSUM] = FIELDS({"stamp", field_blob, AT(stamp), NULL},
@@ -368,10 +369,10 @@ bool decode_command(struct message *message, struct arena *arena, struct command
     case OP_ANSWER:
         return decode_answer(command, arena, error);
     case OP_PROGRAM:
-        return programs_make_job(&command->program, arena, error);
+        return action_make_job(&command->action, arena, error);
     case OP_PROGRESS:
         return decode_answer(command, arena, error) &&
-               programs_make_progress(&command->progress, &command->answer, arena, error);
+               action_check_progress(&command->progress, &command->answer, arena, error);
     case OP_INSPECT:
         return decode_image(&command->image, arena, error);
     case OP_ADOPT:

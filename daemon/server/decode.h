@@ -3,7 +3,7 @@
 
 #include "daemon/files/caller.h"
 #include "daemon/planner/request.h"
-#include "daemon/server/programs.h"
+#include "daemon/server/action.h"
 #include "daemon/server/tenants.h"
 #include "daemon/toolkit/deposits.h"
 #include "proto/message.h"
@@ -39,8 +39,8 @@ struct command {
     struct bytes stamp, files[USER_FILE_COUNT]; /* bring, as it came */
     struct bytes checksum;                      /* checksum, which has a stamp too */
     struct introduction introduction;
-    struct program_request program;
-    struct progress_fields progress;
+    struct action action; /* program */
+    struct progress progress;
 };
 
 /* The op alone, which is known before the blobs are. -1 if there is none. */

@@ -67,7 +67,7 @@ static void decode(void *context)
     struct incoming *incoming = exchange->incoming;
     if (incoming->error.code == CODE_OK)
         decode_command(&incoming->message, incoming->arena, &exchange->command, &incoming->error);
-    exchange->command.progress.progress.size = incoming->bytes;
+    exchange->command.progress.size = incoming->bytes;
 }
 
 static void on_decoded(void *context)

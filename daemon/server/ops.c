@@ -66,7 +66,7 @@ static void op_build(struct exchange *exchange)
     build->service = service_of(exchange);
     build->request = &exchange->command.build;
     build->origin = (struct origin){&exchange->connection->caller, exchange->incoming->id,
-                                    build->request->files};
+                                    .serves = build->request->files};
     build->done = on_built;
     exchange_build(exchange);
 }
@@ -74,15 +74,15 @@ static void op_build(struct exchange *exchange)
 static void write_program(void *context)
 {
     struct exchange *exchange = context;
-    exchange->reply = reply_program(&exchange->step, exchange->command.program.raw);
+    exchange->reply = reply_program(&exchange->step, exchange->command.action.raw);
 }
 
 static void on_program_done(struct step *step)
 {
     struct exchange *exchange = step->context;
-    const struct program_request *request = &exchange->command.program;
-    counters_add_program(&ops_of(exchange)->counters, step, request->program, request->name,
-                         (uv_hrtime() - exchange->incoming->began_ns) / 1000);
+    const struct action *action = &exchange->command.action;
+    counters_add_action(&ops_of(exchange)->counters, step, action->kind, action->name,
+                        (uv_hrtime() - exchange->incoming->began_ns) / 1000);
     exchange_reply_with(exchange, step->tier == TIER_MISS ? 0 : step->entry->body.size,
                         write_program);
 }
@@ -97,18 +97,17 @@ static void op_program(struct exchange *exchange)
         return;
     struct user *user = exchange->connection->user;
     if (user->programs >= LIMIT_PROGRAM_RUNS) {
-        error_limit(exchange->error, CODE_BUSY, "this user's runs of nvcc and ptxas",
-                    LIMIT_PROGRAM_RUNS);
+        error_limit(exchange->error, CODE_BUSY, "this user's program requests", LIMIT_PROGRAM_RUNS);
         exchange_fail(exchange);
         return;
     }
     user->programs++;
     exchange->incoming->is_program = true;
-    exchange->build.origin =
-        (struct origin){&exchange->connection->caller, exchange->incoming->id, true};
+    exchange->build.origin = (struct origin){&exchange->connection->caller, exchange->incoming->id,
+                                             exchange->command.action.lease_ms, .serves = true};
     exchange->step = (struct step){.service = service_of(exchange),
                                    .origin = &exchange->build.origin,
-                                   .job = exchange->command.program.job,
+                                   .job = exchange->command.action.job,
                                    .done = on_program_done,
                                    .context = exchange};
     exchange_step(exchange);
@@ -217,11 +216,11 @@ static void op_clear(struct exchange *exchange)
     struct service *service = service_of(exchange);
     struct tenant owner = service_owner(service, &caller->tenant);
     bool shared = tenant_is_everybody(&owner);
-    /* Even then, the results of a tenant's programs are that tenant's own. */
+    /* Even then, what a tenant's clients have made is that tenant's own. */
     size_t entries = service_clear(service, &caller->tenant);
     if (shared && !is_owner(caller)) {
         deny(exchange, "under --share-users the cache is everyone's, and only the daemon's owner "
-                       "or root may clear it; your own results of nvcc and ptxas are cleared");
+                       "or root may clear it; the results that you made yourself are cleared");
         return;
     }
     struct writer writer = reply_begin(exchange->incoming->id, NULL);

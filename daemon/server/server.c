@@ -181,7 +181,7 @@ void server_start(struct server *server, struct service *service, struct listene
 {
     *server = (struct server){.ops = {.service = service,
                                       .users = &server->users,
-                                      .counters.started_at = loop_now(),
+
                                       .stop = on_stop_op},
                               .listener = listener,
                               .spare = open("/dev/null", O_RDONLY | O_CLOEXEC),
@@ -189,6 +189,7 @@ void server_start(struct server *server, struct service *service, struct listene
                               .upkeep = timer_new(on_upkeep, server),
                               .events = events,
                               .context = context};
+    counters_init(&server->ops.counters);
     incoming_set_up();
     users_init(&server->users);
     tenants_open(&server->ops.tenants, service->config, server->users.connection_limit / 4);

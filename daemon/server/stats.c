@@ -93,11 +93,12 @@ static void write_counters(struct writer *writer, const struct service *service,
 
     writer_open(writer, "programs", '{');
     writer_text(writer, "state", service->config->program_results ? "ok" : "off");
-    for (size_t program = 0; program < PROGRAM_COUNT; program++) {
-        writer_open(writer, program_words[program], '{');
+    for (const struct kind_counters *kind = counters->kinds;
+         kind < counters->kinds + counters->kind_count; kind++) {
+        writer_open(writer, kind->name, '{');
         for (size_t tier = 0; tier < TIER_COUNT; tier++)
-            writer_number(writer, tier_words[tier], counters->programs[program].by_tier[tier]);
-        writer_number(writer, "not_kept", counters->programs[program].not_kept);
+            writer_number(writer, tier_words[tier], kind->by_tier[tier]);
+        writer_number(writer, "not_kept", kind->not_kept);
         writer_close(writer, '}');
     }
     writer_close(writer, '}');
@@ -124,19 +125,21 @@ static void add_histogram(struct buffer *out, const struct histogram *histogram,
 
 static void add_programs(struct buffer *out, const struct counters *counters)
 {
-    describe(out, "program_runs_total", "counter", "Runs of nvcc and ptxas, by cache tier.");
-    for (size_t program = 0; program < PROGRAM_COUNT; program++)
+    describe(out, "program_runs_total", "counter",
+             "Results that clients make, by kind and cache tier.");
+    for (const struct kind_counters *kind = counters->kinds;
+         kind < counters->kinds + counters->kind_count; kind++)
         for (size_t tier = 0; tier < TIER_COUNT; tier++)
             buffer_printf(out, "cupj_program_runs_total{program=\"%s\",cache=\"%s\"} %" PRIu64 "\n",
-                          program_words[program], tier_words[tier],
-                          counters->programs[program].by_tier[tier]);
+                          kind->name, tier_words[tier], kind->by_tier[tier]);
     describe(out, "program_not_kept_total", "counter", "Their misses whose result was not kept.");
-    for (size_t program = 0; program < PROGRAM_COUNT; program++)
-        buffer_printf(out, "cupj_program_not_kept_total{program=\"%s\"} %" PRIu64 "\n",
-                      program_words[program], counters->programs[program].not_kept);
+    for (const struct kind_counters *kind = counters->kinds;
+         kind < counters->kinds + counters->kind_count; kind++)
+        buffer_printf(out, "cupj_program_not_kept_total{program=\"%s\"} %" PRIu64 "\n", kind->name,
+                      kind->not_kept);
 }
 
-/* No label holds anything that a client wrote. */
+/* A kind's name is all that a label has of a client's, and it needs no escape. */
 static void write_prometheus(struct writer *writer, const struct figure *figures, size_t count,
                              const struct service *service, const struct counters *counters)
 {

@@ -1,25 +1,23 @@
-/* A flight whose job is a program, which its feeder runs.
+/* A flight whose job is an action, which its feeder runs.
  *
  * If the feeder leaves, the next passenger runs it from the start. If it stalls, the others go and
  * start a flight of their own, and it may still finish this one. */
-#include "daemon/files/survey.h"
+#include "daemon/files/check.h"
 #include "daemon/step/flight_type.h"
 
-/* A client says several times a second that its program is at work. */
-enum {
-    STALL_MS = 3000
-};
+static const struct error changed = {
+    CODE_BAD_REQUEST, "a file's content does not have the size that its stamp gave", ""};
 
 struct client_flight {
     struct flight flight;
     enum {
         LEASING,
         RUNNING,
-        SURVEYING,
+        LEARNING,
         PACKING
     } state;
     uint64_t heard_at;
-    struct survey survey;
+    struct check check; /* which learns the manifest */
 
     /* The result, on its way to becoming an entry. A flight that is packing is not freed. */
     struct arena *arena; /* of the client's message, which the outcome is in; or NULL */
@@ -43,7 +41,7 @@ static void pack(void *context)
 {
     struct client_flight *self = context;
     struct buffer body = {0};
-    manifest_encode(&self->survey.manifest, &body);
+    manifest_encode(&self->check.learned, &body);
     outcome_encode(&self->outcome, &body);
     self->entry = entry_new(&self->flight.key, &self->flight.tenant, memory_take(&body));
 }
@@ -62,11 +60,11 @@ static void on_packed(void *context)
     defer_announce(&service->packed);
 }
 
-static void on_surveyed(struct survey *survey, const struct error *error)
+static void on_learned(struct check *check, enum verdict verdict)
 {
-    struct client_flight *self = OWNER(survey, struct client_flight, survey);
-    if (error) {
-        drop_feeder(&self->flight, error);
+    struct client_flight *self = OWNER(check, struct client_flight, check);
+    if (verdict != VERDICT_HOLDS) {
+        drop_feeder(&self->flight, verdict == VERDICT_DIFFERS ? &changed : check->ask.failure);
         return;
     }
     self->state = PACKING;
@@ -87,13 +85,13 @@ static void on_progress(struct ask *ask, const struct answer *answer)
     const struct progress *progress = answer->progress;
     if (progress->state == PROGRESS_RUNNING)
         return;
-    self->state = SURVEYING;
+    self->state = LEARNING;
     self->arena = arena_hold(progress->arena);
     self->outcome = progress->outcome;
     flight_charge(flight, 2 * progress->size); /* the entry is a copy */
-    self->survey = (struct survey){
-        .origin = feeder->origin, .known = flight->service->stamps, .done = on_surveyed};
-    survey_start(&self->survey, progress->paths, answer->stamps, answer->count, progress->arena);
+    self->check = (struct check){
+        .origin = feeder->origin, .known = flight->service->stamps, .done = on_learned};
+    check_learn(&self->check, progress->paths, answer->stamps, answer->count, progress->arena);
 }
 
 static struct flight *create(struct service *service, const struct flight_plan *plan)
@@ -117,9 +115,12 @@ static void start(struct flight *flight)
 static bool is_stalled(const struct flight *flight)
 {
     const struct client_flight *self = self_of(flight);
-    if (self->state == SURVEYING)
-        return ask_waited_ms(&self->survey.ask) >= STALL_MS;
-    return self->state == RUNNING && loop_now() - self->heard_at >= STALL_MS;
+    const struct passenger *feeder = flight_feeder(flight);
+    if (self->state != RUNNING && self->state != LEARNING)
+        return false;
+    uint64_t silent_ms =
+        self->state == RUNNING ? loop_now() - self->heard_at : ask_waited_ms(&self->check.ask);
+    return silent_ms >= feeder->origin->lease_ms;
 }
 
 static void look(struct flight *flight)
@@ -145,7 +146,7 @@ static bool is_landing(const struct flight *flight)
 static void clear(struct flight *flight)
 {
     struct client_flight *self = self_of(flight);
-    survey_cancel(&self->survey);
+    check_clear(&self->check);
     if (self->arena)
         arena_release(self->arena);
     self->arena = NULL;
@@ -153,7 +154,7 @@ static void clear(struct flight *flight)
 
 static void lose_feeder(struct flight *flight)
 {
-    if (self_of(flight)->state == RUNNING || self_of(flight)->state == SURVEYING) {
+    if (self_of(flight)->state == RUNNING || self_of(flight)->state == LEARNING) {
         clear(flight);
         start(flight);
     }

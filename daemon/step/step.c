@@ -94,7 +94,7 @@ static void fail(struct step *step, const struct error *error)
     step->done(step);
 }
 
-/* Whether a program's result was ruled out by its first path, which stands for the random names of
+/* Whether an action's result was ruled out by its first path, which stands for the random names of
  * its files. Each other run has names of its own too, so none is worth waiting for. */
 static bool differs_by_names(const struct step *step)
 {

@@ -35,7 +35,7 @@ class Ranks:
     def _waits(process):
         folder = Path(f"/proc/{process.pid}")
         return (
-            "libcupj-programs" in (folder / "maps").read_text()
+            "libcupj-tools" in (folder / "maps").read_text()
             and any(name.startswith("socket:") for name in processes.open_files(process.pid))
             and "S (sleeping)" in (folder / "status").read_text()
         )

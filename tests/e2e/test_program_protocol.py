@@ -57,7 +57,8 @@ def test_a_request_that_lacks_a_field_is_refused(connection, request_fields, mis
         {"paths": b"a", "stamps": bytes(48)},
         {"paths": b"a\0", "stamps": bytes(47)},
         {"paths": b"a\0", "stamps": struct.pack("<I44x", 9)},
-        {"outputs": {"cubin": b""}},
+        {"outputs": {"a\0b": b""}},
+        {"outputs": {"code": 1}},
         {"outputs": []},
     ],
 )
@@ -68,19 +69,49 @@ def test_a_malformed_result_is_refused_and_not_kept(daemon, request_fields, repo
         assert served(connection, request_fields, b"good") == ("miss", b"good")
 
 
-def test_a_run_cannot_be_answered_as_if_it_asked_for_files(connection, request_fields):
-    connection.send("program", **request_fields)
-    ask = connection.receive()
-    connection.send_bytes(encode({"op": "answer", "ask": ask["ask"], "stamps": b""}))
-    connection.reply().expect("bad_request")
+def test_a_run_cannot_be_answered_as_if_it_asked_for_files(daemon, request_fields):
+    with daemon.connect() as connection:
+        request = connection.send("program", **request_fields)
+        ask = connection.receive()
+        connection.send_bytes(encode({"op": "answer", "ask": ask["ask"], "stamps": bytes(48)}))
+        replies = {reply["id"]: reply for reply in (connection.reply(), connection.reply())}
+    assert "only a run is answered by progress" in replies[None].expect("bad_request").explanation
+    assert "did not answer" in replies[request].expect("bad_request").explanation
+    with daemon.connect() as connection:
+        assert served(connection, request_fields, b"good") == ("miss", b"good")
 
 
-def test_a_result_never_answers_a_build(connection):
+def test_a_result_never_answers_a_build_and_a_build_never_answers_it(connection):
     text = new_kernel()
-    for program in "nvcc", "ptxas":
-        served(connection, {"program": program, "command": b"", "source": text}, b"planted")
-    reply = connection.build(text).expect("ok")
-    assert (reply["cache"], reply.image[:4]) == ("miss", b"\x7fELF")
+    fields = {"program": "nvrtc", "command": b"", "source": text}
+    built = connection.build(text).expect("ok")
+    assert served(connection, fields, b"planted") == ("miss", b"planted")
+    again = connection.build(text).expect("ok")
+    assert (again["cache"], again.image) == ("memory", built.image)
+    assert served(connection, fields, b"") == ("memory", b"planted")
+
+
+@pytest.mark.parametrize("kind", ["", "a b", 'a"b', "a\n", "é", "k" * 32, "state", 7])
+def test_a_kind_that_would_not_stay_text_is_refused(connection, request_fields, kind):
+    reply = connection.call("program", **request_fields | {"program": kind})
+    assert "program must be" in reply.expect("bad_request").explanation
+
+
+def test_outputs_past_the_limit_are_refused(connection, request_fields):
+    outputs = {str(n): b"" for n in range(connection.call("ping")["limits"]["outputs"] + 1)}
+    reply = connection.run_program(request_fields, b"", outputs=outputs)
+    assert "outputs" in reply.expect("too_large").explanation
+
+
+def test_one_user_cannot_fill_the_table_of_kinds(start_daemon, request_fields):
+    daemon = start_daemon()
+    with users.connect_as(ALICE, daemon) as connection:
+        for n in range(300):
+            served(connection, request_fields | {"program": f"kind{n}"}, b"")
+    with users.connect_as(BOB, daemon) as connection:
+        served(connection, request_fields | {"program": "bobs"}, b"")
+    kinds = daemon.stats()["programs"]
+    assert (kinds["kind31"]["miss"], kinds["other"]["miss"], kinds["bobs"]["miss"]) == (1, 268, 1)
 
 
 def test_users_stay_apart_under_share_users_and_in_the_fleet(

@@ -1,7 +1,9 @@
-#include "client/programs/options.h"
+#include "client/programs/table.h"
 
-#include <ctype.h>
+#include <fnmatch.h>
 #include <string.h>
+
+#include "proto/buffer.h"
 
 /* Left out are those that make other files, as -keep does, or print what differs from run to run,
  * as -v does. */
@@ -69,44 +71,47 @@ static const struct option ptxas_options[] = {
     {0},
 };
 
-static const struct option *find(enum program_kind program, struct bytes name, bool *takes_value)
+static const struct tool tools[] = {
+    {.name = "nvcc",
+     .options = nvcc_options,
+     .options_before = "NVCC_PREPEND_FLAGS",
+     .options_after = "NVCC_APPEND_FLAGS",
+     .has_preprocessor = true,
+     .runs_shell = true},
+    {.name = "ptxas", .options = ptxas_options, .output = "elf.o", .habit = HABIT_ASSEMBLE},
+};
+
+/* The programs that a tool may start. These are known to reach files and variables only through the
+ * calls that have hooks. Any other program, such as ccache or Python, may ask a server or read the
+ * clock. */
+static const struct {
+    const char *pattern;
+    enum habit habit;
+} helpers[] = {
+    {"cicc", HABIT_RECORD_TIME},
+    {"cudafe++", HABIT_NONE},
+    {"fatbinary", HABIT_COMPRESS},
+    {"cc1?(plus)", HABIT_PREPROCESS},
+    {"?(*-)@(gcc|g++|cc|c++|as)?(-+([0-9.]))", HABIT_NONE},
+    {"@(sh|dash|bash)", HABIT_SHELL},
+    {"env", HABIT_NONE},
+};
+
+const struct tool *tool_named(const char *name)
 {
-    const struct option *option = program == PROGRAM_NVCC ? nvcc_options : ptxas_options;
-    for (; option->names; option++) {
-        for (const char *at = option->names; *at; at += strspn(at, "= ")) {
-            struct bytes known = {at, strcspn(at, "= ")};
-            at += known.size;
-            *takes_value = *at == '=';
-            if (bytes_equal(known, name))
-                return option;
-        }
-    }
+    for (const struct tool *tool = tools; tool < tools + COUNT(tools); tool++)
+        if (text_starts_with(name, tool->name) &&
+            fnmatch("?(-blackwell|.real|-+([0-9.]))", name + strlen(tool->name), FNM_EXTMATCH) == 0)
+            return tool;
     return NULL;
 }
 
-/* As in -Idir and -O3. There is no -ofile. */
-static bool has_value_attached(const char *word)
+bool program_is_known(const char *name, enum habit *habit)
 {
-    return word[1] && word[2] &&
-           (strchr("IDUL", word[1]) || (strchr("Otm", word[1]) && isdigit((uint8_t)word[2])));
-}
-
-bool options_take(enum program_kind program, char ***words, struct given *given)
-{
-    const char *word = *(*words)++, *name = word + (word[1] == '-' ? 2 : 1);
-    bool takes_value;
-    *given = (struct given){.name = {name, strcspn(name, "=")}, .value = ""};
-    given->option = find(program, given->name, &takes_value);
-    if (!given->option && has_value_attached(word)) {
-        given->name.size = 1;
-        given->value = name + 1;
-        return (given->option = find(program, given->name, &takes_value));
-    }
-    bool has_equals = name[given->name.size];
-    if (!given->option || !takes_value)
-        return given->option && !has_equals;
-    if (!has_equals && !**words)
-        return false;
-    given->value = has_equals ? name + given->name.size + 1 : *(*words)++;
-    return true;
+    const struct tool *tool = tool_named(name);
+    size_t i = 0;
+    while (i < COUNT(helpers) && fnmatch(helpers[i].pattern, name, FNM_EXTMATCH) != 0)
+        i++;
+    *habit = tool ? tool->habit : i < COUNT(helpers) ? helpers[i].habit : HABIT_NONE;
+    return tool || i < COUNT(helpers);
 }

@@ -1,5 +1,6 @@
-/* What all the processes under one `run` share. Each run of nvcc or ptxas is a short process of its
- * own, whose standard error a framework swallows. So their summary is printed once, for the job. */
+/* What all the processes under one `run` share: the counts for its summary, and whether the daemon
+ * has hung. A compiler is often a short process whose standard error a framework swallows, so the
+ * summary is printed once, for the job. */
 #pragma once
 
 #include <stdatomic.h>
@@ -7,9 +8,20 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "proto/program.h"
+#include "proto/buffer.h"
+#include "proto/protocol.h"
+
+/* Where one compile went. */
+struct use {
+    const char *kind;
+    const char *tier;     /* NULL if it was not served */
+    const char *not_kept; /* why what the process made was not stored; or NULL */
+    double saved_ms;      /* of CPU time; it may be below 0 */
+};
 
 struct kind_tally {
+    _Atomic uint64_t hash; /* of the name, by which a process claims the row; or 0 */
+    char name[LIMIT_KIND_BYTES + 1];
     atomic_size_t served, run, not_kept;
     _Atomic uint64_t saved_us; /* of CPU time */
     char first_reason[256];    /* for one that was not kept */
@@ -25,10 +37,9 @@ struct tally {
     dev_t device; /* with the inode, of the job's standard error */
     ino_t inode;
 
-    _Atomic int64_t shunned_until; /* after the daemon has hung */
+    _Atomic int64_t backoff_until; /* see cupj_client_set_backoff() */
     atomic_bool has_lines;         /* a process has printed a summary of its own, or will */
-    struct kind_tally programs[PROGRAM_COUNT];
-    struct kind_tally nvrtc; /* of processes whose own summary has not reached the user */
+    struct kind_tally kinds[32];   /* the last takes all that find no room */
 };
 
 /* Makes one, and sets `fd`, which must stay open in this process. NULL on failure. */
@@ -37,6 +48,9 @@ struct tally *tally_create(int *fd);
 void tally_publish(pid_t holder, int fd);
 /* NULL if there is none within reach. It stays mapped. */
 struct tally *tally_open(void);
+/* The kind's row, which is made if need be. */
+struct kind_tally *tally_kind(struct tally *tally, const char *kind);
+void tally_add(struct kind_tally *row, const struct use *use);
 /* Has the reporter print now, and waits for that. */
 void tally_ring(const struct tally *tally);
 /* Whether this process's standard error is the job's. */
@@ -46,4 +60,4 @@ bool tally_is_heard(const struct tally *tally);
  * Safe in a signal handler. */
 bool tally_say(pid_t pid, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* False if there is nothing to say. */
-bool tally_say_kind(pid_t pid, const char *word, const struct kind_tally *tally);
+bool tally_say_kind(pid_t pid, const char *kind, const struct kind_tally *row);

@@ -1,4 +1,4 @@
-#include "client/dropin/tally.h"
+#include "client/base/tally.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,12 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/buffer.h"
+#include "proto/text.h"
 
 /* Python's subprocess closes descriptors, so the variable has a path: /proc/PID/fd/N. */
 #define VARIABLE "CUPJ_TALLY"
 /* The number is the layout's, since another release may be preloaded further down. */
-#define NAME "cupj-tally-2"
+#define NAME "cupj-tally-3"
 #define PRINTING_MS 1000
 
 static struct tally *map(int fd)
@@ -63,6 +63,27 @@ struct tally *tally_open(void)
     return opened;
 }
 
+struct kind_tally *tally_kind(struct tally *tally, const char *kind)
+{
+    uint64_t hash = bytes_checksum(bytes_of(kind)) | 1;
+    for (struct kind_tally *row = tally->kinds;; row++) {
+        bool is_last = row == &tally->kinds[COUNT(tally->kinds) - 1];
+        uint64_t found = 0;
+        if (atomic_compare_exchange_strong(&row->hash, &found, hash))
+            snprintf(row->name, sizeof row->name, "%s", is_last ? "other" : kind);
+        if (!found || found == hash || is_last)
+            return row;
+    }
+}
+
+void tally_add(struct kind_tally *row, const struct use *use)
+{
+    ++*(use->tier ? &row->served : &row->run);
+    row->saved_us += use->saved_ms > 0 ? (uint64_t)(1000 * use->saved_ms) : 0;
+    if (use->not_kept && row->not_kept++ == 0)
+        text_copy_plain(row->first_reason, sizeof row->first_reason, use->not_kept);
+}
+
 /* If the reporter was killed, its pid may be another's by now. */
 void tally_ring(const struct tally *tally)
 {
@@ -98,14 +119,14 @@ bool tally_say(pid_t pid, const char *format, ...)
     return write(STDERR_FILENO, line, size) >= 0;
 }
 
-bool tally_say_kind(pid_t pid, const char *word, const struct kind_tally *tally)
+bool tally_say_kind(pid_t pid, const char *kind, const struct kind_tally *row)
 {
-    if (!tally->served && !tally->run)
+    if (!row->served && !row->run)
         return false;
-    tally_say(pid, "%s: %zu served, which saved %.2f s; %zu run", word, tally->served,
-              (double)tally->saved_us / 1e6, tally->run);
-    if (tally->not_kept)
-        tally_say(pid, "%s: %zu not kept (the first: %.255s)", word, tally->not_kept,
-                  tally->first_reason);
+    tally_say(pid, "%s: %zu served, which saved %.2f s; %zu run", kind, row->served,
+              (double)row->saved_us / 1e6, row->run);
+    if (row->not_kept)
+        tally_say(pid, "%s: %zu not kept (the first: %.255s)", kind, row->not_kept,
+                  row->first_reason);
     return true;
 }
