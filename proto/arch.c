@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/text.h"
+#include "util/text.h"
 
 static bool skip_prefix(const char **text, const char *prefix)
 {

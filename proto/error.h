@@ -1,8 +1,8 @@
 /* The one error convention: a function that can fail returns false or NULL and fills an error. */
 #pragma once
 
-#include "proto/buffer.h"
 #include "proto/protocol.h"
+#include "util/buffer.h"
 
 struct error {
     enum code code;

@@ -4,7 +4,7 @@
 #include <elf.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "util/text.h"
 
 static bool starts_with_one_of(struct bytes text, const char *set)
 {

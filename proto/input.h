@@ -2,8 +2,8 @@
  * client gives compiler options to sources only. */
 #pragma once
 
-#include "proto/buffer.h"
 #include "proto/protocol.h"
+#include "util/buffer.h"
 
 #define FATBIN_MAGIC "\x50\xED\x55\xBA"
 #define LTOIR_MAGIC "\xED\x43\x4E\x7F"

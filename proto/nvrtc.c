@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 bool nvrtc_output_type(const char *function, char type[OUTPUT_TYPE_SIZE], bool *sizes)
 {

@@ -4,15 +4,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "util/buffer.h"
+
 #define PROTOCOL_VERSION 1
 /* Counts the releases that added to it, so that a client can tell what a daemon will understand. */
 #define PROTOCOL_REVISION 4
 #define SYSTEM_SOCKET_FOLDER "/run/cupj"
 #define SYSTEM_SOCKET SYSTEM_SOCKET_FOLDER "/cupj.sock"
-
-#define KIB ((size_t)1 << 10)
-#define MIB ((size_t)1 << 20)
-#define GIB ((size_t)1 << 30)
 
 /* X(constant, name in errors and in the reply to ping, value) */
 #define LIMITS(X)                                                                                  \

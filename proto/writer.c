@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "util/text.h"
 
 static void add_escape(struct buffer *out, uint8_t c)
 {

@@ -4,7 +4,7 @@
  * UTF-8. Every call takes a `key`, which is NULL inside an array. Commas are put in as needed. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 /* Zero is an empty writer. */
 struct writer {

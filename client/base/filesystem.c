@@ -12,7 +12,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 static const uint32_t remote_types[] = {
     0x00006969, /* NFS */

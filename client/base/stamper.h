@@ -4,9 +4,9 @@
 #include <sys/types.h>
 
 #include "client/base/filesystem.h"
-#include "proto/checksum.h"
 #include "proto/error.h"
 #include "proto/stamp.h"
+#include "util/checksum.h"
 
 struct stamper {
     /* The caller may set these before any path. */

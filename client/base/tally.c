@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "util/text.h"
 
 /* Python's subprocess closes descriptors, so the variable has a path: /proc/PID/fd/N. */
 #define VARIABLE "CUPJ_TALLY"

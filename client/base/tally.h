@@ -8,8 +8,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "proto/buffer.h"
 #include "proto/protocol.h"
+#include "util/buffer.h"
 
 /* Where one compile went. */
 struct use {

@@ -1,8 +1,8 @@
 /* A command line, split into flags and operands. */
 #pragma once
 
-#include "proto/buffer.h"
-#include "proto/flags.h"
+#include "util/buffer.h"
+#include "util/flags.h"
 
 /* All lists are in the order given, and point into argv. */
 struct arguments {

@@ -1,7 +1,7 @@
 /* A dependency file, in the part of make's syntax that ninja and CMake read too. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 /* Zero is empty. It points to paths that others own. */
 struct path_list {

@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "client/cli/print.h"
-#include "proto/descriptors.h"
 #include "proto/protocol.h"
+#include "util/descriptors.h"
 
 #define MOST_CORES 8192
 #define USUAL_TIMER_SLACK_NS 50000UL

@@ -1,7 +1,7 @@
 /* Where a build's files go. The path "-" is standard output. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 struct output {
     char *path;

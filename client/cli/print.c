@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "util/text.h"
 
 #define HELP_COLUMN 28
 

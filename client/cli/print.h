@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "client/lib/cupj.h"
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 enum exit_status {
     EXIT_DONE,

@@ -1,7 +1,7 @@
 /* A line on a terminal that shows that a long wait is not a hang. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 struct progress {
     const char *label;

@@ -11,7 +11,7 @@
 #include "client/cli/preload.h"
 #include "client/cli/summary.h"
 #include "client/lib/tenant.h"
-#include "proto/locate.h"
+#include "util/locate.h"
 
 /* The longest that the command is held back for a daemon. */
 #define REACH_MS 2000

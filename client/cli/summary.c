@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "client/base/tally.h"
-#include "proto/descriptors.h"
+#include "util/descriptors.h"
 
 /* Shell scripts leave the numbers from here on alone. */
 #define JOBS_FD 100

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/base/child.h"
 #include "client/cli/print.h"
-#include "client/dropin/child.h"
 
 #define SYSTEMCTL_MS 5000
 

@@ -6,7 +6,7 @@
 #include "client/base/clock.h"
 #include "client/cli/command.h"
 #include "client/cli/progress.h"
-#include "proto/locate.h"
+#include "util/locate.h"
 
 /* Results hold their images, so they are dropped after each batch. */
 enum {

@@ -6,8 +6,8 @@
 
 #include "client/base/clock.h"
 #include "client/lib/result.h"
-#include "proto/text.h"
 #include "proto/writer.h"
+#include "util/text.h"
 
 #define DEFAULT_LEASE_MS 60000
 

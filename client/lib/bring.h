@@ -5,7 +5,7 @@
 #include <limits.h>
 
 #include "client/lib/status.h"
-#include "proto/checksum.h"
+#include "util/checksum.h"
 
 struct nvrtc_files {
     const char *library;

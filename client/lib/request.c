@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "proto/jit.h"
-#include "proto/text.h"
+#include "util/text.h"
 
 word_list field_words = {"emit",  "linker",     "toolkit",       "device",       "cwd",
                          "tmp",   "utc_offset", "native",        "nvrtc",        "verify",

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/descriptors.h"
-#include "proto/text.h"
 #include "proto/writer.h"
+#include "util/descriptors.h"
+#include "util/text.h"
 
 /* Nobody sees the blanks at a line's end, and with them the file would be another tenant's. */
 static struct bytes secret_in(const struct buffer *content)

@@ -1,7 +1,7 @@
 /* Bytes with several holders. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 struct blob {
     unsigned holders;

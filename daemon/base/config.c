@@ -8,8 +8,8 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/machine.h"
-#include "proto/flags.h"
 #include "proto/protocol.h"
+#include "util/flags.h"
 
 enum {
     EXIT_USAGE = 2,

@@ -1,7 +1,7 @@
 /* Giving descriptors up. */
 #pragma once
 
-#include "proto/descriptors.h"
+#include "util/descriptors.h"
 
 /* Closes `*fd` unless it is -1, and sets it to that. */
 void descriptor_close(int *fd);

@@ -5,7 +5,7 @@
 #define OPENSSL_API_COMPAT 10101
 #include <openssl/sha.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 struct digest {
     unsigned char bytes[SHA256_DIGEST_LENGTH];

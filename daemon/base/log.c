@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "util/text.h"
 
 enum {
     PATIENCE_NS = 250 * 1000 * 1000

@@ -4,7 +4,7 @@
 
 #include <syslog.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 /* Writes one line. Whatever the arguments hold, it stays one line of plain text. If stderr takes
  * nothing for a quarter of a second, later lines are dropped until it does. */

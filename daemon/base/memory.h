@@ -1,7 +1,7 @@
 /* Memory in the daemon and its workers. Running out of it aborts; the limits keep that far off. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

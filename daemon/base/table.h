@@ -1,7 +1,7 @@
 /* A hash table whose nodes lie inside its items. It knows hashes; the caller compares keys. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 struct node {
     struct node *next;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "daemon/cache/manifest.h"
-#include "daemon/cache/stamps.h"
 #include "daemon/files/caller.h"
+#include "daemon/files/stamps.h"
 
 enum verdict {
     VERDICT_HOLDS,

@@ -3,7 +3,7 @@
 
 #include <elf.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 struct elf {
     struct bytes file;

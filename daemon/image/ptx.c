@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "util/text.h"
 
 static size_t length_through(struct bytes text, size_t from, const char *end)
 {

@@ -12,9 +12,9 @@
 
 #include "daemon/base/digest.h"
 #include "daemon/job/linker_limits.h"
-#include "proto/build_id.h"
-#include "proto/checksum.h"
 #include "proto/protocol.h"
+#include "util/build_id.h"
+#include "util/checksum.h"
 
 /* The first argument of cupj-worker. Raise it with any change to what the two programs exchange. A
  * worker of another version says so in a report, which must always begin with its problem. */

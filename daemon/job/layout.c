@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/locate.h"
+#include "util/locate.h"
 
 /* NULL if there is none. */
 static const char *match(const char *folder, const char *pattern, struct arena *arena)

@@ -1,7 +1,7 @@
 /* A set of names, as their sorted hashes. It may claim a name that it lacks, but that is all. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 enum {
     LONGEST_NAME = 255 /* that a worker lists for a precompiled header */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/base/string_set.h"
-#include "proto/json_check.h"
+#include "daemon/server/json_check.h"
 
 #define USUAL_LEASE_MS 3000
 

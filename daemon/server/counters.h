@@ -1,7 +1,7 @@
 /* Counts finished builds and actions, and logs the misses and failures among them. */
 #pragma once
 
-#include "daemon/planner/build.h"
+#include "daemon/build/build.h"
 
 enum {
     LATENCY_BUCKETS = 12

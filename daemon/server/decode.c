@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/planner/exact.h"
-#include "daemon/planner/inputs.h"
+#include "daemon/build/exact.h"
+#include "daemon/build/inputs.h"
 #include "daemon/server/fields.h"
-#include "proto/json_check.h"
+#include "daemon/server/json_check.h"
 
 static word_list op_words = {"build",   "answer",   "ping",   "stats",    "devices",
                              "inspect", "clear",    "stop",   "adopt",    "bring",

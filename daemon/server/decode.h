@@ -1,8 +1,8 @@
 /* Turns a message into a typed command. Nothing past this point sees JSON. */
 #pragma once
 
+#include "daemon/build/request.h"
 #include "daemon/files/caller.h"
-#include "daemon/planner/request.h"
 #include "daemon/server/action.h"
 #include "daemon/server/tenants.h"
 #include "daemon/toolkit/deposits.h"

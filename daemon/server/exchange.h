@@ -2,7 +2,7 @@
  * loop. */
 #pragma once
 
-#include "daemon/planner/build.h"
+#include "daemon/build/build.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/decode.h"
 

@@ -3,7 +3,7 @@
 #include <openssl/evp.h>
 #include <string.h>
 
-#include "proto/json_check.h"
+#include "daemon/server/json_check.h"
 
 bool field_refuse(struct decoder *decoder, const struct field *field, const char *expected)
 {

@@ -3,7 +3,7 @@
 
 #include "daemon/base/arena.h"
 #include "daemon/base/channel.h"
-#include "proto/json_check.h"
+#include "daemon/server/json_check.h"
 #include "proto/message.h"
 
 /* A message of this size is copied, and is never refused for want of room. */

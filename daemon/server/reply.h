@@ -1,7 +1,7 @@
 /* Writes replies. These only read their arguments, and may run off the loop. */
 #pragma once
 
-#include "daemon/planner/build.h"
+#include "daemon/build/build.h"
 #include "proto/writer.h"
 
 /* The opening of a reply, with `error` in it unless that is NULL or CODE_OK. */

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "proto/descriptors.h"
+#include "util/descriptors.h"
 
 /* From Linux 6.5, and so newer than the oldest headers that cupj is built with. */
 #ifndef SO_PEERPIDFD

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "daemon/cache/disk.h"
+#include "daemon/cache/fleet.h"
 #include "daemon/cache/memory_cache.h"
-#include "daemon/cache/stamps.h"
-#include "daemon/fleet/fleet.h"
-#include "daemon/nvrtc/pch_maker.h"
+#include "daemon/files/stamps.h"
+#include "daemon/pch/maker.h"
 #include "daemon/toolkit/deposits.h"
 #include "daemon/toolkit/gpus.h"
 

@@ -3,7 +3,7 @@
  * Its feeder answers the worker's questions about files. If it leaves, the next takes over. If it
  * stalls, all are asked, and the first to answer is the new feeder. The served files stay true to
  * what the worker was told, so each passenger can still check the result against its own. */
-#include "daemon/nvrtc/pch_use.h"
+#include "daemon/pch/use.h"
 #include "daemon/step/flight_type.h"
 
 enum {

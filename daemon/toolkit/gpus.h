@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/job/outcome.h"
-#include "daemon/task/task.h"
+#include "daemon/pool/task.h"
 #include "daemon/toolkit/toolkits.h"
 
 struct gpus {

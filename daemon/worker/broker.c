@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 /* It comes with a socket for the answer, which is an errno and the file. */
 struct request {

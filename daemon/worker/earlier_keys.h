@@ -2,6 +2,6 @@
  * those releases stored is still found for NVIDIA's own bytes, and for no others. */
 #pragma once
 
-#include "proto/checksum.h"
+#include "util/checksum.h"
 
 bool earlier_keys_fit(struct checksum library);

@@ -14,12 +14,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/job/lexer.h"
 #include "daemon/job/namesakes.h"
-#include "daemon/nvrtc/lexer.h"
 #include "daemon/worker/guess.h"
 #include "daemon/worker/pch_heap.h"
 #include "proto/stamp.h"
-#include "proto/text.h"
+#include "util/text.h"
 
 #define LIBC(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "daemon/job/frames.h"
-#include "daemon/nvrtc/lexer.h"
-#include "daemon/nvrtc/options.h"
+#include "daemon/job/lexer.h"
+#include "daemon/job/options.h"
 
 /* Most compiles ask for no file, so a text is searched only once one does. */
 struct unread {

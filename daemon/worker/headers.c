@@ -11,7 +11,7 @@
 
 #include "daemon/base/descriptor.h"
 #include "daemon/worker/changes.h"
-#include "daemon/worker/standins.h"
+#include "daemon/worker/standins/standins.h"
 #include "proto/protocol.h"
 
 #define STANDIN_FOLDER VIRTUAL_ROOT "include"

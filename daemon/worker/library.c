@@ -8,8 +8,8 @@
 #include "daemon/base/descriptor.h"
 #include "daemon/base/memory.h"
 #include "daemon/worker/earlier_keys.h"
-#include "proto/build_id.h"
 #include "proto/protocol.h"
+#include "util/build_id.h"
 
 static struct checksum library_checksum(void *library)
 {

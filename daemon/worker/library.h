@@ -5,7 +5,7 @@
 #pragma once
 
 #include "daemon/base/digest.h"
-#include "proto/checksum.h"
+#include "util/checksum.h"
 
 struct symbol {
     const char *name;

@@ -7,7 +7,7 @@
 #include "daemon/worker/driver.h"
 #include "daemon/worker/fork_server.h"
 #include "daemon/worker/tools.h"
-#include "proto/descriptors.h"
+#include "util/descriptors.h"
 
 int main(int argc, char **argv)
 {

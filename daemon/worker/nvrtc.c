@@ -6,7 +6,7 @@
 
 #include "daemon/worker/library.h"
 #include "daemon/worker/pch_heap.h"
-#include "proto/dynamic.h"
+#include "util/dynamic.h"
 
 typedef struct nvrtc_program *program;
 

@@ -2,8 +2,8 @@
  * header is a copy of it. */
 #pragma once
 
-#include "proto/buffer.h"
 #include "proto/protocol.h"
+#include "util/buffer.h"
 
 /* Address space only. The precompiled header of all of CUB takes a quarter of it. */
 #define PCH_HEAP_BYTES GIB

@@ -15,7 +15,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 /* None of these takes a path or names another process. newfstatat is missing on purpose: libc uses
  * it for fstat(), but it takes a path too. */

@@ -1,6 +1,6 @@
 #include "daemon/worker/shows.h"
 
-#include "proto/random_name.h"
+#include "util/random_name.h"
 
 bool outcome_shows(const struct outcome *outcome, struct bytes text)
 {

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 _Noreturn void fail(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Fails with `what` and errno unless `holds`. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/lib/cupj.h"
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 /* A listener takes the place of any earlier one at `path`. */
 int wire_listen(const char *path);

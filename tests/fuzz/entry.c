@@ -1,7 +1,7 @@
 /* What workers and the caches' tiers hand over. The input is read as an entry, and as a job. */
 #include "daemon/cache/entry.h"
+#include "daemon/build/diagnose.h"
 #include "daemon/job/frames.h"
-#include "daemon/planner/diagnose.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct entry *entry_from(struct bytes bytes)

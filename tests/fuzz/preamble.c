@@ -1,6 +1,6 @@
 /* The reader of what a source opens with, and the jobs that are cut from that. */
 #include "daemon/job/kind.h"
-#include "daemon/nvrtc/cut.h"
+#include "daemon/pch/cut.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool is_short(const void *context, const char *name)

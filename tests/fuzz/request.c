@@ -1,10 +1,10 @@
 /* A client's message, from its bytes to a plan or a reply. The input is a line and its blobs. */
-#include "daemon/planner/exact.h"
+#include "daemon/build/exact.h"
 #include "daemon/server/decode.h"
+#include "daemon/server/json_check.h"
 #include "daemon/server/reply.h"
-#include "proto/json_check.h"
-#include "proto/text.h"
 #include "tests/fuzz/fuzz.h"
+#include "util/text.h"
 
 static const struct report full_toolkit = {
     .version = 1300,

@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 #include "daemon/worker/sandbox.h"
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 enum verdict {
     ALLOWED,

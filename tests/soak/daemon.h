@@ -1,7 +1,7 @@
 /* The daemon under test, with caches so small that both evict. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 #define DAEMON_SOCKET "socket"
 

@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/buffer.h"
 #include "tests/unit/unit.h"
+#include "util/buffer.h"
 
 TEST(any_adds_and_drops_match_a_plain_array)
 {

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/json_check.h"
+#include "daemon/server/json_check.h"
 #include "proto/message.h"
 #include "tests/unit/unit.h"
 

@@ -1,11 +1,11 @@
 /* What the writer writes, the guard passes and the parser reads back. */
 #include <string.h>
 
-#include "proto/json_check.h"
+#include "daemon/server/json_check.h"
 #include "proto/message.h"
-#include "proto/text.h"
 #include "proto/writer.h"
 #include "tests/unit/unit.h"
+#include "util/text.h"
 
 struct received {
     struct buffer wire;

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "daemon/planner/plan.h"
+#include "daemon/build/plan.h"
 #include "daemon/server/decode.h"
 #include "tests/unit/unit.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/task/queue.h"
+#include "daemon/pool/queue.h"
 #include "tests/unit/unit.h"
 
 static struct queue queue;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "daemon/job/layout.h"
-#include "daemon/task/task.h"
+#include "daemon/pool/task.h"
 #include "tests/unit/unit.h"
 
 #define PLAIN "__global__ void k() {}"

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
 

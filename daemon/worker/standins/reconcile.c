@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "daemon/base/memory.h"
-#include "daemon/worker/standins.h"
+#include "daemon/worker/standins/standins.h"
 #include "daemon/worker/standins/text.h"
 
 /* Under NVRTC, these files define what a stand-in defines too. The #if around that text is changed

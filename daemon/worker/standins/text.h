@@ -2,7 +2,7 @@
  * far as nvcc lets device code use it. */
 #pragma once
 
-#include "proto/buffer.h"
+#include "util/buffer.h"
 
 /* A toolkit may lack it, and a user may bring one along, as CuPy does. */
 #define HAS_CUDA_STD "__has_include(<cuda/std/cstdint>)"

@@ -1,8 +1,0 @@
-/* Runs a program from within the user's process. */
-#pragma once
-
-#include "proto/buffer.h"
-
-/* Adds what the command prints on both streams to `output`. False, with errno set, if it cannot be
- * run, or with ETIMEDOUT if it has not ended in time and was killed. */
-bool child_run(const char *const *command, int timeout_ms, struct buffer *output);

@@ -1,0 +1,138 @@
+/* Where a process meets the preload. All of this runs in every process under `cupj-client run`,
+ * some of it before libc or a sanitizer is ready. Unless a row is involved, it does what libc
+ * would. */
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/base/libc.h"
+#include "client/preload/common/entry.h"
+#include "client/preload/common/objects.h"
+#include "client/preload/common/report.h"
+#include "client/preload/nvrtc/lookup.h"
+#include "client/preload/nvrtc/watch.h"
+#include "client/preload/tools/serve.h"
+
+/* A compiler that is a library. Those that are programs have their rows in tools/table.c. */
+static const struct library_row {
+    const char *prefixes[2]; /* of its functions' names */
+    /* The wrapper for what this call of dlsym() would find, which makes the key and gives the
+     * outputs. NULL if the call is to go on. */
+    void *(*wrap)(struct call *call);
+    /* The rest notices the compiles that no wrapper sees. */
+    struct {
+        const char *name;
+        void (*is_read)(const void *caller);
+    } variables[2];
+    void (*search_handle)(void *handle); /* one that dlsym() is given */
+    void (*search_process)(void);        /* at its end */
+} libraries[] = {
+    {{"nvrtc", "__nvrtc"},
+     lookup_wrapped,
+     /* Every release reads the first as it is loaded, and the second in each compile. */
+     {{"NVRTC_INTERNAL_GLOBAL_LOCK", watch_nvrtc_loads}, {"EDG_BASE", watch_compiler_runs}},
+     watch_search_handle,
+     watch_search_process},
+};
+
+#define EACH_LIBRARY(row)                                                                          \
+    for (const struct library_row *row = libraries; row < libraries + COUNT(libraries); row++)
+
+/* A sanitizer puts its own strncmp() in libc's place. */
+static bool starts_with(const char *text, const char *prefix)
+{
+    if (!text || !prefix)
+        return false;
+    while (*prefix && *text == *prefix)
+        text++, prefix++;
+    return !*prefix;
+}
+
+void *enter_dlsym(struct call *call)
+{
+    static void *_Atomic next;
+    void *handle = call->arguments[0], *wrapped;
+    const char *name = call->arguments[1];
+    EACH_LIBRARY (row) {
+        if ((starts_with(name, row->prefixes[0]) || starts_with(name, row->prefixes[1])) &&
+            (wrapped = row->wrap(call)))
+            return call_answer(call, wrapped);
+        if (handle != RTLD_DEFAULT && handle != RTLD_NEXT && row->search_handle)
+            row->search_handle(handle);
+    }
+    return next_function(&next, "dlsym");
+}
+
+char *enter_getenv(const char *name)
+{
+    static void *_Atomic next;
+    EACH_LIBRARY (row)
+        for (size_t i = 0; i < COUNT(row->variables); i++)
+            if (starts_with(name, row->variables[i].name))
+                row->variables[i].is_read(__builtin_return_address(0));
+    return ((char *(*)(const char *))next_function(&next, "getenv"))(name);
+}
+
+static void serve_tool(const struct tool *tool, const char *path, char **words)
+{
+    Dl_info self;
+    char real[PATH_MAX], library[PATH_MAX + 32], tracer[PATH_MAX + 32];
+    if (!dladdr((void *)serve_tool, &self) || !realpath(self.dli_fname, real))
+        return;
+    const char *folder = dirname(real);
+    snprintf(library, sizeof library, "%s/libcupj-tools.so", folder);
+    snprintf(tracer, sizeof tracer, "%s/libcupj-trace.so", folder);
+    void *handle = access(tracer, R_OK) == 0 ? dlopen(library, RTLD_NOW | RTLD_LOCAL) : NULL;
+    serve_function *serve = handle ? dlsym(handle, "cupj_serve_tool") : NULL;
+    if (serve) {
+        serve(&(struct invocation){tool, path, words, self.dli_fname, tracer});
+        return;
+    }
+    struct use use = {tool->name, .not_kept = "cupj's libraries cannot be loaded"};
+    report_tool(use, NULL);
+    if (tally_open())
+        tally_add(tally_kind(tally_open(), use.kind), &use);
+}
+
+/* A program that is no tool pays for one readlink(). */
+__attribute__((constructor)) static void begin(int count, char **words)
+{
+    (void)count;
+    if (!libc_is_ours())
+        return;
+    char path[PATH_MAX];
+    ssize_t size = readlink("/proc/self/exe", path, sizeof path - 1);
+    path[size > 0 ? size : 0] = '\0';
+    const char *slash = strrchr(path, '/');
+    const struct tool *tool = slash ? tool_named(slash + 1) : NULL;
+    /* The child that does the work gets here too if /etc/ld.so.preload names the preload. */
+    if (tool && !secure_getenv(NOTES_VARIABLE))
+        serve_tool(tool, path, words);
+}
+
+__attribute__((destructor)) static void finish(void)
+{
+    EACH_LIBRARY (row)
+        if (row->search_process)
+            row->search_process();
+    report_summary();
+}
+
+/* Python's forked workers end so. */
+void enter_exit(int status)
+{
+    static void *_Atomic next;
+    report_summary();
+    ((void (*)(int))next_function(&next, "_exit"))(status);
+}
+
+/* gcc's AddressSanitizer stops a program in which any library is loaded before it. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}

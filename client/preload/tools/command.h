@@ -1,0 +1,36 @@
+/* What a command line of a tool asks for, and its key. */
+#pragma once
+
+#include "client/preload/tools/names.h"
+#include "client/preload/tools/table.h"
+
+/* How the process was started. */
+struct invocation {
+    const struct tool *tool;
+    const char *path; /* of its file */
+    char **words;
+    const char *preload; /* libcupj-preload.so, as $LD_PRELOAD names it */
+    const char *tracer;  /* libcupj-trace.so */
+};
+
+struct command {
+    const struct tool *tool;
+    const struct invocation *invocation;
+    const char *source;
+    struct buffer text;                    /* of the source */
+    char files[TOOL_FILE_COUNT][PATH_MAX]; /* those that it makes; "" for one that it does not */
+    bool replaces_code;     /* the assembler makes a new file; the others write into the old one */
+    struct buffer preloads; /* $LD_PRELOAD without the drop-in */
+    struct names names;
+    name_set input_names; /* those that may be part of the path of a source or a header */
+    struct buffer key;
+
+    /* What the rest points into. */
+    char cwd[PATH_MAX], real_cwd[PATH_MAX];
+    struct buffer extra_text, words, options;
+};
+
+/* Fails if the command is not fully understood. Either way, `command` is to be freed. */
+bool command_parse(struct command *command, const struct invocation *invocation,
+                   struct error *error);
+void command_free(struct command *command);

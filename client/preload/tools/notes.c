@@ -1,0 +1,155 @@
+#include "client/preload/tools/notes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+struct notes *notes_create(int *fd)
+{
+    /* Past this limit, ftruncate() raises a signal. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(struct notes)) {
+        errno = EFBIG;
+        return NULL;
+    }
+    *fd = memfd_create("cupj-trace", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    bool made = *fd >= 0 && ftruncate(*fd, sizeof(struct notes)) == 0 &&
+                fcntl(*fd, F_ADD_SEALS, SEALS) == 0;
+    return made ? notes_map(*fd) : NULL;
+}
+
+struct notes *notes_map(int fd)
+{
+    struct stat status;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) != 0 ||
+        status.st_size != sizeof(struct notes))
+        return NULL;
+    void *notes = mmap(NULL, sizeof(struct notes), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    return notes == MAP_FAILED ? NULL : notes;
+}
+
+void notes_unmap(struct notes *notes)
+{
+    if (notes)
+        munmap(notes, sizeof *notes);
+}
+
+void notes_refuse(struct notes *notes, const char *format, ...)
+{
+    if (atomic_exchange(&notes->refusing, true))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(notes->refusal, sizeof notes->refusal, format, arguments);
+    va_end(arguments);
+    notes->refused = true;
+}
+
+uint64_t notes_token(const char *path)
+{
+    return checksum_of(bytes_of(path)).low;
+}
+
+static struct note *note_in(struct notes *notes, uint32_t place)
+{
+    return place ? (struct note *)(void *)(notes->heap + place) : NULL;
+}
+
+/* The slot that has the note, or the empty one where it belongs. */
+static _Atomic uint32_t *slot_for(struct notes *notes, enum probe probe, const char *name,
+                                  const struct note **found)
+{
+    for (uint64_t at = notes_token(name) + probe;; at++) {
+        _Atomic uint32_t *slot = &notes->slots[at % COUNT(notes->slots)];
+        *found = note_in(notes, *slot);
+        if (!*found || ((*found)->probe == probe && strcmp((*found)->name, name) == 0))
+            return slot;
+    }
+}
+
+const struct note *notes_find(struct notes *notes, enum probe probe, const char *name)
+{
+    const struct note *found;
+    slot_for(notes, probe, name, &found);
+    return found;
+}
+
+const struct note *notes_at(struct notes *notes, size_t index)
+{
+    return note_in(notes, notes->order[index]);
+}
+
+bool note_needs_content(const struct note *note)
+{
+    return note->stamp.kind == STAMP_FILE && note->stamp.trust == TRUST_NONE;
+}
+
+/* A compiler gives its children other variables, which follow from those that it was given. */
+bool note_agrees(const struct note *note, const struct sight *sight)
+{
+    struct stamp stamp = sight->stamp;
+    stamp.trust = note->stamp.trust;
+    return note->probe == PROBE_VARIABLE ||
+           (memcmp(&stamp, &note->stamp, sizeof stamp) == 0 &&
+            (!note_needs_content(note) ||
+             checksum_equal(checksum_of(buffer_bytes(&sight->content)), note->checksum)));
+}
+
+static void look(struct notes *notes, struct note *note)
+{
+    struct error error;
+    error.code = CODE_OK;
+    struct stamper stamper = stamper_new(&error);
+    struct sight sight = {0};
+    /* Only a look at its content tells whether a file's stamp will show a change. */
+    probe_look(&stamper, note->probe, note->name, note->probe == PROBE_FILE, &sight);
+    if (note->probe == PROBE_PROGRAM && sight.stamp.trust == TRUST_NONE)
+        probe_look(&stamper, note->probe, note->name, true, &sight);
+    note->stamp = sight.stamp;
+    if (note_needs_content(note))
+        note->checksum = checksum_of(buffer_bytes(&sight.content));
+    buffer_free(&sight.content);
+
+    if (error.code != CODE_OK)
+        notes_refuse(notes, "%s", error.message);
+    else if (sight.stamp.kind == STAMP_TOO_LARGE)
+        notes_refuse(notes, "%s is too large", note->name);
+    else if (note->probe == PROBE_FILE && stamper.mode && !S_ISREG(stamper.mode) &&
+             !S_ISDIR(stamper.mode))
+        notes_refuse(notes, "it reads %s, which is no file", note->name);
+}
+
+const struct note *notes_add(struct notes *notes, enum probe probe, const char *name)
+{
+    const struct note *found = notes_find(notes, probe, name);
+    if (found || notes->refusing)
+        return found;
+    size_t size = (sizeof(struct note) + strlen(name) + 8) & ~(size_t)7;
+    size_t place = atomic_fetch_add(&notes->used, size) + 8;
+    size_t index = notes->count++;
+    if (index >= COUNT(notes->order) || place + size > sizeof notes->heap) {
+        notes_refuse(notes, "it tries too many paths");
+        return NULL;
+    }
+    struct note *note = note_in(notes, (uint32_t)place);
+    note->probe = probe;
+    memcpy(note->name, name, strlen(name) + 1);
+    look(notes, note);
+    for (;;) {
+        _Atomic uint32_t *slot = slot_for(notes, probe, name, &found);
+        if (found)
+            return found;
+        if (atomic_compare_exchange_strong(slot, &(uint32_t){0}, (uint32_t)place)) {
+            notes->order[index] = (uint32_t)place;
+            return note;
+        }
+    }
+}

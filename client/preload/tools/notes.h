@@ -1,0 +1,86 @@
+/* The memory in which all processes of one compile note their probes. Each probe is noted once,
+ * with what it found just before the compiler looked. Any process may add at any time. */
+#pragma once
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#include "client/preload/tools/probe.h"
+
+/* Has the descriptor of the memory. */
+#define NOTES_VARIABLE "CUPJ_TRACE"
+
+enum {
+    MOST_NAMES = 16
+};
+
+/* A bit for each random name of the command's. */
+typedef uint32_t name_set;
+
+/* The files that a tool makes. */
+enum tool_file {
+    TOOL_CODE,
+    TOOL_DEPENDENCIES,
+    TOOL_FILE_COUNT
+};
+
+struct note {
+    struct stamp stamp;
+    struct checksum checksum; /* of the content, unless the stamp stands for it */
+    enum probe probe;
+    char name[];
+};
+
+struct notes {
+    /* Set before the compile starts. A path that does not apply is "". */
+    char source[PATH_MAX];
+    char temporary[PATH_MAX];         /* the folder for temporary files */
+    char names[MOST_NAMES][PATH_MAX]; /* the random ones */
+    name_set input_names; /* those that the compiler may see as part of a source's path */
+    struct {
+        char path[PATH_MAX];
+        struct checksum checksum; /* as its writer closed it */
+        atomic_bool is_closed;
+    } outputs[TOOL_FILE_COUNT];
+
+    _Atomic name_set ties;      /* the names that have reached the code */
+    atomic_bool compares_times; /* `#pragma GCC dependency` may have compared two files' times */
+
+    /* The checksum of a program's path is added when it is started, and taken off when it turns out
+     * to be traced. So this ends as 0 unless one was not. */
+    _Atomic uint64_t untraced;
+    _Atomic pid_t processes[64]; /* the latest */
+    atomic_uint process_count;
+    atomic_bool unstarted; /* the first program could not be run */
+
+    atomic_bool refusing, refused;
+    char refusal[512]; /* why the result must not be kept, once `refused` is set */
+
+    atomic_uint count;
+    atomic_size_t used;
+    _Atomic uint32_t order[LIMIT_SERVED_PATHS];     /* places in the heap, or 0 */
+    _Atomic uint32_t slots[2 * LIMIT_SERVED_PATHS]; /* the same, by hash */
+    _Alignas(struct note) char heap[16 * MIB];
+};
+
+/* Sets `fd`, which is close-on-exec. NULL, with errno set, on failure. */
+struct notes *notes_create(int *fd);
+/* NULL if `fd` is anything else. */
+struct notes *notes_map(int fd);
+/* Takes NULL. */
+void notes_unmap(struct notes *notes);
+
+/* Only the first reason is kept. */
+void notes_refuse(struct notes *notes, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Looks and adds a note, unless there is one. NULL after a refusal. */
+const struct note *notes_add(struct notes *notes, enum probe probe, const char *name);
+/* These may give NULL. */
+const struct note *notes_find(struct notes *notes, enum probe probe, const char *name);
+const struct note *notes_at(struct notes *notes, size_t index);
+
+/* What `untraced` counts for a program. */
+uint64_t notes_token(const char *path);
+
+/* Whether a note's sight can only be compared with one that has its content. */
+bool note_needs_content(const struct note *note);
+bool note_agrees(const struct note *note, const struct sight *sight);

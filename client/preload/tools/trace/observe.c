@@ -1,0 +1,211 @@
+#include "client/preload/tools/trace/observe.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/preload/tools/temporary.h"
+#include "client/preload/tools/trace/process.h"
+#include "client/preload/tools/trace/shell.h"
+
+static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};
+static word_list harmless_variables = {
+    "TMPDIR",    "TMP", "TEMP", "TEMPDIR", /* temporary.c notes the folder if a result shows it */
+    "PWD",                                 /* is in the key */
+    "TERM",                                /* is part of a stream's probe */
+    "MAKEFLAGS",                           /* tells gcc only where make's job server is */
+    NULL};
+
+static int output_fds[TOOL_FILE_COUNT] = {-1, -1};
+static bool has_read_temporary;
+
+static int output_index(const struct notes *notes, const char *path)
+{
+    for (int i = 0; i < TOOL_FILE_COUNT; i++)
+        if (*path && strcmp(notes->outputs[i].path, path) == 0)
+            return i;
+    return -1;
+}
+
+/* The host compiler looks for a temporary file's headers beside it. Those may be in another folder
+ * next time, and this one gone. */
+static bool is_sought_beside_temporary(struct notes *notes, const char *path)
+{
+    size_t size = strlen(notes->temporary);
+    if (!has_read_temporary || process_habit() != HABIT_PREPROCESS ||
+        strncmp(path, notes->temporary, size) != 0 || path[size] != '/' || access(path, F_OK) == 0)
+        return false;
+    return notes_add(notes, PROBE_TEMPORARY, path + size + 1);
+}
+
+/* NULL for what is the compile's own, and after a refusal. */
+static const struct note *note(struct notes *notes, enum probe probe, int folder, const char *path)
+{
+    if (!path || !*path || temporary_is_own(notes, path) || output_index(notes, path) >= 0 ||
+        word_find(harmless_paths, path) >= 0 ||
+        ((probe == PROBE_KIND || probe == PROBE_LISTING) && strcmp(path, notes->temporary) == 0) ||
+        (is_sought_beside_temporary(notes, path) && probe != PROBE_FILE))
+        return NULL;
+    if (path[0] != '/' && folder != AT_FDCWD)
+        notes_refuse(notes, "it looks for %s in a folder that it has open", path);
+    else if (text_starts_with(path, "/proc/") || text_starts_with(path, "/sys/"))
+        notes_refuse(notes, "it reads %s", path);
+    return notes_add(notes, probe, path);
+}
+
+void observe(enum probe probe, int folder, const char *path)
+{
+    struct notes *notes = process_enter();
+    if (notes) {
+        note(notes, probe, folder, path);
+        process_leave();
+    }
+}
+
+void observe_status(int folder, const char *path, bool follows_link)
+{
+    if (!follows_link)
+        observe(PROBE_LINK, folder, path);
+    bool records_time = process_habit() == HABIT_RECORD_TIME || process_habit() == HABIT_ASSEMBLE;
+    observe(records_time ? PROBE_TIMES : PROBE_KIND, folder, path);
+}
+
+/* gcc resolves each path at which a header could be. Those of one folder share a probe of it. */
+void observe_real_path(const char *path)
+{
+    struct notes *notes = process_enter();
+    if (!notes)
+        return;
+    const struct note *link = note(notes, PROBE_LINK, AT_FDCWD, path);
+    if (link) {
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%s", path);
+        note(notes, PROBE_REAL, AT_FDCWD, link->stamp.size ? path : dirname(folder));
+    }
+    process_leave();
+}
+
+void observe_variable(const char *name)
+{
+    process_remember_variable(name);
+    struct notes *notes = process_enter();
+    if (!notes)
+        return;
+    if (word_find(harmless_variables, name) < 0)
+        notes_add(notes, PROBE_VARIABLE, name);
+    process_leave();
+}
+
+void observe_change(int folder, const char *path)
+{
+    struct notes *notes = process_enter();
+    if (!notes)
+        return;
+    const struct note *before = note(notes, PROBE_WRITTEN, folder, path);
+    if (before && before->stamp.kind != STAMP_ABSENT)
+        notes_refuse(notes, "it writes %s", path);
+    process_leave();
+}
+
+void observe_opening(int folder, const char *path, bool writes)
+{
+    if (writes)
+        observe_change(folder, path);
+    else
+        observe(PROBE_FILE, folder, path);
+}
+
+/* Between the note and the call, another file may have come and gone. */
+static void confirm_reading(struct notes *notes, const char *path, int fd)
+{
+    struct stat status = {0};
+    bool opened = fd >= 0 && fstat(fd, &status) == 0;
+    const struct note *before = notes_find(notes, PROBE_FILE, path);
+    int output = output_index(notes, path);
+    enum habit habit = process_habit();
+    bool is_temporary = opened && temporary_is_own(notes, path);
+    if (before &&
+        (opened ? status.st_ino != before->stamp.inode : before->stamp.kind == STAMP_FILE))
+        notes_refuse(notes, "%s changed during the compile, or cannot be read", path);
+    else if (opened && output >= 0 && !notes->outputs[output].is_closed)
+        notes_refuse(notes, "it reads its own output, %s", path);
+    else if (opened && before && habit == HABIT_SHELL)
+        shell_check_script(notes, path);
+    else if (is_temporary)
+        temporary_note_read(notes, path, habit == HABIT_COMPRESS || habit == HABIT_ASSEMBLE);
+    has_read_temporary |= is_temporary;
+}
+
+void observe_opened(const char *path, bool writes, int fd)
+{
+    struct notes *notes = path ? process_enter() : NULL;
+    if (!notes)
+        return;
+    int output = output_index(notes, path);
+    if (!writes) {
+        confirm_reading(notes, path, fd);
+    } else if (fd < 0 && word_find(harmless_paths, path) < 0) {
+        notes_refuse(notes, "it cannot write %s", path);
+    } else if (output >= 0) {
+        output_fds[output] = fd;
+        notes->outputs[output].is_closed = false;
+    } else if (temporary_is_own(notes, path)) {
+        temporary_note_made(notes, path);
+    }
+    process_leave();
+}
+
+void observe_made(const char *path, int fd)
+{
+    struct notes *notes = process_enter();
+    if (!notes)
+        return;
+    if (fd < 0)
+        notes_refuse(notes, "it cannot write %s", path);
+    temporary_note_made(notes, path);
+    process_leave();
+}
+
+/* The preprocessor opens a file without reading it only to learn its time. */
+static void observe_unread(int fd)
+{
+    struct notes *notes = process_habit() == HABIT_PREPROCESS ? process_enter() : NULL;
+    if (!notes)
+        return;
+    struct stat status;
+    if (lseek(fd, 0, SEEK_CUR) == 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+        notes->compares_times = true;
+    process_leave();
+}
+
+/* Other ranks may write to the same path, so what counts is what the file holds at this moment. */
+void observe_closing(int fd, FILE *stream)
+{
+    if (!stream)
+        observe_unread(fd);
+    for (size_t i = 0; i < TOOL_FILE_COUNT; i++) {
+        struct notes *notes = fd >= 0 && fd == output_fds[i] ? process_enter() : NULL;
+        if (!notes)
+            continue;
+        char path[64];
+        snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+        if (stream)
+            fflush(stream);
+        int readable = open(path, O_RDONLY | O_CLOEXEC);
+        notes->outputs[i].is_closed = checksum_file(readable, &notes->outputs[i].checksum);
+        close(readable);
+        output_fds[i] = -1;
+        process_leave();
+    }
+}
+
+void observe_refusal(const char *why)
+{
+    struct notes *notes = process_enter();
+    if (notes) {
+        notes_refuse(notes, "%s", why);
+        process_leave();
+    }
+}

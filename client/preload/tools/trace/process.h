@@ -1,0 +1,17 @@
+/* The traced process: which program it is, and the way to its notes. */
+#pragma once
+
+#include "client/preload/tools/notes.h"
+#include "client/preload/tools/table.h"
+
+#define FAILED_WRITE "one of its reads or writes failed, as on a full disk"
+
+/* Before the tracer has started, keeps the name so that it is noted then. Takes no lock. */
+void process_remember_variable(const char *name);
+enum habit process_habit(void);
+/* NULL if there is nothing to note: the result is refused, or the call is the tracer's own.
+ * Otherwise process_leave() must follow. It puts errno back. */
+struct notes *process_enter(void);
+void process_leave(void);
+/* The process is about to end, and will flush its streams if `flushes`. */
+void process_end(bool flushes);

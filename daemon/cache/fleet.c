@@ -1,0 +1,231 @@
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "daemon/base/loop.h"
+#include "daemon/cache/internal.h"
+
+/* hiredis copies a value on the loop, and a store serves nobody else while it sends one. */
+#define LARGEST_ENTRY (16 * MIB)
+
+/* A week, and at most MOST_VARIANTS results. */
+static const char upload_script[] =
+    "local stored = redis.pcall('HSET', KEYS[1], ARGV[2], ARGV[3]) "
+    "if redis.call('GET', KEYS[2]) == ARGV[1] then redis.call('DEL', KEYS[2]) end "
+    "if type(stored) == 'table' then return stored end "
+    "local fields = redis.call('HKEYS', KEYS[1]) "
+    "if #fields > 8 then redis.call('HDEL', KEYS[1], fields[fields[1] == ARGV[2] and 2 or 1]) end "
+    "return redis.call('EXPIRE', KEYS[1], 604800)";
+
+#define CHECKED_RESULTS FLEET_FORMAT ":{check}"
+
+/* Runs each command that this file and lease.c use, and leaves nothing behind. Redis does not say
+ * which command of a script it refused. */
+static const char check_script[] =
+    "local results, lease = KEYS[1], KEYS[2] "
+    "for _, words in ipairs{{'SET', lease, 1, 'PX', 1000}, {'GET', lease}, {'EXISTS', lease}, "
+    "{'PEXPIRE', lease, 1000}, {'DEL', lease}, {'HSET', results, 1, 1}, {'EXPIRE', results, 1}, "
+    "{'HLEN', results}, {'HKEYS', results}, {'HVALS', results}, {'HDEL', results, 1}} do "
+    "local reply = redis.pcall(unpack(words)) "
+    "if type(reply) == 'table' and reply.err then "
+    "return redis.error_reply(reply.err .. ' (' .. words[1] .. ')') end "
+    "end return 1";
+
+static const struct redis_checks checks = {
+    .reading = (const char *const[]){"HVALS", CHECKED_RESULTS, NULL},
+    .writing = (const char *const[]){"EVAL", check_script, "2", (CHECKED_RESULTS),
+                                     (CHECKED_RESULTS ":lease"), NULL},
+};
+
+/* One download or upload. Signing and checking go off the loop. */
+struct transfer {
+    struct fleet *fleet;
+    struct fetch *fetch;
+    struct entry *entry;
+    struct buffer values[MOST_VARIANTS];
+    size_t count;
+};
+
+struct names fleet_names(const struct digest *key)
+{
+    char hex[DIGEST_HEX_SIZE];
+    struct names names;
+    snprintf(names.results, sizeof names.results, FLEET_FORMAT ":{%s}",
+             digest_hex(hex, key->bytes, sizeof key->bytes));
+    snprintf(names.lease, sizeof names.lease, "%s:lease", names.results);
+    return names;
+}
+
+bool fleet_run(struct fleet *fleet, const char *script, const struct digest *key,
+               struct bytes first, struct bytes second, redis_callback *callback, void *context)
+{
+    struct names names = fleet_names(key);
+    const struct bytes words[] = {
+        bytes_of("EVAL"),      bytes_of(script),       bytes_of("2"), bytes_of(names.results),
+        bytes_of(names.lease), bytes_of(fleet->token), first,         second};
+    return redis_send(fleet->redis, words, COUNT(words), callback, context);
+}
+
+/* The key has the user in it, so an entry can be moved neither to another step nor to another user.
+ */
+static struct digest sign(const struct fleet *fleet, const struct digest *key, struct bytes body)
+{
+    struct hasher hasher;
+    hasher_init(&hasher);
+    hasher_text(&hasher, FLEET_FORMAT);
+    hasher_digest(&hasher, key);
+    hasher_bytes(&hasher, body);
+    struct digest signed_part = hasher_result(&hasher), signature;
+    struct bytes secret = fleet->settings.secret;
+    if (!HMAC(EVP_sha256(), secret.data, (int)secret.size, signed_part.bytes,
+              sizeof signed_part.bytes, signature.bytes, NULL))
+        memory_exhausted();
+    return signature;
+}
+
+struct fleet *fleet_open(const struct config *config, struct error *error)
+{
+    struct fleet *fleet = NEW(struct fleet);
+    *fleet = (struct fleet){.holders = 1, .config = config};
+    char token[sizeof fleet->token / 2];
+    if (getentropy(token, sizeof token) != 0)
+        error_set(error, CODE_UNAVAILABLE, "the kernel gives no random numbers");
+    else if (fleet_settings_read(&fleet->settings, config, error))
+        fleet->redis = redis_open(&fleet->settings, &checks, error);
+    if (!fleet->redis) {
+        free(fleet);
+        return NULL;
+    }
+    digest_hex(fleet->token, token, sizeof token);
+    digest_hex(fleet->signer, sign(fleet, &(struct digest){0}, bytes_of("")).bytes,
+               sizeof fleet->signer / 2);
+    return fleet;
+}
+
+/* Transfers hold it too, so that the last uploads still go out. */
+void fleet_close(struct fleet *fleet)
+{
+    if (!fleet || --fleet->holders)
+        return;
+    redis_close(fleet->redis);
+    free(fleet);
+}
+
+struct fleet_status fleet_status(const struct fleet *fleet)
+{
+    struct fleet_status status = fleet->status;
+    status.errors = redis_errors(fleet->redis);
+    status.problem = redis_problem(fleet->redis);
+    return status;
+}
+
+static struct transfer *transfer_new(struct fleet *fleet)
+{
+    struct transfer *transfer = NEW(struct transfer);
+    transfer->fleet = fleet;
+    fleet->holders++;
+    return transfer;
+}
+
+static void transfer_free(struct transfer *transfer)
+{
+    for (size_t i = 0; i < MOST_VARIANTS; i++)
+        buffer_free(&transfer->values[i]);
+    entry_release(transfer->entry);
+    fleet_close(transfer->fleet);
+    free(transfer);
+}
+
+static void check_values(void *context)
+{
+    struct transfer *transfer = context;
+    struct fetch *fetch = transfer->fetch;
+    for (struct buffer *value = transfer->values; value < transfer->values + transfer->count;
+         value++) {
+        if (value->size <= sizeof(struct digest))
+            continue;
+        struct digest expected =
+            sign(transfer->fleet, &fetch->key, bytes_after(buffer_bytes(value), sizeof expected));
+        if (CRYPTO_memcmp(value->data, expected.bytes, sizeof expected) != 0)
+            continue;
+        buffer_drop_front(value, sizeof expected);
+        struct entry *entry = entry_new(&fetch->key, &fetch->tenant, memory_take(value));
+        if (entry)
+            fetch->found.items[fetch->found.count++] = entry;
+    }
+}
+
+static void on_values_checked(void *context)
+{
+    struct transfer *transfer = context;
+    transfer->fleet->status.rejected += transfer->count - transfer->fetch->found.count;
+    fetch_finish(transfer->fetch);
+    transfer_free(transfer);
+}
+
+static void on_values(void *context, const redisReply *reply)
+{
+    struct transfer *transfer = context;
+    size_t size = 0;
+    transfer->fetch->offered = reply && reply->type == REDIS_REPLY_ARRAY ? reply->elements : 0;
+    for (; transfer->count < transfer->fetch->offered && transfer->count < MOST_VARIANTS;
+         transfer->count++) {
+        const redisReply *value = reply->element[transfer->count];
+        if (value->type == REDIS_REPLY_STRING &&
+            value->len <= LARGEST_ENTRY + sizeof(struct digest))
+            buffer_add(&transfer->values[transfer->count], value->str, value->len);
+        size += transfer->values[transfer->count].size;
+    }
+    loop_offload(size, check_values, on_values_checked, transfer);
+}
+
+bool fleet_get(struct fleet *fleet, struct fetch *fetch)
+{
+    struct names names = fleet_names(&fetch->key);
+    struct transfer *transfer = transfer_new(fleet);
+    transfer->fetch = fetch;
+    if (redis_send(fleet->redis, (struct bytes[]){bytes_of("HVALS"), bytes_of(names.results)}, 2,
+                   on_values, transfer))
+        return true;
+    transfer_free(transfer);
+    return false;
+}
+
+static void make_value(void *context)
+{
+    struct transfer *transfer = context;
+    struct digest signature = sign(transfer->fleet, &transfer->entry->key, transfer->entry->body);
+    buffer_add(transfer->values, &signature, sizeof signature);
+    buffer_add_bytes(transfer->values, transfer->entry->body);
+}
+
+static void on_uploaded(void *context, const redisReply *reply)
+{
+    struct transfer *transfer = context;
+    transfer->fleet->status.uploads += reply != NULL;
+    transfer_free(transfer);
+}
+
+static void on_value_made(void *context)
+{
+    struct transfer *transfer = context;
+    struct fleet *fleet = transfer->fleet;
+    char field[sizeof fleet->signer + DIGEST_HEX_SIZE];
+    digest_hex(stpcpy(field, fleet->signer), transfer->entry->variant.bytes,
+               sizeof(struct digest) / 2);
+    if (!fleet_run(fleet, upload_script, &transfer->entry->key, bytes_of(field),
+                   buffer_bytes(transfer->values), on_uploaded, transfer))
+        transfer_free(transfer);
+}
+
+bool fleet_put(struct fleet *fleet, struct entry *entry)
+{
+    if (!redis_is_connected(fleet->redis) || entry->body.size > LARGEST_ENTRY)
+        return false;
+    struct transfer *transfer = transfer_new(fleet);
+    transfer->entry = entry_hold(entry);
+    loop_offload(SIZE_MAX, make_value, on_value_made, transfer); /* so the reply goes first */
+    return true;
+}
