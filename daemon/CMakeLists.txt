@@ -16,11 +16,11 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
 # All but main(), so that tests and fuzzers can link it.
 folder_sources(sources build files pch pool server step toolkit)
 add_library(daemon-core STATIC ${sources}
-    cache/database.c cache/disk.c cache/entry.c cache/manifest.c cache/memory_cache.c)
+    cache/database.c cache/disk.c cache/entry.c cache/memory_cache.c)
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::sqlite PkgConfig::systemd)
 
 if(CUPJ_FLEET AND hiredis_FOUND)
-    target_sources(daemon-core PRIVATE cache/fleet.c cache/lease.c cache/redis.c cache/settings.c cache/tls.c)
+    target_sources(daemon-core PRIVATE cache/fleet.c cache/redis.c)
     target_link_libraries(daemon-core PRIVATE PkgConfig::hiredis)
     if(hiredis_ssl_FOUND)
         target_compile_definitions(daemon-core PRIVATE HAVE_HIREDIS_SSL)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/manager.h"
+#include "daemon/server/listener.h"
 #include "daemon/server/server.h"
 
 /* After the last client has gone. */

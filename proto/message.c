@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "util/text.h"
+
 cJSON *json_member(const cJSON *object, const char *key)
 {
     return cJSON_GetObjectItemCaseSensitive(object, key);
@@ -83,4 +85,122 @@ bool message_raw_blob(const struct message *message, const cJSON *item, struct b
         return false;
     *blob = size ? (struct bytes){message->blobs + (size_t)item->valuedouble, size} : bytes_of("");
     return true;
+}
+
+static void add_escape(struct buffer *out, uint8_t c)
+{
+    if (c == '\n')
+        buffer_add_text(out, "\\n");
+    else if (c == '"' || c == '\\')
+        buffer_add(out, (char[]){'\\', (char)c}, 2);
+    else
+        buffer_add(
+            out,
+            (char[]){'\\', 'u', '0', '0', "0123456789abcdef"[c >> 4], "0123456789abcdef"[c & 15]},
+            6);
+}
+
+static void add_quoted(struct buffer *out, struct bytes text)
+{
+    size_t copied = 0;
+    buffer_add_char(out, '"');
+    for (size_t at = 0; at < text.size;) {
+        uint8_t c = (uint8_t)text.data[at];
+        size_t length =
+            c < 0x80 ? c >= 0x20 && c != '"' && c != '\\' : utf8_length(bytes_after(text, at));
+        if (length) {
+            at += length;
+            continue;
+        }
+        buffer_add(out, text.data + copied, at - copied);
+        add_escape(out, c);
+        copied = ++at;
+    }
+    buffer_add_bytes(out, bytes_after(text, copied));
+    buffer_add_char(out, '"');
+}
+
+static struct buffer *begin_value(struct writer *writer, const char *key)
+{
+    struct buffer *line = &writer->line;
+    if (line->size && line->data[line->size - 1] != '{' && line->data[line->size - 1] != '[')
+        buffer_add_char(line, ',');
+    if (key) {
+        add_quoted(line, bytes_of(key));
+        buffer_add_char(line, ':');
+    }
+    return line;
+}
+
+void writer_open(struct writer *writer, const char *key, char bracket)
+{
+    buffer_add_char(begin_value(writer, key), bracket);
+}
+
+void writer_close(struct writer *writer, char bracket)
+{
+    buffer_add_char(&writer->line, bracket);
+}
+
+void writer_string(struct writer *writer, const char *key, struct bytes text)
+{
+    add_quoted(begin_value(writer, key), text);
+}
+
+void writer_text(struct writer *writer, const char *key, const char *text)
+{
+    writer_string(writer, key, bytes_of(text));
+}
+
+void writer_number(struct writer *writer, const char *key, uint64_t number)
+{
+    buffer_add_decimal(begin_value(writer, key), number);
+}
+
+void writer_fraction(struct writer *writer, const char *key, uint64_t thousandths)
+{
+    char digits[] = ".000";
+    writer_number(writer, key, thousandths / 1000);
+    for (int i = 3; i > 0; i--, thousandths /= 10)
+        digits[i] = (char)('0' + thousandths % 10);
+    buffer_add_text(&writer->line, digits);
+}
+
+void writer_bool(struct writer *writer, const char *key, bool value)
+{
+    buffer_add_text(begin_value(writer, key), value ? "true" : "false");
+}
+
+void writer_json(struct writer *writer, const char *key, struct bytes json)
+{
+    buffer_add_bytes(begin_value(writer, key), json);
+}
+
+void writer_blob(struct writer *writer, const char *key, struct bytes blob)
+{
+    writer_json(writer, key, bytes_of("{\"bytes\":"));
+    buffer_add_decimal(&writer->line, blob.size);
+    writer_close(writer, '}');
+    buffer_add(&writer->blobs, &blob, sizeof blob);
+    writer->blob_size += blob.size;
+}
+
+void writer_exact(struct writer *writer, const char *key, struct bytes text)
+{
+    if (utf8_valid(text))
+        writer_string(writer, key, text);
+    else
+        writer_blob(writer, key, text);
+}
+
+struct buffer writer_finish(struct writer *writer)
+{
+    buffer_add_text(&writer->line, "}\n");
+    buffer_reserve(&writer->line, writer->blob_size);
+    const struct bytes *blobs = (const struct bytes *)writer->blobs.data;
+    for (size_t i = 0; i < writer->blobs.size / sizeof *blobs; i++)
+        buffer_add_bytes(&writer->line, blobs[i]);
+    writer->line.failed |= writer->blobs.failed;
+    buffer_free(&writer->blobs);
+    return buffer_move(&writer->line);
 }

@@ -1,5 +1,6 @@
 #include "proto/protocol.h"
 
+#include <stdio.h>
 #include <string.h>
 
 word_list code_words = {"ok",          "bad_request", "too_large",   "compile_failed",
@@ -25,4 +26,39 @@ bool kind_name_is_valid(const char *name)
     size_t size = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-.");
     /* In `stats`, the kinds lie beside a member "state". */
     return size && size <= LIMIT_KIND_BYTES && !name[size] && strcmp(name, "state") != 0;
+}
+
+bool error_set(struct error *error, enum code code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    error->code = code;
+    error->hint[0] = '\0';
+    return false;
+}
+
+bool error_hint(struct error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->hint, sizeof error->hint, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+bool error_limit_named(struct error *error, enum code code, const char *what, const char *constant)
+{
+#define X(constant, name, value) {#constant, name, value},
+    static const struct {
+        const char *constant, *name;
+        size_t value;
+    } limits[] = {LIMITS(X)};
+#undef X
+    size_t i = 0;
+    while (i + 1 < COUNT(limits) && strcmp(limits[i].constant, constant) != 0)
+        i++;
+    return error_set(error, code, "%s: over the limit %s (%zu)", what, limits[i].name,
+                     limits[i].value);
 }

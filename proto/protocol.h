@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "util/buffer.h"
 
@@ -121,3 +122,47 @@ bool kind_name_is_valid(const char *name);
 
 /* In a path that a client sends, this and a letter stand for a random name. */
 #define NAME_PLACEHOLDER '\x01'
+
+/* What a client says about one path. An answer carries these as they lie, 48 bytes each. */
+
+enum stamp_kind {
+    STAMP_ABSENT, /* nothing there, or a folder */
+    STAMP_FILE,
+    STAMP_UNREADABLE,
+    STAMP_TOO_LARGE,
+    STAMP_KIND_COUNT
+};
+
+/* How far an equal stamp stands for equal content. */
+enum stamp_trust {
+    TRUST_NONE,       /* another change could leave the same times */
+    TRUST_CONNECTION, /* the file may be in a container image, and another image may repeat them */
+    TRUST_TENANT
+};
+
+struct stamp {
+    uint32_t kind;
+    uint32_t trust;
+    uint64_t device;
+    uint64_t inode;
+    uint64_t size;
+    int64_t mtime_ns;
+    int64_t ctime_ns;
+};
+
+_Static_assert(sizeof(struct stamp) == 48, "the wire format has no padding");
+
+/* The one error convention: a function that can fail returns false or NULL and fills an error. */
+
+struct error {
+    enum code code;
+    char message[768]; /* the cause */
+    char hint[384];    /* the way out, or "" */
+};
+
+/* These return false, so that a caller can say `return error_set(...)`. */
+bool error_set(struct error *error, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
+bool error_hint(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+/* `what` went past one of LIMITS. The message names the limit and its value. */
+#define error_limit(error, code, what, limit) error_limit_named(error, code, what, #limit)
+bool error_limit_named(struct error *error, enum code code, const char *what, const char *constant);

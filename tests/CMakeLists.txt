@@ -25,9 +25,8 @@ target_link_libraries(sandbox_probe PRIVATE daemon-common PkgConfig::seccomp)
 add_executable(fail_write programs/fail_write.c)
 target_link_libraries(fail_write PRIVATE PkgConfig::seccomp)
 
-add_executable(nonsense_worker programs/nonsense_worker.c ../daemon/worker/fork_server.c
-    ../daemon/worker/broker.c ../daemon/worker/forks.c ../daemon/worker/pages.c ../daemon/worker/work.c)
-target_link_libraries(nonsense_worker PRIVATE daemon-common)
+add_executable(nonsense_worker programs/nonsense_worker.c ../daemon/worker/fork_server.c ../daemon/worker/forks.c ../daemon/worker/sandbox.c ../daemon/worker/work.c)
+target_link_libraries(nonsense_worker PRIVATE daemon-common PkgConfig::seccomp)
 
 add_library(fake-driver SHARED programs/fake_driver.c)
 target_compile_options(fake-driver PRIVATE -Wno-missing-prototypes)

@@ -1,8 +1,11 @@
-/* The dynamic symbols of a program or library that is loaded in this process. */
+/* What the loader has mapped of a program or library in this process. */
 #pragma once
 
 #include <link.h>
+#include <stdbool.h>
 #include <stddef.h>
+
+/* The dynamic symbols of a program or library that is loaded in this process. */
 
 struct dynamic {
     const char *soname, *run_path; /* or "" */
@@ -22,3 +25,13 @@ struct dynamic dynamic_of(void *handle);
  * calls nothing, so unlike dlsym() it is safe before libc is ready, and under an allocator's lock.
  */
 void *dynamic_next(const char *name);
+
+/* A request names one very build of NVRTC by an id, in hex. Both calls take a handle from dlopen().
+ */
+
+#define BUILD_ID_SIZE 65
+
+/* The GNU build id, if the library's program headers lead to one. */
+bool build_id_in_headers(void *handle, char id[BUILD_ID_SIZE]);
+/* The GNU build id, wherever it is; or, for a library with none, a checksum of its code. */
+void build_id_of(void *handle, char id[BUILD_ID_SIZE]);

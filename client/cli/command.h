@@ -1,8 +1,25 @@
-/* A subcommand: what it takes, what its help says, and what runs it. */
+/* The program cupj-client: its subcommands, and their arguments. */
 #pragma once
 
-#include "client/cli/arguments.h"
 #include "client/cli/session.h"
+#include "util/buffer.h"
+#include "util/flags.h"
+
+/* A command line, split into flags and operands. */
+
+/* All lists are in the order given, and point into argv. */
+struct arguments {
+    struct argument *flags;
+    size_t flag_count;
+    const char **operands;
+    size_t operand_count;
+    char **rest; /* the words after "--", ended by NULL */
+};
+
+/* The flag's last value, or NULL if it was not given. */
+const char *arguments_value(const struct arguments *arguments, const struct flag *flag);
+
+/* A subcommand: what it takes, what its help says, and what runs it. */
 
 #define ANY_NUMBER SIZE_MAX
 

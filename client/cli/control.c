@@ -7,7 +7,7 @@
 
 #include "client/base/clock.h"
 #include "client/cli/command.h"
-#include "client/cli/progress.h"
+#include "client/cli/print.h"
 
 #define POLL_MS 5
 #define SUSPENDED_MS 3000 /* how long `stop` waits for a daemon that a signal has suspended */

@@ -1,21 +1,283 @@
 #include "client/cli/launch.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <limits.h>
+#include <linux/mempolicy.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/personality.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/base/clock.h"
-#include "client/base/filesystem.h"
-#include "client/cli/detach.h"
+#include "client/base/files.h"
 #include "client/cli/print.h"
-#include "client/cli/socket_files.h"
+#include "proto/protocol.h"
+#include "util/descriptors.h"
+
+/* The files beside a private daemon's socket: SOCKET.log, the daemon's SOCKET.lock, and
+ * SOCKET.start, which is locked by the process that is starting the daemon. */
+
+/* Opens a file of this user's own to append to, and makes it if need be. -1 on failure. A named
+ * socket may lie in a folder where others can plant files. */
+static int socket_file_open(const char *socket, const char *suffix, struct error *error)
+{
+    char *path = formatted("%s%s", socket, suffix);
+    struct stat status;
+    int fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC, 0600);
+    if (fd < 0) {
+        error_set(error, CODE_UNAVAILABLE, "cannot open %s: %m", path);
+    } else if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
+        error_set(error, CODE_UNAVAILABLE, "%s is not a file of your own", path);
+        close(fd);
+        fd = -1;
+    }
+    free(path);
+    return fd;
+}
+
+static bool leads_to(const char *path, int fd)
+{
+    struct stat named, opened;
+    return lstat(path, &named) == 0 && fstat(fd, &opened) == 0 && named.st_dev == opened.st_dev &&
+           named.st_ino == opened.st_ino;
+}
+
+/* Opens and locks it, without waiting. Fails with CODE_BUSY if another process has the lock. Where
+ * there are no locks, it only opens. */
+static int socket_file_lock(const char *socket, const char *suffix, struct error *error)
+{
+    int fd = socket_file_open(socket, suffix, error);
+    if (fd < 0)
+        return -1;
+    /* The last holder may have removed the file since it was opened, and its lock is then void. */
+    char *path = formatted("%s%s", socket, suffix);
+    if ((flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) || !leads_to(path, fd)) {
+        error_set(error, CODE_BUSY, "another process holds the lock on %s", path);
+        close(fd);
+        fd = -1;
+    }
+    free(path);
+    return fd;
+}
+
+static void remove_file(const char *socket, const char *suffix)
+{
+    char *path = formatted("%s%s", socket, suffix);
+    unlink(path);
+    free(path);
+}
+
+/* Removes the file and closes `lock`. Does nothing if that is -1. */
+static void socket_file_unlock(const char *socket, const char *suffix, int lock)
+{
+    if (lock < 0)
+        return;
+    remove_file(socket, suffix);
+    close(lock);
+}
+
+/* True only if that is certain. A service manager listens without the lock. */
+static bool nobody_listens(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct stat status;
+    if (lstat(path, &status) != 0)
+        return errno == ENOENT;
+    if (!S_ISSOCK(status.st_mode) || strlen(path) >= sizeof address.sun_path)
+        return false;
+    memcpy(address.sun_path, path, strlen(path));
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool refused =
+        connect(fd, (struct sockaddr *)&address, sizeof address) != 0 && errno == ECONNREFUSED;
+    close(fd);
+    return refused;
+}
+
+/* The locks keep a daemon from starting there meanwhile. */
+static void remove_if_dead(const char *socket)
+{
+    struct error ignored;
+    int starter = socket_file_lock(socket, ".start", &ignored);
+    int daemon = starter < 0 ? -1 : socket_file_lock(socket, ".lock", &ignored);
+    if (daemon >= 0 && nobody_listens(socket)) {
+        remove_file(socket, "");
+        remove_file(socket, ".log");
+    }
+    socket_file_unlock(socket, ".lock", daemon);
+    socket_file_unlock(socket, ".start", starter);
+}
+
+static int is_file_of_a_job(const struct dirent *entry)
+{
+    return fnmatch("cupj-*.sock?(.lock|.log|.start)", entry->d_name, FNM_EXTMATCH) == 0;
+}
+
+/* Removes what dead daemons of other Slurm jobs have left in the folder of this private socket. */
+static void socket_files_sweep(const char *own_socket)
+{
+    char *folder = formatted("%.*s", (int)(strrchr(own_socket, '/') + 1 - own_socket), own_socket);
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_file_of_a_job, NULL);
+    for (int i = 0; i < count; i++) {
+        char *socket = formatted("%s%s", folder, entries[i]->d_name);
+        char *suffix = strrchr(socket, '.');
+        if (strcmp(suffix, ".sock") != 0)
+            *suffix = '\0';
+        if (strcmp(socket, own_socket) != 0)
+            remove_if_dead(socket);
+        free(socket);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    free(folder);
+}
+
+/* A private daemon outlives the process that starts it, and serves others. So it keeps nothing that
+ * was meant for that process alone, such as a rank's binding to one core. */
+
+#define MOST_CORES 8192
+#define USUAL_TIMER_SLACK_NS 50000UL
+#define IO_PRIORITY_OF_PROCESS 1 /* IOPRIO_WHO_PROCESS, which older kernel headers lack */
+
+/* Each is the start of a "NAME=value". */
+static const char *const passed_variables[] = {
+    /* clang-format off */
+    "CUDA_HOME=", "CUDA_PATH=", "CONDA_PREFIX=", "VIRTUAL_ENV=",            /* the toolkit */
+    "LD_LIBRARY_PATH=", "CUDA_MPS_", "TZ=",                                 /* the workers */
+    "SSL_CERT_FILE=", "SSL_CERT_DIR=", "OPENSSL_CONF=", "OPENSSL_MODULES=", /* the fleet cache */
+    "ASAN_OPTIONS=", "LSAN_OPTIONS=", "TSAN_OPTIONS=", "UBSAN_OPTIONS=",
+    "SLURM_JOB_ID=",
+    /* clang-format on */
+};
+
+static const struct limit {
+    int resource;
+    rlim_t wanted;
+    const char *name; /* NULL if it is usual to get less */
+    const char *unit;
+} limits[] = {
+    {RLIMIT_FSIZE, RLIM_INFINITY, "file size (ulimit -f)", "bytes"}, /* first, for the log's sake */
+    {RLIMIT_CPU, RLIM_INFINITY, "CPU time (ulimit -t)", "seconds"},
+    {RLIMIT_AS, RLIM_INFINITY, "virtual memory (ulimit -v)", "bytes"},
+    {RLIMIT_DATA, RLIM_INFINITY, "data size (ulimit -d)", "bytes"},
+    /* Linux's default. It is also each thread's size, and with no limit glibc gives those 2 MiB. */
+    {RLIMIT_STACK, 8 * MIB, "stack size (ulimit -s)", "bytes"},
+    {RLIMIT_NOFILE, 1024, "open files (ulimit -n)", "files"}, /* the daemon raises it further */
+    {RLIMIT_NPROC, RLIM_INFINITY, NULL, NULL},
+    {RLIMIT_MEMLOCK, RLIM_INFINITY, NULL, NULL},
+    {RLIMIT_SIGPENDING, RLIM_INFINITY, NULL, NULL},
+    {RLIMIT_NICE, 20, NULL, NULL}, /* allows a nice value of 0 */
+    {RLIMIT_CORE, 0, NULL, NULL},
+};
+
+static void reset_limit(const struct limit *limit)
+{
+    struct rlimit old;
+    if (getrlimit(limit->resource, &old) != 0)
+        return;
+    rlim_t hard = old.rlim_max > limit->wanted ? old.rlim_max : limit->wanted;
+    if (setrlimit(limit->resource, &(struct rlimit){limit->wanted, hard}) == 0)
+        return;
+    setrlimit(limit->resource, &(struct rlimit){old.rlim_max, old.rlim_max});
+    if (limit->name)
+        complain("cupjd keeps its starter's hard limit on %s: %llu %s", limit->name,
+                 (unsigned long long)old.rlim_max, limit->unit);
+}
+
+static void reset_scheduling(void)
+{
+    /* The kernel cuts this down to the cpuset, which is what a batch system gives the job. */
+    cpu_set_t all[MOST_CORES / CPU_SETSIZE];
+    memset(all, 0xFF, sizeof all);
+    if (sched_setaffinity(0, sizeof all, all) != 0)
+        complain("cupjd keeps its starter's CPU affinity: %m");
+    if (setpriority(PRIO_PROCESS, 0, 0) != 0)
+        complain("cupjd keeps its starter's nice value of %d", getpriority(PRIO_PROCESS, 0));
+    if (sched_getscheduler(0) != SCHED_OTHER &&
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}) != 0)
+        complain("cupjd keeps its starter's scheduling policy: %m");
+    /* These fail only where the starter could not have changed them either. */
+    syscall(SYS_ioprio_set, IO_PRIORITY_OF_PROCESS, 0, 0);
+    prctl(PR_SET_TIMERSLACK, USUAL_TIMER_SLACK_NS, 0UL, 0UL, 0UL);
+}
+
+static void reset_memory(void)
+{
+    syscall(SYS_set_mempolicy, MPOL_DEFAULT, NULL, 0UL);
+    prctl(PR_SET_THP_DISABLE, 0UL, 0UL, 0UL, 0UL);
+    personality(PER_LINUX); /* a debugger turns off address randomisation */
+    int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    if (write(fd, "0", 1) < 0)
+        complain("cupjd keeps its starter's oom_score_adj: %m");
+    close(fd);
+}
+
+static void reset_signals(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+}
+
+/* Resets what this process's children would inherit, but for the environment, and makes `log` its
+ * standard error. What cannot be reset is said there. False, with errno set, if it cannot leave the
+ * caller's session and streams. Alarms and other timers need nothing, as fork() has cleared them.
+ */
+static bool detach_process(int log)
+{
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (setsid() < 0 || chdir("/") != 0 || dup2(null, STDIN_FILENO) < 0 ||
+        dup2(null, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
+        return false;
+    /* A pipe left open in the daemon would keep the caller's shell or mpirun waiting. */
+    descriptors_close_above(STDERR_FILENO);
+    umask(077);
+    signal(SIGXFSZ, SIG_IGN); /* the log may be longer than a limit that stays */
+    for (size_t i = 0; i < COUNT(limits); i++)
+        reset_limit(&limits[i]);
+    reset_scheduling();
+    reset_memory();
+    reset_signals();
+    return true;
+}
+
+/* The variables that the daemon and its workers read, ended by NULL. The caller frees the list, but
+ * not its strings. */
+static char **detach_environment(void)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **kept = needed(calloc(count + 1, sizeof *kept)), **next = kept;
+    for (char **variable = environ; *variable; variable++)
+        for (size_t i = 0; i < COUNT(passed_variables); i++)
+            if (text_starts_with(*variable, passed_variables[i]))
+                *next++ = *variable;
+    return kept;
+}
+
+/* Starting the daemon. */
 
 #define LOCK_MS 5000
 #define LOCK_POLL_MS 10

@@ -5,7 +5,7 @@
 
 #include "client/base/clock.h"
 #include "client/cli/command.h"
-#include "client/cli/progress.h"
+#include "client/cli/print.h"
 #include "util/locate.h"
 
 /* Results hold their images, so they are dropped after each batch. */

@@ -6,7 +6,7 @@
 
 #include "client/base/clock.h"
 #include "client/lib/result.h"
-#include "proto/writer.h"
+#include "proto/message.h"
 #include "util/text.h"
 
 #define DEFAULT_LEASE_MS 60000

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "client/base/stamper.h"
+#include "client/base/files.h"
 #include "client/lib/status.h"
 #include "proto/message.h"
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "client/base/clock.h"
-#include "client/base/filesystem.h"
+#include "client/base/files.h"
 #include "client/lib/encode.h"
 #include "client/lib/record.h"
 #include "client/lib/result.h"

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "client/lib/connection.h"
-#include "client/lib/names.h"
+#include "client/lib/encode.h"
 
 #define IDLE_CONNECTIONS 64
 

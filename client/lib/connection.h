@@ -4,8 +4,26 @@
 
 #include <sys/types.h>
 
-#include "client/lib/socket.h"
+#include "client/lib/status.h"
 #include "proto/message.h"
+
+/* Finds the daemon's socket, connects, and decides how far to trust what answers. */
+
+/* The longest that a connect() or a blocking recv() waits. */
+#define TICK_MS 100
+
+struct peer {
+    int fd;
+    bool trusted;    /* it may be served files */
+    bool is_private; /* it was found on the user's private socket */
+};
+
+/* Tells the daemon whose a connection is. */
+
+#define TENANT_VARIABLE "CUPJ_TENANT_FILE"
+
+/* Appends the file's secret. Fails with CODE_BAD_REQUEST. */
+bool tenant_read_secret(const char *path, struct buffer *secret, struct error *error);
 
 struct connection {
     struct peer peer;

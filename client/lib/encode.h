@@ -1,8 +1,22 @@
 /* From a request to its message. */
 #pragma once
 
-#include "client/lib/names.h"
+#include <stdatomic.h>
+#include <stdbool.h>
+
 #include "client/lib/request.h"
+
+/* What the daemon calls each NVRTC that this client has provided. Callers go on naming one by its
+ * build id, and by its path where two have one id. The list only grows, so threads need no lock. */
+
+struct nvrtc_names {
+    struct name *_Atomic newest;
+};
+
+/* False if memory runs out. */
+bool nvrtc_names_set(struct nvrtc_names *names, const char *build_id, const char *library,
+                     const char *name);
+void nvrtc_names_free(struct nvrtc_names *names);
 
 /* What a message says that its request does not. */
 struct envelope {

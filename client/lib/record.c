@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "client/base/clock.h"
-#include "client/base/filesystem.h"
+#include "client/base/files.h"
 
 #define LOCK_MS 500
 #define PART ".part-"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/lib/cupj.h"
-#include "proto/error.h"
+#include "proto/protocol.h"
 
 #define CODE_NO_DAEMON ((enum code)CUPJ_NO_DAEMON)
 #define CODE_NO_MEMORY ((enum code)CUPJ_NO_MEMORY)

@@ -40,9 +40,9 @@ endfunction()
 
 folder_sources(sources . common nvrtc)
 add_preload(cupj-preload entry.S ${sources} ../base/child.c ../base/clock.c ../base/tally.c
-    ../../proto/nvrtc.c ../../util/build_id.c ../../util/text.c)
+    ../../proto/nvrtc.c ../../util/text.c)
 # A sanitizer's runtime calls these before it is ready.
-set_source_files_properties(hooks.c common/objects.c ../../util/dynamic.c PROPERTIES
+set_source_files_properties(hooks.c common/loader.c ../../util/dynamic.c PROPERTIES
     COMPILE_OPTIONS -fno-sanitize=all)
 # The loader gives the first version's symbols to a reference that has none. That must not be one of
 # NVRTC's, since a weak reference is how a program asks whether NVRTC is there.
@@ -71,7 +71,6 @@ install(TARGETS cupj-tools LIBRARY DESTINATION lib/cupj)
 
 # It is loaded into compilers, so it needs libc alone, and no sanitizer's runtime.
 folder_sources(sources tools/trace)
-add_preload(cupj-trace ${sources} tools/notes.c tools/probe.c tools/temporary.c ../base/filesystem.c
-    ../base/stamper.c ../../proto/error.c ../../util/checksum.c ../../util/random_name.c)
+add_preload(cupj-trace ${sources} tools/notes.c tools/probe.c ../base/files.c ../../util/checksum.c ../../util/random_name.c)
 target_compile_options(cupj-trace-objects PRIVATE -fno-sanitize=all)
 target_link_options(cupj-trace PRIVATE -fno-sanitize=all)

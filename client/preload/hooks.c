@@ -11,10 +11,10 @@
 
 #include "client/base/libc.h"
 #include "client/preload/common/entry.h"
-#include "client/preload/common/objects.h"
+#include "client/preload/common/loader.h"
 #include "client/preload/common/report.h"
-#include "client/preload/nvrtc/lookup.h"
-#include "client/preload/nvrtc/watch.h"
+#include "client/preload/nvrtc/library.h"
+#include "client/preload/nvrtc/wrappers.h"
 #include "client/preload/tools/serve.h"
 
 /* A compiler that is a library. Those that are programs have their rows in tools/table.c. */

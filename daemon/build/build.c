@@ -2,12 +2,11 @@
 
 #include <string.h>
 
-#include "daemon/base/string_set.h"
+#include "daemon/base/strings.h"
 #include "daemon/build/diagnose.h"
-#include "daemon/build/exact.h"
+#include "daemon/build/plan.h"
 #include "daemon/build/targets.h"
-#include "daemon/toolkit/choice.h"
-#include "daemon/toolkit/driver_age.h"
+#include "daemon/toolkit/toolkits.h"
 
 static void advance(struct build *build);
 

@@ -2,6 +2,6 @@
 #pragma once
 
 #include "daemon/job/outcome.h"
-#include "proto/error.h"
+#include "proto/protocol.h"
 
 void diagnose(const struct job *job, const struct outcome *outcome, struct error *error);

@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/base/file_id.h"
 
 #define FORMAT_VERSION 1
 #define APPLICATION_ID 0x6375706A /* "cupj" */

@@ -7,7 +7,7 @@
 
 #include "daemon/base/config.h"
 #include "daemon/cache/entry.h"
-#include "proto/error.h"
+#include "proto/protocol.h"
 
 struct fleet;
 

@@ -1,15 +1,202 @@
 #include "daemon/cache/redis.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <hiredis/async.h>
+#include <hiredis/hiredis.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/descriptor.h"
 #include "daemon/base/list.h"
 #include "daemon/base/log.h"
 #include "daemon/base/loop.h"
-#include "daemon/cache/tls.h"
+#include "util/text.h"
+
+enum {
+    DEFAULT_PORT = 6379
+};
+
+/* Database 0 is never selected, since a proxy or an ACL may not allow the command. */
+static bool read_database(struct fleet_settings *settings, const char *path)
+{
+    if (*path && *path++ != '/')
+        return false;
+    path += strspn(path, "0");
+    settings->database = *path ? path : NULL;
+    return !path[strspn(path, "0123456789")];
+}
+
+/* The address is not repeated in a message, as it may hold a password. */
+static bool read_address(struct fleet_settings *settings, const char *url, struct arena *arena,
+                         struct error *error)
+{
+    static const char form[] =
+        "--remote takes redis://[USER@]HOST[:PORT][/DATABASE], or rediss:// for TLS";
+    settings->tls = text_starts_with(url, "rediss://");
+    if (!settings->tls && !text_starts_with(url, "redis://"))
+        return error_set(error, CODE_BAD_REQUEST, form);
+    const char *rest = strstr(url, "//") + 2, *at = strrchr(rest, '@');
+    settings->user = arena_text(arena, (struct bytes){rest, at ? (size_t)(at - rest) : 0});
+    if (strchr(settings->user, ':'))
+        return error_set(error, CODE_BAD_REQUEST,
+                         "--remote must not hold a password, which every user could see: put it in "
+                         "a file, for --remote-password");
+
+    rest = at ? at + 1 : rest;
+    bool bracketed = *rest == '[';
+    size_t size = strcspn(rest += bracketed, bracketed ? "]" : ":/");
+    settings->host = arena_text(arena, (struct bytes){rest, size});
+    char *end = (char *)rest + size + (bracketed && rest[size]);
+    long port = *end == ':' ? strtol(end + 1, &end, 10) : DEFAULT_PORT;
+    settings->port = (int)port;
+    return (size && port > 0 && port <= UINT16_MAX && read_database(settings, end)) ||
+           error_set(error, CODE_BAD_REQUEST, form);
+}
+
+static bool read_secret(const char *flag, const char *path, struct bytes *secret,
+                        struct arena *arena, struct error *error)
+{
+    struct buffer content = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || !buffer_read(&content, fd, 64 * KIB))
+        error_set(error, CODE_BAD_REQUEST, "%s %s: %s", flag, path, strerror(errno));
+    descriptor_close(&fd);
+    struct bytes text = text_as_secret(buffer_bytes(&content));
+    *secret = (struct bytes){arena_text(arena, text), text.size};
+    buffer_free(&content);
+    return error->code == CODE_OK &&
+           (secret->size || error_set(error, CODE_BAD_REQUEST, "%s %s: it is empty", flag, path));
+}
+
+bool fleet_settings_read(struct fleet_settings *settings, const struct config *config,
+                         struct error *error)
+{
+    *settings = (struct fleet_settings){.ca = config->remote_ca};
+    if (!read_address(settings, config->remote, config->arena, error))
+        return false;
+    if (!config->remote_key)
+        return error_set(
+            error, CODE_BAD_REQUEST,
+            "--remote needs --remote-key FILE: its entries are code, and must be signed");
+    if (config->remote_ca && !settings->tls)
+        return error_set(error, CODE_BAD_REQUEST,
+                         "--remote-ca is for TLS, which takes --remote rediss://");
+    if (!read_secret("--remote-key", config->remote_key, &settings->secret, config->arena, error))
+        return false;
+    if (settings->secret.size < SHORTEST_SECRET)
+        log_warning(
+            "--remote-key %s is short enough to be guessed; make one with: openssl rand -hex 32",
+            config->remote_key);
+    return !config->remote_password || read_secret("--remote-password", config->remote_password,
+                                                   &settings->password, config->arena, error);
+}
+
+/* TLS for the fleet's store, where hiredis has it. */
+
+struct tls;
+
+#ifdef HAVE_HIREDIS_SSL
+
+#include <hiredis/hiredis_ssl.h>
+#include <openssl/ssl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct tls {
+    SSL_CTX *context;
+    const char *host;
+    bool by_address;
+};
+
+/* Debian's, Red Hat's and SUSE's. */
+static const char *const system_certificates[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                                  "/etc/pki/tls/certs/ca-bundle.crt",
+                                                  "/etc/ssl/ca-bundle.pem"};
+
+/* The system's OpenSSL knows where the certificates are. A bundled one names a folder that is not
+ * there. */
+static bool trust_system(SSL_CTX *context)
+{
+    bool known = getenv("SSL_CERT_FILE") || getenv("SSL_CERT_DIR") ||
+                 access(X509_get_default_cert_dir(), F_OK) == 0;
+    for (size_t i = 0; i < COUNT(system_certificates) && !known; i++)
+        if (access(system_certificates[i], R_OK) == 0)
+            return SSL_CTX_load_verify_locations(context, system_certificates[i], NULL);
+    return SSL_CTX_set_default_verify_paths(context);
+}
+
+/* hiredis's own redisCreateSSLContext() takes any trusted certificate, whatever host it is for. */
+static struct tls *tls_new(const struct fleet_settings *settings, struct error *error)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    if (!context)
+        memory_exhausted();
+    if (!(settings->ca ? SSL_CTX_load_verify_locations(context, settings->ca, NULL)
+                       : trust_system(context))) {
+        error_set(error, CODE_BAD_REQUEST, "--remote-ca %s: no certificates can be read from it",
+                  settings->ca ? settings->ca : "");
+        SSL_CTX_free(context);
+        return NULL;
+    }
+    struct tls *tls = NEW(struct tls);
+    X509_VERIFY_PARAM *checks = SSL_CTX_get0_param(context);
+    *tls = (struct tls){context, settings->host,
+                        X509_VERIFY_PARAM_set1_ip_asc(checks, settings->host)};
+    if (!tls->by_address)
+        X509_VERIFY_PARAM_set1_host(checks, settings->host, 0);
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    return tls;
+}
+
+static void tls_free(struct tls *tls)
+{
+    if (tls)
+        SSL_CTX_free(tls->context);
+    free(tls);
+}
+
+/* On failure the connection has the error. */
+static bool tls_start(struct tls *tls, redisContext *connection)
+{
+    SSL *session = SSL_new(tls->context);
+    if (!session)
+        memory_exhausted();
+    if (!tls->by_address)
+        SSL_set_tlsext_host_name(session, tls->host);
+    if (redisInitiateSSL(connection, session) == REDIS_OK)
+        return true;
+    SSL_free(session);
+    return false;
+}
+
+#else
+
+static struct tls *tls_new(const struct fleet_settings *settings, struct error *error)
+{
+    (void)settings;
+    error_set(error, CODE_BAD_REQUEST,
+              "--remote rediss:// needs TLS, and this cupjd was built with a hiredis that has none "
+              "(it came in 1.0)");
+    return NULL;
+}
+
+static void tls_free(struct tls *tls)
+{
+    (void)tls;
+}
+
+static bool tls_start(struct tls *tls, redisContext *connection)
+{
+    (void)tls, (void)connection;
+    return false;
+}
+
+#endif
+
+/* The connection. */
 
 enum {
     SILENCE_MS = 250,  /* with a command waiting */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/writer.h"
+#include "proto/message.h"
 
 #define BATCH_BYTES (16 * MIB)
 

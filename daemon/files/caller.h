@@ -5,10 +5,9 @@
 
 #include "daemon/base/loop.h"
 #include "daemon/base/tenant.h"
-#include "daemon/cache/manifest.h"
+#include "daemon/cache/entry.h"
 #include "daemon/job/outcome.h"
-#include "proto/error.h"
-#include "proto/stamp.h"
+#include "proto/protocol.h"
 
 struct caller {
     struct tenant tenant;

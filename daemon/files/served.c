@@ -5,6 +5,54 @@
 
 #include "daemon/job/frames.h"
 
+struct alias {
+    uint64_t device, inode;
+    uint32_t index;
+    bool used;
+};
+
+void aliases_free(struct aliases *aliases)
+{
+    free(aliases->slots);
+    *aliases = (struct aliases){0};
+}
+
+static struct alias *slot_for(const struct aliases *aliases, uint64_t device, uint64_t inode)
+{
+    for (uint64_t at = table_hash((uint64_t[]){device, inode}, 2 * sizeof at);; at++) {
+        struct alias *slot = &aliases->slots[at & (aliases->capacity - 1)];
+        if (!slot->used || (slot->device == device && slot->inode == inode))
+            return slot;
+    }
+}
+
+void aliases_reserve(struct aliases *aliases, size_t count)
+{
+    if (count + count / 4 < aliases->capacity)
+        return;
+    struct aliases old = *aliases;
+    for (aliases->capacity = 16; count + count / 4 >= aliases->capacity;)
+        aliases->capacity *= 2;
+    aliases->slots = memory_zeroed(aliases->capacity, sizeof *aliases->slots);
+    for (size_t i = 0; i < old.capacity; i++)
+        if (old.slots[i].used)
+            *slot_for(aliases, old.slots[i].device, old.slots[i].inode) = old.slots[i];
+    free(old.slots);
+}
+
+uint32_t aliases_note(struct aliases *aliases, const struct stamp *stamp, uint32_t index)
+{
+    aliases_reserve(aliases, aliases->count + 1);
+    struct alias *slot = slot_for(aliases, stamp->device, stamp->inode);
+    if (!slot->used) {
+        *slot = (struct alias){stamp->device, stamp->inode, index, true};
+        aliases->count++;
+    }
+    return slot->index;
+}
+
+/* The served files. */
+
 static void served_clear(void *context)
 {
     struct served *served = context;
@@ -121,4 +169,81 @@ struct entry *served_entry(const struct served *served, const struct job *job,
         return NULL;
     }
     return entry;
+}
+
+/* Past this, a compile's files are asked for one at a time. */
+#define MOST_BYTES (32 * MIB)
+
+static struct bytes after_first(struct bytes paths)
+{
+    return bytes_after(paths, strlen(paths.data) + 1);
+}
+
+static bool is_full(const struct ahead *ahead)
+{
+    return ahead->answers && ahead->answers->bytes > MOST_BYTES;
+}
+
+void ahead_add_guesses(struct ahead *ahead, struct bytes guesses)
+{
+    for (; guesses.size && ahead->guess_count < MOST_GUESSES && !is_full(ahead);
+         guesses = after_first(guesses)) {
+        size_t size = strlen(guesses.data) + 1;
+        if (size <= PATH_MAX) {
+            buffer_add(&ahead->guesses, guesses.data, size);
+            ahead->guess_count++;
+        }
+    }
+}
+
+void ahead_ask(struct ahead *ahead, struct ask *ask, const struct origin *origin,
+               const char *wanted)
+{
+    size_t count = 1;
+    ahead->asked.size = 0;
+    buffer_add(&ahead->asked, wanted, strlen(wanted) + 1);
+    for (struct bytes rest = buffer_bytes(&ahead->guesses); rest.size; rest = after_first(rest)) {
+        if (strcmp(rest.data, wanted) != 0) {
+            buffer_add(&ahead->asked, rest.data, strlen(rest.data) + 1);
+            count++;
+        }
+    }
+    ahead->guesses.size = ahead->guess_count = 0;
+    ahead->asked = memory_take(&ahead->asked);
+    ask->guesses = count - 1;
+    ask_send(ask, origin, buffer_bytes(&ahead->asked), count, true);
+}
+
+size_t ahead_keep(struct ahead *ahead, const struct answer *answer)
+{
+    size_t kept = 0;
+    struct bytes paths = after_first(buffer_bytes(&ahead->asked));
+    for (size_t i = 1; i < answer->count && !is_full(ahead); i++, paths = after_first(paths)) {
+        const struct stamp *stamp = &answer->stamps[i];
+        /* Any other is asked for again if it is needed, and fails then. */
+        if (stamp->kind != STAMP_FILE && stamp->kind != STAMP_ABSENT)
+            continue;
+        if (!ahead->answers)
+            ahead->answers = served_new(false);
+        struct blob *content = stamp->kind == STAMP_FILE ? blob_new(answer->contents[i]) : NULL;
+        served_add(ahead->answers, paths.data, stamp, content ? &answer->digests[i] : NULL, content,
+                   &(struct error){0});
+        kept += content ? content->size : 0;
+        blob_release(content);
+    }
+    return kept;
+}
+
+const struct served_path *ahead_find(const struct ahead *ahead, const char *path)
+{
+    return ahead->answers ? served_find(ahead->answers, path) : NULL;
+}
+
+void ahead_clear(struct ahead *ahead)
+{
+    buffer_free(&ahead->guesses);
+    buffer_free(&ahead->asked);
+    if (ahead->answers)
+        arena_release(ahead->answers->arena);
+    *ahead = (struct ahead){0};
 }

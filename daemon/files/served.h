@@ -1,12 +1,28 @@
 /* What a running compile has learned of its client's files. It becomes the result's manifest. */
 #pragma once
 
-#include "daemon/base/blob.h"
+#include <stddef.h>
+
+#include "daemon/base/memory.h"
 #include "daemon/base/table.h"
 #include "daemon/cache/entry.h"
-#include "daemon/files/aliases.h"
+#include "daemon/files/caller.h"
 #include "daemon/job/kind.h"
-#include "proto/error.h"
+#include "proto/protocol.h"
+
+/* Tells which of a sequence of stamps are of one file, as links to it are. */
+
+/* Zero is empty. */
+struct aliases {
+    struct alias *slots;
+    size_t capacity, count;
+};
+
+void aliases_free(struct aliases *aliases);
+/* Makes room for `count` files in all. */
+void aliases_reserve(struct aliases *aliases, size_t count);
+/* The index under which this file was first noted, which is `index` if that is now. */
+uint32_t aliases_note(struct aliases *aliases, const struct stamp *stamp, uint32_t index);
 
 struct served_path {
     struct node node;
@@ -40,3 +56,25 @@ struct buffer served_frame(const struct served_path *path);
 struct entry *served_entry(const struct served *served, const struct job *job,
                            const struct digest *key, const struct tenant *tenant,
                            struct bytes outcome);
+
+/* The files that one client has been asked for ahead of need, on a worker's guesses. None of them
+ * counts as served, or enters a manifest, until the worker asks for it. */
+
+/* Zero is empty. */
+struct ahead {
+    struct buffer guesses; /* not yet asked for; each path ends with a NUL */
+    size_t guess_count;
+    struct buffer asked; /* the paths of the last ask */
+    struct served *answers;
+};
+
+void ahead_add_guesses(struct ahead *ahead, struct bytes guesses);
+/* Asks for `wanted`, and after it for the guesses. */
+void ahead_ask(struct ahead *ahead, struct ask *ask, const struct origin *origin,
+               const char *wanted);
+/* Keeps what the answer to that says of the guesses. Returns how many bytes of files it has kept.
+ */
+size_t ahead_keep(struct ahead *ahead, const struct answer *answer);
+/* NULL unless it has been answered. */
+const struct served_path *ahead_find(const struct ahead *ahead, const char *path);
+void ahead_clear(struct ahead *ahead);

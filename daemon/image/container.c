@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "daemon/image/elf.h"
-#include "daemon/image/image.h"
 
 #define WRAPPER_SYMBOL "__fatbinwrap_"
 #define BSD_LONG_NAME "#1/"
@@ -13,7 +12,7 @@
 enum {
     DEEPEST_ARCHIVE = 8,
     MOST_PIECES = 65536, /* members and fatbins: each takes memory, however small it is */
-    LONGEST_NAME = 255,
+    LONGEST_MEMBER_NAME = 255,
     WRAPPER_OF_DEVICE_LINK = 2
 };
 
@@ -116,6 +115,33 @@ static bool check_sections(struct walk *walk, const char *name, const struct elf
     return true;
 }
 
+/* Names with a dot are the assembler's own. */
+static bool defines_nothing(struct bytes cubin)
+{
+    struct elf elf;
+    if (!elf_open(&elf, cubin))
+        return false;
+    for (size_t i = 0; i < elf.symbol_count; i++) {
+        struct elf_symbol symbol = elf_symbol(&elf, i);
+        if (symbol.entry.st_size && symbol.entry.st_shndx != SHN_UNDEF && !strchr(symbol.name, '.'))
+            return false;
+    }
+    return true;
+}
+
+/* Whether its cubins show that it has no kernel, function or variable. */
+static bool fatbin_is_empty(struct bytes data, struct arena *arena)
+{
+    struct code_unit *unit = NULL;
+    bool seen = false;
+    for (container_units(data, INPUT_FATBIN, arena, &unit); unit; unit = unit->next) {
+        if (unit->type == INPUT_CUBIN && !defines_nothing(unit->data))
+            return false;
+        seen |= unit->type == INPUT_CUBIN;
+    }
+    return seen;
+}
+
 /* The fatbins of .nv_fatbin: from nvcc -c, or from nvcc -dlink. */
 static bool add_finished(struct walk *walk, const char *name, const struct elf *elf,
                          struct bytes section)
@@ -125,7 +151,7 @@ static bool add_finished(struct walk *walk, const char *name, const struct elf *
     bool device_links = count == count_device_links(elf);
     for (struct module *module = *first; module; module = module->next) {
         /* nvcc -c gives a .cu file with host code only a fatbin too. */
-        if (device_links || (walk->depth && image_fatbin_is_empty(module->data, walk->arena))) {
+        if (device_links || (walk->depth && fatbin_is_empty(module->data, walk->arena))) {
             module->origin = MODULE_REDUNDANT;
             walk->container.needs_unpacking = true;
         }
@@ -167,7 +193,8 @@ static struct bytes member_name(struct bytes field, struct bytes table, struct r
     else if (field.data[0] == '/')
         name = bytes_after(table, decimal(bytes_after(field, 1)));
     size_t size = 0;
-    while (size < name.size && size < LONGEST_NAME && name.data[size] && name.data[size] != '\n')
+    while (size < name.size && size < LONGEST_MEMBER_NAME && name.data[size] &&
+           name.data[size] != '\n')
         size++;
     while (size && (name.data[size - 1] == ' ' || name.data[size - 1] == '/'))
         size--;
@@ -246,4 +273,13 @@ bool container_open(const char *name, enum input_type type, struct bytes data, s
         return false;
     *container = walk.container;
     return true;
+}
+
+bool container_units(struct bytes data, enum input_type type, struct arena *arena,
+                     struct code_unit **units)
+{
+    struct container container;
+    struct error ignored = {0};
+    return container_open("", type, data, arena, &container, &ignored) &&
+           image_list(container.modules, arena, units, &ignored);
 }

@@ -1,25 +1,9 @@
-/* Takes an input apart into modules. A module is the device code of one translation unit: a cubin,
- * PTX, LTO-IR, or a fatbin with several forms of it. An archive has a module or more for each
- * member, and an object that `ld -r` made has one for each object that went into it. */
+/* Takes an input apart into modules. An archive has a module or more for each member, and an object
+ * that `ld -r` made has one for each object that went into it. */
 #pragma once
 
 #include "daemon/base/strings.h"
-#include "proto/error.h"
-
-enum module_origin {
-    MODULE_BARE,          /* not from a host object: only its code can tell how it was built */
-    MODULE_RELOCATABLE,   /* nvcc -dc */
-    MODULE_WHOLE_PROGRAM, /* nvcc -c */
-    MODULE_REDUNDANT      /* nothing to link: nvcc -dlink's copy of other modules, or no code */
-};
-
-struct module {
-    struct module *next;
-    const char *name; /* "kernels.a(scan.o)" */
-    enum input_type type;
-    struct bytes data;
-    enum module_origin origin;
-};
+#include "daemon/image/image.h"
 
 struct container {
     struct module *modules; /* NULL if there is only host code */
@@ -34,3 +18,7 @@ struct container {
 /* `type` is not INPUT_CUDA. The modules point into `data`. The error names the member at fault. */
 bool container_open(const char *name, enum input_type type, struct bytes data, struct arena *arena,
                     struct container *container, struct error *error);
+/* Lists the units in `data`, which has a type other than INPUT_CUDA. False if it is damaged or not
+ * of that type. */
+bool container_units(struct bytes data, enum input_type type, struct arena *arena,
+                     struct code_unit **units);

@@ -4,9 +4,27 @@
  * the tests hold them against the real tools. Nothing here trusts its input. */
 #pragma once
 
-#include "daemon/image/container.h"
+#include "daemon/base/strings.h"
 #include "proto/arch.h"
 #include "proto/input.h"
+#include "proto/protocol.h"
+
+enum module_origin {
+    MODULE_BARE,          /* not from a host object: only its code can tell how it was built */
+    MODULE_RELOCATABLE,   /* nvcc -dc */
+    MODULE_WHOLE_PROGRAM, /* nvcc -c */
+    MODULE_REDUNDANT      /* nothing to link: nvcc -dlink's copy of other modules, or no code */
+};
+
+/* The device code of one translation unit: a cubin, PTX, LTO-IR, or a fatbin with several forms of
+ * it. */
+struct module {
+    struct module *next;
+    const char *name; /* "kernels.a(scan.o)" */
+    enum input_type type;
+    struct bytes data;
+    enum module_origin origin;
+};
 
 struct kernel {
     const char *name;
@@ -27,12 +45,7 @@ struct code_unit {
     uint64_t full_size; /* of what `lz4` holds */
 };
 
-/* Lists the units in `data`, which has a type other than INPUT_CUDA. False if it is damaged or not
- * of that type. */
-bool image_units(struct bytes data, enum input_type type, struct arena *arena,
-                 struct code_unit **units);
-
-/* The same for the modules of a container. The error names the one that is damaged. */
+/* Lists the units of these modules. The error names the one that is damaged. */
 bool image_list(const struct module *modules, struct arena *arena, struct code_unit **units,
                 struct error *error);
 /* The first unit of the module after `unit`'s, or NULL. */
@@ -43,8 +56,6 @@ struct bytes image_decompress(const struct code_unit *unit, struct arena *arena)
 
 /* The size of the fatbin that `data` starts with, or 0 if it has no whole one. */
 size_t image_fatbin_size(struct bytes data);
-/* Whether its cubins show that it has no kernel, function or variable. */
-bool image_fatbin_is_empty(struct bytes data, struct arena *arena);
 
 struct kernels {
     struct kernel *items;
@@ -53,3 +64,13 @@ struct kernels {
 
 /* The kernels of a cubin or of PTX; none for another type. The names may point into `data`. */
 struct kernels image_kernels(struct bytes data, enum input_type type, struct arena *arena);
+
+bool cubin_describe(struct bytes data, struct code_unit *unit);
+
+struct kernels ptx_kernels(struct bytes text, struct arena *arena);
+/* The assembler stops at any byte over 127, even in a comment. Replaces those in comments by '?'.
+ */
+void ptx_tame_comments(char *text, size_t size);
+/* nvJitLink does not recognise PTX that has a line marker before .version. Overwrites those with
+ * blanks. */
+void ptx_blank_opening_markers(char *text, size_t size);

@@ -9,12 +9,20 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 
 #include "daemon/base/digest.h"
-#include "daemon/job/linker_limits.h"
+#include "proto/jit.h"
 #include "proto/protocol.h"
-#include "util/build_id.h"
 #include "util/checksum.h"
+#include "util/dynamic.h"
+
+/* What one release of nvJitLink cannot do. */
+
+struct linker_limits {
+    bool no_relocatable_output;
+    bool lacks_option[JIT_COUNT];
+};
 
 /* The first argument of cupj-worker. Raise it with any change to what the two programs exchange. A
  * worker of another version says so in a report, which must always begin with its problem. */

@@ -29,7 +29,7 @@ struct bytes job_unkeyed_folder(const struct job *job)
     return job->flags & JOB_ANY_FOLDER ? job_folder(job) : bytes_of("");
 }
 
-void strings_hash(const struct strings *strings, struct hasher *hasher)
+static void strings_hash(const struct strings *strings, struct hasher *hasher)
 {
     hasher_number(hasher, strings->count);
     for (size_t i = 0; i < strings->count; i++)
@@ -82,6 +82,16 @@ struct strings strings_decode(struct reader *reader, struct arena *arena)
     return strings;
 }
 
+static void shortcut_encode(const struct shortcut *shortcut, struct buffer *out)
+{
+    buffer_add_sized(out, shortcut->opening);
+    buffer_add_u64(out, shortcut->replaced);
+    strings_encode(&shortcut->options, out);
+    strings_encode(&shortcut->header_names, out);
+    strings_encode(&shortcut->header_texts, out);
+    buffer_add_sized(out, shortcut->log);
+}
+
 static void encode(const struct job *job, struct buffer *out)
 {
     buffer_add_u32(out, (uint32_t)job->part_count);
@@ -117,6 +127,19 @@ struct buffer job_frame(const struct job *job)
     return memory_take(&frame);
 }
 
+static struct shortcut shortcut_decode(struct reader *reader, struct arena *arena)
+{
+    struct shortcut shortcut;
+    shortcut.opening = reader_sized(reader);
+    shortcut.replaced = reader_u64(reader);
+    shortcut.options = strings_decode(reader, arena);
+    shortcut.header_names = strings_decode(reader, arena);
+    shortcut.header_texts = strings_decode(reader, arena);
+    shortcut.log = reader_sized(reader);
+    reader->failed |= shortcut.header_names.count != shortcut.header_texts.count;
+    return shortcut;
+}
+
 struct job *job_decode(struct bytes bytes, struct arena *arena)
 {
     struct reader reader = {bytes, false};
@@ -146,4 +169,74 @@ struct job *job_decode(struct bytes bytes, struct arena *arena)
         job->shortcut = shortcut;
     }
     return reader_done(&reader) && job->kind < JOB_KIND_COUNT ? job : NULL;
+}
+
+struct job *shortcut_apply(const struct shortcut *shortcut, const struct job *job)
+{
+    size_t count = job->part_count + shortcut->header_names.count;
+    struct job *other = job_new(job->arena, job->kind, count);
+    struct part *parts = memcpy(other->parts, job->parts, job->part_count * sizeof *parts);
+    *other = *job;
+    other->options = shortcut->options;
+    other->parts = parts;
+    other->part_count = count;
+    other->shortcut = NULL;
+
+    struct bytes opening = shortcut->opening, rest = bytes_after(parts->data, shortcut->replaced);
+    char *source = arena_take(job->arena, opening.size + rest.size + 1);
+    *(char *)mempcpy(mempcpy(source, opening.data, opening.size), rest.data, rest.size) = '\0';
+    parts[0] = (struct part){parts->type, parts->name, .data = {source, opening.size + rest.size}};
+    for (size_t i = 0; i < shortcut->header_names.count; i++)
+        parts[job->part_count + i] =
+            (struct part){.name = shortcut->header_names.items[i],
+                          .data = bytes_of(shortcut->header_texts.items[i])};
+    return other;
+}
+
+/* The base names that more than one text has. */
+static struct string_set shared_names(const struct job *job)
+{
+    struct string_set seen = {0}, shared = {0};
+    for (size_t i = 0; i < job->part_count; i++)
+        if (!string_set_add(&seen, basename(job->parts[i].name)))
+            string_set_add(&shared, basename(job->parts[i].name));
+    string_set_free(&seen);
+    return shared;
+}
+
+bool job_has_namesakes(const struct job *job)
+{
+    struct string_set shared = shared_names(job);
+    bool any = shared.root;
+    string_set_free(&shared);
+    return any;
+}
+
+bool job_may_mistake(const struct job *job, const char *path)
+{
+    for (size_t i = 0; i < job->part_count; i++) {
+        const char *name = job->parts[i].name;
+        if (strcmp(basename(name), basename(path)) == 0 && strcmp(name, path) != 0 &&
+            (strstr(name, "/../") || strstr(path, "/../")))
+            return true;
+    }
+    return false;
+}
+
+static void add_folders(struct string_set *folders, const char *path, struct arena *arena)
+{
+    for (const char *slash; (slash = strchr(path, '/')); path = slash + 1)
+        string_set_add(folders, arena_text(arena, (struct bytes){path, (size_t)(slash - path)}));
+}
+
+struct string_set namesake_folders(const struct job *job, const char *cwd)
+{
+    struct string_set shared = shared_names(job), folders = {0};
+    if (shared.root)
+        add_folders(&folders, arena_printf(job->arena, "%s/", cwd), job->arena);
+    for (size_t i = 0; i < job->part_count; i++)
+        if (string_set_has(&shared, basename(job->parts[i].name)))
+            add_folders(&folders, job->parts[i].name, job->arena);
+    string_set_free(&shared);
+    return folders;
 }

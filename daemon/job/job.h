@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/base/digest.h"
-#include "daemon/job/shortcut.h"
+#include "daemon/base/strings.h"
 #include "proto/arch.h"
 #include "proto/protocol.h"
 
@@ -88,4 +88,37 @@ struct job *job_decode(struct bytes bytes, struct arena *arena);
 
 void strings_encode(const struct strings *strings, struct buffer *out);
 struct strings strings_decode(struct reader *reader, struct arena *arena);
-void strings_hash(const struct strings *strings, struct hasher *hasher);
+
+/* How a compile has to be put to NVRTC, for a precompiled header to fit it. */
+
+/* The texts that the daemon makes up have this in their names. A result that shows it is not what a
+ * plain compile would give. */
+#define PCH_MARK "cupj-precompiled-"
+#define PCH_SOURCE_NAME PCH_MARK "headers.cu"
+#define PCH_HEADER_PREFIX "/cupj/" PCH_MARK
+
+struct shortcut {
+    struct bytes opening; /* in place of the source's first `replaced` bytes */
+    size_t replaced;
+    struct strings options;                    /* in place of the job's */
+    struct strings header_names, header_texts; /* beside the job's */
+    struct bytes log;                          /* what the precompiled headers had to say */
+};
+
+struct job;
+
+/* A job with the same seed and a source, options and headers as `shortcut` says. */
+struct job *shortcut_apply(const struct shortcut *shortcut, const struct job *job);
+
+/* A compile's texts in memory that have the same base name.
+ *
+ * NVRTC takes two of them for one file, and so may pass over the second #include, if their folders
+ * are one. It joins each name to the current folder, drops "." and "..", and then asks the disk. */
+
+bool job_has_namesakes(const struct job *job);
+/* Whether NVRTC may take the file at `path` for one of the job's texts, or not, by what a ".." that
+ * follows a link means on the client's disk. */
+bool job_may_mistake(const struct job *job, const char *path);
+/* The base names that their folders may have, given the current one; empty if there are none. The
+ * names lie in the job's arena, and the caller frees the set. */
+struct string_set namesake_folders(const struct job *job, const char *cwd);

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "daemon/job/namesakes.h"
+#include "daemon/job/job.h"
 
 static void identify_nvrtc(const struct job *job, struct tools tools, struct hasher *hasher)
 {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/job/name_set.h"
+#include "daemon/base/strings.h"
 
 static bool is_one_of(char c, const char *set)
 {

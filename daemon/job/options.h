@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/base/strings.h"
-#include "proto/error.h"
+#include "proto/protocol.h"
 
 /* What a source's NVRTC options come to. */
 struct source_options {

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "daemon/base/strings.h"
 #include "daemon/job/lexer.h"
-#include "daemon/job/name_set.h"
 
 /* Of a log, for the names of macros. */
 #define SEARCHED_BYTES (64 * KIB)

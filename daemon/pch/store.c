@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/job/name_set.h"
+#include "daemon/base/strings.h"
 
 enum {
     MOST_KNOWN = 1024, /* in any state; each that is ready holds a descriptor */

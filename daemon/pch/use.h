@@ -3,8 +3,19 @@
 #pragma once
 
 #include "daemon/files/check.h"
-#include "daemon/pch/choice.h"
+#include "daemon/pch/cut.h"
 #include "daemon/pch/maker.h"
+#include "daemon/pch/store.h"
+
+/* Decides, for one compile, which precompiled header fits it and which is worth making. */
+
+struct pch_choice {
+    struct pch_store *store;
+    const struct job *job;
+    struct tenant tenant;
+    struct preamble preamble;
+    struct digest families[MOST_STOPS];
+};
 
 struct pch_use {
     /* The caller sets these. */

@@ -1,13 +1,129 @@
 #include "daemon/server/connection.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "daemon/base/descriptor.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/tenants.h"
+#include "proto/protocol.h"
+
+/* Half of the descriptors stay for other users, the workers and the caches. */
+void users_init(struct users *users)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    size_t half = limit.rlim_cur / 2;
+    *users =
+        (struct users){.connection_limit = half < LIMIT_CONNECTIONS ? half : LIMIT_CONNECTIONS};
+    list_init(&users->list);
+}
+
+static struct user *find_or_add(struct users *users, uid_t uid)
+{
+    LIST_EACH (user, struct user, link, &users->list)
+        if (user->uid == uid)
+            return user;
+    struct user *user = NEW(struct user);
+    user->uid = uid;
+    list_append(&users->list, &user->link);
+    return user;
+}
+
+struct user *users_admit(struct users *users, uid_t uid)
+{
+    struct user *user = find_or_add(users, uid);
+    if (user->connections >= users->connection_limit)
+        return NULL;
+    user->connections++;
+    users->connections++;
+    return user;
+}
+
+void users_release(struct users *users, struct user *user)
+{
+    users->connections--;
+    if (--user->connections)
+        return;
+    assert(!user->buffered);
+    list_remove(&user->link);
+    free(user);
+}
+
+/* A message of this size is copied, and is never refused for want of room. */
+#define SMALL_MESSAGE_BYTES (64 * KIB)
+
+/* What a request costs besides its own bytes. */
+#define OVERHEAD_BYTES (16 * KIB)
+
+/* cJSON's many small allocations come from the arena of the message that this thread parses. */
+static _Thread_local struct arena *json_arena;
+
+static void *json_allocate(size_t size)
+{
+    return arena_take(json_arena, size);
+}
+
+static void json_keep(void *memory)
+{
+    (void)memory;
+}
+
+void incoming_set_up(void)
+{
+    cJSON_InitHooks(&(cJSON_Hooks){json_allocate, json_keep});
+}
+
+static const char *take(struct incoming *incoming, struct channel *channel, size_t size)
+{
+    struct bytes taken = {channel_input(channel).data, size};
+    if (size <= SMALL_MESSAGE_BYTES) {
+        taken.data = arena_text(incoming->arena, taken);
+        channel_consume(channel, size);
+    } else {
+        arena_own(incoming->arena, free, channel_take(channel, size, &taken).data);
+    }
+    return taken.data;
+}
+
+/* Takes a line of `size` bytes from the channel's input. */
+static struct incoming *incoming_new(struct channel *channel, size_t size, bool newline)
+{
+    struct arena *arena = arena_new();
+    struct incoming *incoming = arena_zeroed(arena, 1, sizeof *incoming);
+    incoming->arena = arena;
+    incoming->began_ns = uv_hrtime();
+    incoming->line = (struct bytes){take(incoming, channel, size + newline), size};
+    incoming->bytes = size;
+    incoming->cost = OVERHEAD_BYTES + 2 * size; /* cJSON copies the strings */
+    return incoming;
+}
+
+/* Sets `id`, and `message` or `error`. May run off the loop. */
+static void incoming_parse(struct incoming *incoming)
+{
+    json_arena = incoming->arena;
+    if (json_check_line((char *)incoming->line.data, &incoming->line.size, incoming->id,
+                        &incoming->error))
+        message_parse(&incoming->message, incoming->line, &incoming->error);
+}
+
+/* The channel's input must have all of them. */
+static void incoming_take_blobs(struct incoming *incoming, struct channel *channel)
+{
+    size_t size = incoming->message.blob_size;
+    if (size)
+        incoming->message.blobs = take(incoming, channel, size);
+    incoming->bytes += size;
+}
+
+/* The connection. */
 
 /* With this much unread, a client's further requests wait until it reads. */
 #define BACKLOG_BYTES (4 * MIB)

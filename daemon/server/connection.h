@@ -1,9 +1,57 @@
 /* One client's connection: cuts its input into messages, and sends what is said to it. */
 #pragma once
 
+#include <sys/types.h>
+
+#include "daemon/base/channel.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/files/caller.h"
-#include "daemon/server/incoming.h"
-#include "daemon/server/users.h"
+#include "daemon/server/json_check.h"
+#include "proto/message.h"
+
+/* What each connected user holds of the daemon's descriptors and memory. */
+
+struct user {
+    struct link link;
+    uid_t uid;
+    size_t connections, buffered;
+    size_t programs; /* its `program` requests that have no reply yet */
+};
+
+struct users {
+    struct link list;
+    size_t connections;      /* of all */
+    size_t connection_limit; /* for each */
+};
+
+void users_init(struct users *users);
+/* Counts a connection. NULL if its user has too many. */
+struct user *users_admit(struct users *users, uid_t uid);
+void users_release(struct users *users, struct user *user);
+
+/* One message from a client, from its first byte until it has been dealt with. */
+
+struct incoming {
+    struct link link;    /* in its connection's list */
+    struct arena *arena; /* it lies in this, and a task may keep that for longer */
+    size_t bytes;        /* of the message */
+    size_t cost;         /* in memory, roughly */
+    uint64_t began_ns;
+    bool is_program; /* it counts among its user's */
+
+    struct bytes line;
+    char id[JSON_ID_SIZE];
+    struct message message;
+    struct error error;
+
+    /* Ends the work on it, if its connection closes. NULL while another thread may have it. */
+    loop_callback *cancel;
+    void *context;
+};
+
+/* Once, before the first message. */
+void incoming_set_up(void);
 
 enum reading {
     READING_LINE,

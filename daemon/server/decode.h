@@ -3,10 +3,20 @@
 
 #include "daemon/build/request.h"
 #include "daemon/files/caller.h"
-#include "daemon/server/action.h"
+#include "daemon/server/fields.h"
 #include "daemon/server/tenants.h"
-#include "daemon/toolkit/deposits.h"
+#include "daemon/toolkit/uploads.h"
 #include "proto/message.h"
+
+/* The messages about an action, which is work that a client does by itself, decoded. */
+
+struct action {
+    const char *kind, *name;
+    struct bytes command, source;
+    uint64_t lease_ms;
+    bool raw;
+    struct job *job;
+};
 
 enum op {
     OP_BUILD,

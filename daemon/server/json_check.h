@@ -4,7 +4,7 @@
  * can take forty times the text in memory. */
 #pragma once
 
-#include "proto/error.h"
+#include "proto/protocol.h"
 
 /* Stands for \u0000 in a checked line, and so in cJSON's strings. It is not UTF-8, so nothing else
  * can be taken for it. */

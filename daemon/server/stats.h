@@ -1,9 +1,56 @@
-/* The daemon's figures, from one table, as JSON or as Prometheus text. */
+/* The daemon's figures. */
 #pragma once
 
-#include "daemon/server/counters.h"
-#include "daemon/server/users.h"
-#include "proto/writer.h"
+#include "daemon/build/build.h"
+#include "daemon/server/connection.h"
+#include "proto/message.h"
+
+/* Counts finished builds and actions, and logs the misses and failures among them. */
+
+enum {
+    LATENCY_BUCKETS = 12
+};
+
+/* The upper bounds; one more bucket holds the rest. */
+extern const uint64_t latency_bounds_us[LATENCY_BUCKETS];
+
+struct histogram {
+    uint64_t buckets[LATENCY_BUCKETS + 1];
+    uint64_t count, sum_us;
+};
+
+/* Clients name the kinds, so there is a bound. A user who has brought its share of names to the
+ * table, or finds it full, is counted under OTHER_KINDS. */
+enum {
+    MOST_KINDS = 256,
+    MOST_KINDS_OF_A_USER = 32
+};
+
+struct kind_counters {
+    char name[LIMIT_KIND_BYTES + 1];
+    uid_t first_user;
+    uint64_t by_tier[TIER_COUNT];
+    uint64_t not_kept; /* of the misses */
+};
+
+struct counters {
+    uint64_t started_at;
+    uint64_t requests;
+    uint64_t by_code[CODE_COUNT];
+    struct histogram by_tier[TIER_COUNT];
+    struct kind_counters kinds[MOST_KINDS + 1];
+    size_t kind_count;
+};
+
+void counters_init(struct counters *counters);
+void counters_add_build(struct counters *counters, const struct build *build, uint64_t latency_us);
+void counters_add_action(struct counters *counters, const struct step *step, const char *kind,
+                         const char *name, uint64_t latency_us);
+/* A build request that was refused before it began. */
+void counters_add_refusal(struct counters *counters, const struct caller *caller,
+                          const struct error *error);
+
+/* The daemon's figures, from one table, as JSON or as Prometheus text. */
 
 /* Names only what is the caller's own, except that the daemon's owner sees all users' NVRTCs. */
 void stats_write(struct writer *writer, const struct service *service,

@@ -3,7 +3,7 @@
  * If the feeder leaves, the next passenger runs it from the start. If it stalls, the others go and
  * start a flight of their own, and it may still finish this one. */
 #include "daemon/files/check.h"
-#include "daemon/step/flight_type.h"
+#include "daemon/step/flight.h"
 
 static const struct error changed = {
     CODE_BAD_REQUEST, "a file's content does not have the size that its stamp gave", ""};

@@ -1,6 +1,6 @@
-#include <stdlib.h>
+#include "daemon/step/flight.h"
 
-#include "daemon/step/flight_type.h"
+#include <stdlib.h>
 
 void flight_charge(struct flight *flight, size_t more)
 {

@@ -4,10 +4,10 @@
 #include "daemon/cache/disk.h"
 #include "daemon/cache/fleet.h"
 #include "daemon/cache/memory_cache.h"
-#include "daemon/files/stamps.h"
+#include "daemon/files/check.h"
 #include "daemon/pch/maker.h"
-#include "daemon/toolkit/deposits.h"
 #include "daemon/toolkit/gpus.h"
+#include "daemon/toolkit/uploads.h"
 
 struct service {
     const struct config *config;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/job/namesakes.h"
+#include "daemon/job/job.h"
 
 /* After this many flights whose results did not hold for it, a step flies alone. Otherwise many
  * clients, each with files of its own, would compile one after another. */

@@ -4,7 +4,7 @@
  * stalls, all are asked, and the first to answer is the new feeder. The served files stay true to
  * what the worker was told, so each passenger can still check the result against its own. */
 #include "daemon/pch/use.h"
-#include "daemon/step/flight_type.h"
+#include "daemon/step/flight.h"
 
 enum {
     STALL_MS = 500,

@@ -7,7 +7,22 @@
 
 #include "daemon/base/log.h"
 #include "daemon/job/layout.h"
-#include "daemon/toolkit/driver_age.h"
+
+bool driver_is_too_old(const struct fork_server *driver, const struct report *toolkit, bool ptx,
+                       char text[256])
+{
+    unsigned have = driver->report.version, need = toolkit->version;
+    /* Cubins load on any driver of their major version. PTX needs one that knows its own. */
+    if (driver->state != FORK_SERVER_READY || (ptx ? have >= need : have / 100 >= need / 100))
+        return false;
+    snprintf(text, 256,
+             "this node's driver is for CUDA %u.%u and cannot load %s from CUDA %u.%u: update the "
+             "driver, or use an older toolkit",
+             have / 100, have % 100, ptx ? "PTX" : "images", need / 100, need % 100);
+    return true;
+}
+
+/* Keeping them loaded. */
 
 enum {
     RETRY_NEEDED_MS = 2000,       /* after it failed, for a broken toolkit that is waited for */
@@ -148,13 +163,16 @@ static void refresh(struct toolkit *toolkit, uint64_t retry_after_ms)
         start_server(toolkit, &toolkit->retry);
 }
 
-bool toolkit_is_loading(struct toolkit *toolkit, uint64_t since)
+/* These tell a request that has waited `since` that time whether to wait for `changed` and ask
+ * again. They also start loading what is stale, or has been broken for a while. */
+static bool toolkit_is_loading(struct toolkit *toolkit, uint64_t since)
 {
     refresh(toolkit, RETRY_UNNEEDED_MS);
     return toolkit->server->state == FORK_SERVER_LOADING && loop_now() - since < LONGEST_WAIT_MS;
 }
 
-bool toolkit_may_recover(struct toolkit *toolkit, uint64_t since)
+/* A request waits for a broken toolkit to fail once, and no more. */
+static bool toolkit_may_recover(struct toolkit *toolkit, uint64_t since)
 {
     if (toolkit->failed_at >= since)
         return false;
@@ -190,4 +208,64 @@ struct toolkit *toolkits_adopt(struct toolkits *toolkits, const char *library, s
     struct toolkit *toolkit = add(toolkits, library);
     toolkit->adopted = true;
     return toolkit;
+}
+
+static bool is_named(const struct report *report, const char *wanted)
+{
+    size_t size = strlen(wanted);
+    return strcasecmp(wanted, report->build_id) == 0 || strcmp(wanted, report->checksum) == 0 ||
+           (text_starts_with(report->release, wanted) &&
+            (!report->release[size] || report->release[size] == '.'));
+}
+
+static void explain_none(struct toolkits *toolkits, const char *wanted, struct error *error)
+{
+    struct buffer have = {0};
+    LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
+        const struct report *report = &toolkit->server->report;
+        buffer_printf(&have, "%s%s (%s)", have.size ? ", " : "", toolkit->root,
+                      report->problem[0]   ? report->problem
+                      : report->release[0] ? report->release
+                                           : "still loading");
+    }
+    error_set(error, CODE_UNAVAILABLE, "no working toolkit%s%s; the daemon has %s",
+              wanted ? " matches " : "", wanted ? wanted : "",
+              have.size ? buffer_text(&have) : "none");
+    error_hint(error, "start cupjd with --toolkit DIR");
+    buffer_free(&have);
+}
+
+static bool is_candidate(const struct toolkit *toolkit, const char *wanted)
+{
+    return wanted || !toolkit->adopted;
+}
+
+struct toolkit *toolkits_choose(struct toolkits *toolkits, const char *wanted, uint64_t since,
+                                struct error *error)
+{
+    char warning[256];
+    struct toolkit *too_new = NULL;
+    if (toolkit_is_loading(&toolkits->driver, since))
+        return NULL;
+    LIST_EACH (toolkit, struct toolkit, link, &toolkits->list) {
+        if (!is_candidate(toolkit, wanted))
+            continue;
+        if (toolkit_is_loading(toolkit, since))
+            return NULL;
+        const struct report *report = &toolkit->server->report;
+        if (toolkit->server->state != FORK_SERVER_READY || (wanted && !is_named(report, wanted)))
+            continue;
+        if (wanted || !driver_is_too_old(toolkits->driver.server, report, false, warning))
+            return toolkit;
+        too_new = too_new ? too_new : toolkit;
+    }
+    if (too_new)
+        return too_new;
+
+    bool hopeful = false;
+    LIST_EACH (toolkit, struct toolkit, link, &toolkits->list)
+        hopeful |= is_candidate(toolkit, wanted) && toolkit_may_recover(toolkit, since);
+    if (!hopeful)
+        explain_none(toolkits, wanted, error);
+    return NULL;
 }

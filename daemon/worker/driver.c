@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/worker/broker.h"
 #include "daemon/worker/library.h"
 #include "daemon/worker/link.h"
 #include "daemon/worker/sandbox.h"

@@ -9,10 +9,6 @@
 #include "daemon/worker/uses.h"
 #include "daemon/worker/work.h"
 
-#define INTERPOSED __attribute__((visibility("default")))
-
-/* The name under which NVRTC finds the work's precompiled header. */
-#define FILES_PCH VIRTUAL_ROOT "header.pch"
 /* The current folder of a job that has no `cwd`. A result that shows it is of no use. */
 #define FILES_CWD VIRTUAL_ROOT "cwd"
 #define FILES_TMPDIR VIRTUAL_ROOT "tmp"

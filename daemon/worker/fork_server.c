@@ -12,10 +12,9 @@
 #include "daemon/base/descriptor.h"
 #include "daemon/base/list.h"
 #include "daemon/job/frames.h"
-#include "daemon/worker/broker.h"
 #include "daemon/worker/changes.h"
 #include "daemon/worker/forks.h"
-#include "daemon/worker/pages.h"
+#include "daemon/worker/sandbox.h"
 #include "daemon/worker/serve.h"
 
 enum {

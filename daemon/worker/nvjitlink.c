@@ -154,7 +154,7 @@ static const struct code_unit *chosen_cubin(const struct code_unit *units, struc
 static int add_container_to_12_0(state handle, struct part part, const struct job *job, bool lto)
 {
     struct code_unit *units = NULL;
-    image_units(part.data, part.type, job->arena, &units);
+    container_units(part.data, part.type, job->arena, &units);
     const struct code_unit *unit = chosen_cubin(units, job->arch, lto);
     struct bytes cubin = unit ? image_decompress(unit, job->arena) : bytes_of("");
     return cubin.size ? add_data(handle, INPUT_CUBIN, cubin, part.name)
@@ -274,7 +274,7 @@ static bool strong_symbols(struct work *work, const struct part *parts, size_t c
 static bool has_compressed_cubin(const struct part *part, const struct job *job)
 {
     struct code_unit *unit = NULL;
-    image_units(part->data, part->type, job->arena, &unit);
+    container_units(part->data, part->type, job->arena, &unit);
     for (; unit; unit = unit->next)
         if (unit->type == INPUT_CUBIN && !unit->data.size &&
             arch_serves(unit->arch, job->arch.number))
@@ -324,7 +324,7 @@ static bool check_fatbins(struct work *work)
 static bool has_ltoir(const struct part *part, struct arena *arena)
 {
     struct code_unit *unit = NULL;
-    image_units(part->data, part->type, arena, &unit);
+    container_units(part->data, part->type, arena, &unit);
     while (unit && unit->type != INPUT_LTOIR)
         unit = unit->next;
     return unit != NULL;

@@ -1,6 +1,7 @@
 /* One run of NVRTC. */
 #pragma once
 
+#include "daemon/job/frames.h"
 #include "daemon/job/layout.h"
 #include "daemon/worker/work.h"
 #include "proto/nvrtc.h"
@@ -21,3 +22,14 @@ bool nvrtc_has_new_outputs(void);
 /* Whether those functions take a program, as an output's do. If not, this may crash. */
 bool nvrtc_new_outputs_take_programs(void);
 void nvrtc_forget_new_outputs(void);
+
+/* An NVRTC that a user has brought. It may be any code at all, so the fork server only holds its
+ * files. Each fork loads it for itself, once that is inside the sandbox. */
+
+/* For the fork server. Takes the files from the daemon. False, with the report's problem set, on
+ * failure. The report must last: each fork goes by it, and fills in its own copy. */
+bool user_nvrtc_receive(struct report *report);
+bool user_nvrtc_is_held(void);
+
+/* For a fork: enters the sandbox and loads the library. Returns NULL, or why it could not. */
+const char *user_nvrtc_enter(void);

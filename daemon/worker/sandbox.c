@@ -2,67 +2,73 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "daemon/base/descriptor.h"
 #include "util/buffer.h"
 
 /* None of these takes a path or names another process. newfstatat is missing on purpose: libc uses
  * it for fstat(), but it takes a path too. */
-static const char *const allowed[] = {"read",
-                                      "readv",
-                                      "pread64",
-                                      "write",
-                                      "writev",
-                                      "pwrite64",
-                                      "lseek",
-                                      "fstat",
-                                      "ftruncate",
-                                      "dup",
-                                      "close",
-                                      "recvmsg",
-                                      "sendto",
-                                      "brk",
-                                      "munmap",
-                                      "mremap",
-                                      "mprotect",
-                                      "futex",
-                                      "rseq",
-                                      "set_robust_list",
-                                      "sched_yield",
-                                      "sched_getaffinity",
-                                      "sched_get_priority_min",
-                                      "sched_get_priority_max",
-                                      "getpid",
-                                      "gettid",
-                                      "getuid",
-                                      "geteuid",
-                                      "getrusage",
-                                      "getrlimit",
-                                      "getrandom",
-                                      "clock_gettime",
-                                      "clock_nanosleep",
-                                      "nanosleep",
-                                      "gettimeofday",
-                                      "time",
-                                      "times",
-                                      "sysinfo",
-                                      "rt_sigprocmask",
-                                      "rt_sigreturn",
-                                      "sigaltstack",
-                                      "restart_syscall",
-                                      "exit",
-                                      "exit_group"};
+static const char *const allowed_calls[] = {"read",
+                                            "readv",
+                                            "pread64",
+                                            "write",
+                                            "writev",
+                                            "pwrite64",
+                                            "lseek",
+                                            "fstat",
+                                            "ftruncate",
+                                            "dup",
+                                            "close",
+                                            "recvmsg",
+                                            "sendto",
+                                            "brk",
+                                            "munmap",
+                                            "mremap",
+                                            "mprotect",
+                                            "futex",
+                                            "rseq",
+                                            "set_robust_list",
+                                            "sched_yield",
+                                            "sched_getaffinity",
+                                            "sched_get_priority_min",
+                                            "sched_get_priority_max",
+                                            "getpid",
+                                            "gettid",
+                                            "getuid",
+                                            "geteuid",
+                                            "getrusage",
+                                            "getrlimit",
+                                            "getrandom",
+                                            "clock_gettime",
+                                            "clock_nanosleep",
+                                            "nanosleep",
+                                            "gettimeofday",
+                                            "time",
+                                            "times",
+                                            "sysinfo",
+                                            "rt_sigprocmask",
+                                            "rt_sigreturn",
+                                            "sigaltstack",
+                                            "restart_syscall",
+                                            "exit",
+                                            "exit_group"};
 
 /* The driver's threads wait for its devices, and wake each other. */
 static const char *const allowed_for_gpus[] = {"mmap",     "sendmsg",       "poll",   "ppoll",
@@ -159,7 +165,7 @@ static int add_rules(scmp_filter_ctx filter, enum sandbox sandbox)
          * and never a failed compile, which is. */
         {SCMP_ACT_ERRNO(0), SCMP_SYS(rt_sigaction), {{0}}},
     };
-    int result = allow_all(filter, allowed, COUNT(allowed));
+    int result = allow_all(filter, allowed_calls, COUNT(allowed_calls));
     for (size_t i = 0; i < COUNT(rules) && result == 0; i++) {
         const struct scmp_arg_cmp *only_if = rules[i].only_if;
         unsigned count = only_if[1].op ? 2 : only_if[0].op ? 1 : 0;
@@ -280,4 +286,92 @@ const char *sandbox_enter(enum sandbox sandbox)
         return NULL;
     snprintf(text, sizeof text, "the workers' sandbox cannot be set up: %s", strerror(failure));
     return text;
+}
+
+/* It comes with a socket for the answer, which is an errno and the file. */
+struct request {
+    int flags;
+    char path[PATH_MAX];
+};
+
+static const char *const readable[] = {"*/libcudadevrt.a", "/etc/ld.so.cache",
+                                       "/proc/driver/nvidia/*", "/sys/devices/system/*"};
+
+static char driver_folder[PATH_MAX]; /* with its slash */
+static int asking = -1;              /* the workers' end of the requests */
+static int answers[2] = {-1, -1};    /* a worker's own end, and the one that it sends along */
+
+void broker_allow_driver(const char *library)
+{
+    if (realpath(library, driver_folder))
+        *basename(driver_folder) = '\0';
+}
+
+int broker_open(void)
+{
+    int ends[2] = {-1, -1};
+    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
+    asking = ends[1];
+    return ends[0];
+}
+
+static bool is_allowed(const char *real, mode_t type, int access)
+{
+    if (S_ISCHR(type))
+        return text_starts_with(real, "/dev/nvidia");
+    bool allowed = *driver_folder && text_starts_with(real, driver_folder) &&
+                   basename(real) == real + strlen(driver_folder);
+    for (size_t i = 0; i < COUNT(readable); i++)
+        allowed |= fnmatch(readable[i], real, 0) == 0;
+    return allowed && S_ISREG(type) && access == O_RDONLY;
+}
+
+/* It judges the file that the path has led to, so no link can mislead it. */
+static int open_if_allowed(const struct request *request)
+{
+    char handle[32], real[PATH_MAX] = "";
+    struct stat status;
+    int found = open(request->path, O_PATH | O_CLOEXEC), access = request->flags & O_ACCMODE;
+    if (found < 0)
+        return -1;
+    snprintf(handle, sizeof handle, "/proc/self/fd/%d", found);
+    bool allowed = readlink(handle, real, sizeof real - 1) > 0 && fstat(found, &status) == 0 &&
+                   is_allowed(real, status.st_mode, access);
+    int fd = allowed ? open(handle, access | (request->flags & O_NONBLOCK) | O_CLOEXEC) : -1;
+    int cause = allowed ? errno : EPERM;
+    close(found);
+    errno = cause;
+    return fd;
+}
+
+void broker_serve(int requests)
+{
+    struct request request = {0};
+    int answer;
+    if (descriptor_receive(requests, &request, sizeof request - 1, &answer) > 0 && answer >= 0) {
+        int fd = open_if_allowed(&request), cause = errno;
+        descriptor_send(answer, &cause, sizeof cause, fd);
+        descriptor_close(&fd);
+    }
+    descriptor_close(&answer);
+}
+
+void broker_join(void)
+{
+    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, answers);
+}
+
+int broker_ask(const char *path, int flags)
+{
+    static atomic_flag busy = ATOMIC_FLAG_INIT;
+    struct request request = {.flags = flags};
+    memcpy(request.path, path, strnlen(path, sizeof request.path - 1));
+    int fd = -1, cause = EPERM;
+    while (atomic_flag_test_and_set(&busy))
+        sched_yield();
+    if (descriptor_send(asking, &request, sizeof request - 1, answers[1]))
+        descriptor_receive(answers[0], &cause, sizeof cause, &fd);
+    atomic_flag_clear(&busy);
+    errno = cause;
+    return fd;
 }

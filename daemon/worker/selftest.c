@@ -1,21 +1,91 @@
 #include "daemon/worker/selftest.h"
 
 #include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/types.h>
+#include <sys/wait.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/base/strings.h"
+#include "daemon/image/container.h"
 #include "daemon/image/image.h"
-#include "daemon/job/name_set.h"
-#include "daemon/worker/apart.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/files.h"
+#include "daemon/worker/forks.h"
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/serve.h"
-#include "daemon/worker/shows.h"
-#include "daemon/worker/user_nvrtc.h"
-#include "proto/stamp.h"
+#include "daemon/worker/work.h"
+#include "proto/protocol.h"
+
+/* Runs parts of a start-up test as jobs would run: each in a fork of its own, in the sandbox. The
+ * code in there may be a user's, so each is bounded in time and memory. */
+
+/* Each is many times what NVRTC needs. */
+enum {
+    CPU_SECONDS = 4,
+    ALL_SECONDS = 40, /* from the first fork to the last end */
+    RESIDENT_BYTES = GIB,
+    WEIGH_EVERY_NS = 50 * 1000 * 1000
+};
+
+static uint64_t deadline_us;
+
+/* Zeroed memory that this process shares with the forks that it then makes. They may write anything
+ * there. */
+static void *apart_share(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        memory_exhausted();
+    return memory;
+}
+
+/* Call it before the first worker is forked, since workers must share nothing. */
+static void apart_unshare(void *memory, size_t size)
+{
+    munmap(memory, size);
+}
+
+/* Has a fork call run(context, obstacle), where `obstacle` is serve_isolate()'s. Returns its pid,
+ * or -1. */
+static pid_t apart_start(void (*run)(void *context, const char *obstacle), void *context)
+{
+    if (!deadline_us)
+        deadline_us = work_clock_us() + ALL_SECONDS * 1000000UL;
+    pid_t pid = forks_start();
+    if (pid == 0) {
+        setrlimit(RLIMIT_CPU, &(struct rlimit){CPU_SECONDS, CPU_SECONDS});
+        run(context, serve_isolate(true));
+        _Exit(0);
+    }
+    return pid;
+}
+
+/* Waits until pids[awaited] has ended, and sets it to 0. The others are kept in bounds meanwhile.
+ */
+static void apart_await(pid_t *pids, size_t count, size_t awaited)
+{
+    sigset_t exits;
+    sigemptyset(&exits);
+    sigaddset(&exits, SIGCHLD);
+    while (pids[awaited] > 0 && !forks_reap(pids[awaited], NULL, WNOHANG)) {
+        for (size_t i = 0; i < count; i++)
+            if (pids[i] > 0 && !forks_kill_if_over(pids[i], RESIDENT_BYTES) &&
+                work_clock_us() > deadline_us)
+                kill(pids[i], SIGKILL);
+        sigtimedwait(&exits, NULL, &(struct timespec){.tv_nsec = WEIGH_EVERY_NS});
+    }
+    pids[awaited] = 0;
+}
+
+/* The test. */
 
 #define KERNEL "__global__ void test(float *x) { *x = 1 / *x; }\n"
 #define CRASHED "NVRTC crashed, hung or took too much memory"
@@ -218,7 +288,7 @@ static bool try_thread(const struct trial *trial, struct verdict *verdict)
 static unsigned version_of(struct bytes data, enum input_type type)
 {
     struct code_unit *unit;
-    return data.size && image_units(data, type, arena, &unit) ? unit->version : 0;
+    return data.size && container_units(data, type, arena, &unit) ? unit->version : 0;
 }
 
 /* This only learns a version. If it fails, a user's LTO build gets NVRTC's own message. */

@@ -10,15 +10,14 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/worker/blame.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/driver.h"
 #include "daemon/worker/fatbin.h"
+#include "daemon/worker/forks.h"
 #include "daemon/worker/nvjitlink.h"
-#include "daemon/worker/pages.h"
+#include "daemon/worker/nvrtc.h"
 #include "daemon/worker/sandbox.h"
-#include "daemon/worker/user_nvrtc.h"
-#include "proto/stamp.h"
+#include "proto/protocol.h"
 
 /* The allocator keeps what a large job took, so a GPU's worker that has grown this far is
  * replaced. */

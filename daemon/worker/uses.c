@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/job/shortcut.h"
-#include "daemon/worker/files.h"
+#include "daemon/job/job.h"
+#include "daemon/worker/work.h"
 
 #define LINE_COUNT_TEXT " type at line "
 

@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 #include "daemon/worker/forks.h"
-#include "proto/stamp.h"
+#include "proto/protocol.h"
+#include "util/random_name.h"
 
 static bool capturing; /* until then, standard error is the daemon's log */
 
@@ -104,4 +105,12 @@ bool work_log_printed(struct work *work)
     bool any = printed.size > 0;
     buffer_free(&printed);
     return any;
+}
+
+bool outcome_shows(const struct outcome *outcome, struct bytes text)
+{
+    bool found = code_shows(outcome->image, text);
+    for (size_t i = 0; i < outcome->named_count && !found; i++)
+        found = code_shows(outcome->named[i].data, text);
+    return found;
 }

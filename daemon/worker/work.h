@@ -4,6 +4,9 @@
 #include "daemon/job/kind.h"
 #include "daemon/job/outcome.h"
 
+/* For a function of libc's that this program defines, so that NVRTC calls it. */
+#define INTERPOSED __attribute__((visibility("default")))
+
 /* All of it lives in the job's arena. */
 struct work {
     struct job *job;
@@ -36,3 +39,8 @@ bool work_log_printed(struct work *work);
 
 uint64_t work_clock_us(void);
 uint64_t work_cpu_us(void);
+
+/* Searches what a compile gave for a text that must not have reached it. */
+
+/* Whether an output has `text`, in narrow or wide characters. The log is not searched. */
+bool outcome_shows(const struct outcome *outcome, struct bytes text);

@@ -1,10 +1,13 @@
-/* A cupjd of the benchmark's own, in the scratch folder. One runs at a time. */
+/* The servers that the benchmark starts, and a bare client of theirs. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "client/lib/cupj.h"
 #include "proto/message.h"
+#include "util/buffer.h"
+
+/* A cupjd of the benchmark's own, in the scratch folder. One runs at a time. */
 
 struct daemon {
     pid_t pid;
@@ -32,3 +35,30 @@ double daemon_memory(const struct daemon *daemon, const char *key);
  * unless NULL, to the size of the reply on the wire. */
 void daemon_expect(cupj_client *client, const cupj_request *request, const char *tier,
                    size_t *reply_size);
+
+/* The protocol below libcupj. */
+
+/* The very bytes that libcupj sends for `request`. */
+struct buffer wire_capture(const cupj_request *request);
+/* The paths, each ended by a NUL, whose stamps the daemon wants before it answers `request`. */
+struct buffer wire_stamped_paths(const char *socket, const cupj_request *request);
+
+/* Servers that do no work: they answer each request with so many bytes. */
+
+struct echo_sizes {
+    size_t request, reply;
+};
+
+struct echo_client {
+    int fd;
+    struct echo_sizes sizes;
+};
+
+/* Each forks a server, for process_stop() to end. The blocking one takes a single client. */
+pid_t echo_start_blocking(struct echo_sizes sizes);
+pid_t echo_start_libuv(struct echo_sizes sizes);
+
+/* Connects to the server started last. The caller closes `fd`. */
+struct echo_client echo_connect(struct echo_sizes sizes);
+/* An action on a client: one round trip. */
+void echo_call(void *client);

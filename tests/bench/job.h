@@ -1,8 +1,38 @@
-/* One kernel, built the same way by cupj and by NVRTC in this process. */
+/* The compiles that are measured, and the ways to make them. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "tests/bench/daemon.h"
-#include "tests/bench/kernels.h"
+
+/* The CUDA sources that the benchmark compiles. */
+
+struct kernel {
+    const char *name;
+    const char *includes;
+    const char *code; /* depends on the constant `variant` */
+    unsigned repeats; /* how many compiles in a row give a steady time */
+};
+
+extern const struct kernel kernel_small, kernel_fp16, kernel_cub, kernel_thrust, kernel_groups,
+    kernel_curand;
+/* Compiles at once, to an image of a quarter of a MiB. */
+extern const struct kernel kernel_bulky;
+
+/* The CUB kernel after a typedef, and after WARNING_HEADER, which has to be in the current folder.
+ */
+extern const struct kernel kernel_cub_typedef, kernel_cub_warning;
+#define WARNING_HEADER "warns.h"
+
+/* `variant` is that constant's value. The caller frees the text. */
+char *kernel_source(const struct kernel *kernel, const char *first_line, const char *variant);
+
+/* NVRTC in this process: the baseline. */
+
+/* Whether it is `major`.`minor` or later. */
+bool nvrtc_is_at_least(int major, int minor);
+
+/* One kernel, built the same way by cupj and by NVRTC in this process. */
 
 #define ARCH "sm_90"
 
@@ -30,8 +60,6 @@ struct job {
     enum nvrtc_aid aid;
 };
 
-/* The caller frees the request. */
-cupj_request *job_request(const struct job *job);
 /* Actions on a job: a miss in the daemon, and a compile in this process. */
 void job_miss(void *job);
 void job_compile(void *job);
@@ -50,3 +78,11 @@ struct hit {
 struct hit hit_prepare(const struct job *job);
 /* An action on a hit. */
 void hit_fetch(void *hit);
+
+/* NVRTC with NVIDIA's cache switched on. That takes the driver, which would change every other
+ * compile in the process, so it runs in a child. */
+
+/* Forks the child. Call it before NVRTC is loaded; the child loads nothing until it is asked. */
+void nvidia_cache_start(const struct daemon *daemon);
+/* Sets the time of a hit for the small kernel and returns NULL, or returns why there is none. */
+const char *nvidia_cache_time_hit(double *seconds);

@@ -47,14 +47,3 @@ struct row {
 
 extern const struct row rows[];
 extern const size_t row_count;
-
-/* compiles.c */
-measure measure_miss, measure_threads, measure_known_headers, measure_known_threads;
-/* series.c */
-measure measure_option_sweep, measure_define_sweep, measure_code_sweep, measure_unshared;
-/* hits.c */
-measure measure_hit_echo, measure_hit_nvrtc, measure_hit_nvidia, measure_hit_rate, measure_hit_tail;
-/* own_folder.c */
-measure measure_own_stat, measure_own_nvrtc, measure_own_miss;
-/* footprint.c */
-measure measure_command, measure_idle_memory, measure_full_memory;

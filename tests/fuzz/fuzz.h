@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/arena.h"
-#include "daemon/base/blob.h"
+#include "daemon/base/memory.h"
 
 /* assert(), whatever NDEBUG says. */
 #define REQUIRE(condition)                                                                         \

@@ -1,12 +1,12 @@
 /* The readers of device code. The input is read as every type, since a request may claim any. */
 #include "daemon/image/image.h"
-#include "daemon/image/ptx.h"
+#include "daemon/image/container.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_units(struct bytes data, enum input_type type, struct arena *arena)
 {
     struct code_unit *units;
-    if (!image_units(data, type, arena, &units))
+    if (!container_units(data, type, arena, &units))
         return;
     for (const struct code_unit *unit = units; unit; unit = unit->next) {
         touch(unit->data);

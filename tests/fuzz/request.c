@@ -1,5 +1,5 @@
 /* A client's message, from its bytes to a plan or a reply. The input is a line and its blobs. */
-#include "daemon/build/exact.h"
+#include "daemon/build/plan.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/json_check.h"
 #include "daemon/server/reply.h"

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "daemon/base/defer.h"
+#include "daemon/base/loop.h"
 #include "tests/unit/unit.h"
 
 static struct deferred calls[3];

@@ -3,7 +3,6 @@
 
 #include "daemon/server/json_check.h"
 #include "proto/message.h"
-#include "proto/writer.h"
 #include "tests/unit/unit.h"
 #include "util/text.h"
 

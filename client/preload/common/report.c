@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "client/base/libc.h"
-#include "client/preload/common/lock.h"
+#include "client/preload/common/loader.h"
 #include "util/text.h"
 
 enum {

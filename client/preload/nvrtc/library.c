@@ -1,12 +1,14 @@
 #include "client/preload/nvrtc/library.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/preload/common/lock.h"
-#include "client/preload/common/objects.h"
+#include "client/preload/common/loader.h"
+#include "client/preload/nvrtc/exports.h"
+#include "util/buffer.h"
 
 static struct library *libraries;
 
@@ -125,7 +127,7 @@ bool library_find_builtins(const struct library *library, char path[PATH_MAX], c
     return false;
 }
 
-bool library_is_known(const struct link_map *object)
+static bool library_is_known(const struct link_map *object)
 {
     return find_or_add(object, NULL) != NULL;
 }
@@ -149,4 +151,123 @@ struct library *library_of(const struct link_map *object)
     if ((library = find_or_add(object, new)) != new)
         free(new);
     return library;
+}
+
+/* The loader runs one thread's callbacks at a time, so these need no lock. */
+static unsigned long long searched_at; /* its count of objects ever loaded */
+static char found[IMPORT_NAME_SIZE];
+
+struct search {
+    char *name;
+    bool begun;
+};
+
+bool is_known_export(const char *name)
+{
+#define X(name, wrap) #name,
+    static word_list names = {WRAPPED_EXPORTS(X) PLAIN_EXPORTS(X) NULL};
+#undef X
+    return word_find(names, name) >= 0;
+}
+
+static void search_imports(const struct dl_phdr_info *object, const Elf64_Dyn *entries)
+{
+    struct dynamic dynamic = dynamic_read(object->dlpi_addr, entries);
+    /* A program that is not position-independent has some imports among its hashed symbols. */
+    size_t count = object->dlpi_addr ? dynamic.unhashed : dynamic.count;
+    for (size_t i = 0; i < count && !found[0]; i++) {
+        const char *name = dynamic.names + dynamic.symbols[i].st_name;
+        /* NVRTC itself imports those of its builtins. */
+        if (dynamic.symbols[i].st_shndx == SHN_UNDEF &&
+            (text_starts_with(name, "nvrtc") || text_starts_with(name, "__nvrtc")) &&
+            !text_starts_with(name, "__nvrtc_builtins") && !is_known_export(name))
+            snprintf(found, sizeof found, "%s", name);
+    }
+}
+
+static int search_object(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size;
+    struct search *search = context;
+    bool known = !search->begun && object->dlpi_adds == searched_at;
+    search->begun = true;
+    searched_at = object->dlpi_adds;
+    for (size_t i = 0; i < object->dlpi_phnum && !known; i++)
+        if (object->dlpi_phdr[i].p_type == PT_DYNAMIC)
+            search_imports(object,
+                           (const void *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr));
+    memcpy(search->name, found, sizeof found);
+    return known;
+}
+
+bool imports_find_unknown(char name[IMPORT_NAME_SIZE])
+{
+    dl_iterate_phdr(search_object, &(struct search){name, false});
+    return name[0];
+}
+
+static _Thread_local bool compiler_expected;
+
+/* An address in each NVRTC that was seen to load. */
+static const void *_Atomic loaded[128];
+static atomic_size_t load_count;
+
+void watch_expect_compiler(bool expected)
+{
+    compiler_expected = expected;
+}
+
+__attribute__((no_sanitize("address", "undefined"))) void watch_nvrtc_loads(const void *caller)
+{
+    loaded[load_count++ % COUNT(loaded)] = caller;
+}
+
+static bool was_seen_to_load(const struct link_map *object)
+{
+    for (size_t i = 0; i < COUNT(loaded); i++)
+        if (loaded[i] && object_at(loaded[i]) == object)
+            return true;
+    return false;
+}
+
+/* nvcc's programs have the same front end. */
+void watch_compiler_runs(const void *caller)
+{
+    if (!compiler_expected && report_is_wanted() && was_seen_to_load(object_at(caller)))
+        report_not_served(
+            "?", "in this process",
+            "NVRTC is linked statically, or is called in a way that cupj cannot wrap");
+}
+
+/* A program with a getenv() of its own, such as bash, hides each NVRTC's loading. */
+static bool sees_loading(void)
+{
+    char *(*volatile bound)(const char *) = getenv;
+    return object_at(bound) == object_of_dropin();
+}
+
+static void report_if_hidden(const struct link_map *object)
+{
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    if (object_has_nvrtcs_name(object) && !library_is_known(object) && !was_seen_to_load(object) &&
+        sees_loading() && !atomic_flag_test_and_set(&reported))
+        report_not_served("?", "in this process",
+                          "NVRTC was loaded under RTLD_DEEPBIND or dlmopen(), and may compile "
+                          "unseen");
+}
+
+void watch_search_handle(void *handle)
+{
+    if (report_is_wanted())
+        report_if_hidden(object_at(next_dlsym(handle, "nvrtcCompileProgram")));
+}
+
+/* It runs in the drop-in's destructor, where to open the drop-in would run its constructors again.
+ */
+void watch_search_process(void)
+{
+    const struct link_map *object = report_is_wanted() ? object_of_dropin() : NULL;
+    while (object && (object = object->l_next))
+        if (object_is_nvrtc(object))
+            report_if_hidden(object);
 }

@@ -6,8 +6,8 @@
 
 #include <stdbool.h>
 
-#include "client/preload/nvrtc/libcupj.h"
 #include "client/preload/nvrtc/library.h"
+#include "client/preload/nvrtc/route.h"
 
 typedef int flow_callback(void *payload, void *reserved);
 
@@ -33,8 +33,14 @@ struct program {
 void program_add(struct library *library, nvrtc_handle handle, const char *source, const char *name,
                  int header_count, const char *const *headers, const char *const *header_names);
 void program_add_name(struct program *program, const char *expression);
-/* False if memory ran out. */
-bool program_keep_options(struct program *program, int count, const char *const *options);
 /* NULL for a handle that is not known. */
 struct program *program_find(nvrtc_handle handle);
 void program_remove(nvrtc_handle handle);
+
+/* Decides where a compile goes: to the daemon if that can serve it, and otherwise to the real
+ * library. */
+
+int compile(struct library *library, nvrtc_handle handle, int count, const char *const *options);
+/* Brings the real library up to date, by making the compile that it was spared, and leaves the
+ * program to it. For the rare call whose answer only it knows. Takes NULL. */
+void compile_catch_up(struct program *program, const char *why);

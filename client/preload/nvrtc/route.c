@@ -1,17 +1,76 @@
 #include "client/preload/nvrtc/route.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/base/child.h"
 #include "client/base/clock.h"
-#include "client/preload/common/lock.h"
+#include "client/base/libc.h"
+#include "client/preload/common/loader.h"
 #include "client/preload/common/report.h"
-#include "client/preload/nvrtc/libcupj.h"
-#include "client/preload/nvrtc/library.h"
 #include "util/buffer.h"
+
+static struct libcupj *_Atomic loaded;
+
+/* It lies in the folder above the drop-in. */
+static void *open_library(void)
+{
+    Dl_info self;
+    char folder[PATH_MAX], path[PATH_MAX + 32];
+    if (!libc_is_ours() || !dladdr((void *)&loaded, &self) || !realpath(self.dli_fname, folder))
+        return NULL;
+    snprintf(path, sizeof path, "%s/libcupj.so.1", dirname(dirname(folder)));
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+static cupj_client *new_client(const struct libcupj *cupj, const char *socket)
+{
+    cupj_client *client = cupj->client_new(socket);
+    cupj->client_set_patience(client, PRELOAD_PATIENCE_MS);
+    cupj->client_set_backoff(client, PRELOAD_BACKOFF_MS);
+    return client;
+}
+
+/* A client of the daemon on `socket`, or with NULL of the one at hand. NULL if out of memory. */
+static cupj_client *libcupj_client(const char *socket)
+{
+    return new_client(loaded, socket);
+}
+
+static bool load(struct libcupj *cupj)
+{
+    void *library = open_library();
+    if (!library)
+        return false;
+#define X(name)                                                                                    \
+    if (!(cupj->name = dlsym(library, "cupj_" #name)))                                             \
+        return false;
+    LIBCUPJ_FUNCTIONS(X)
+#undef X
+    return (cupj->client = new_client(cupj, NULL)) != NULL;
+}
+
+/* Threads race, and none waits for another: that one may wait for the loader, which this one holds
+ * if it runs a library's constructor. */
+const struct libcupj *libcupj(void)
+{
+    struct libcupj *mine = loaded ? NULL : calloc(1, sizeof *mine), *none = NULL;
+    if (mine && load(mine) && atomic_compare_exchange_strong(&loaded, &none, mine))
+        return mine;
+    if (mine && mine->client)
+        mine->client_free(mine->client);
+    free(mine);
+    return loaded;
+}
+
+/* The route. */
 
 #define START_MS 10000 /* for cupj-client to start a private daemon */
 

@@ -1,10 +1,93 @@
 #include "client/preload/nvrtc/wrappers.h"
 
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <string.h>
 
-#include "client/preload/nvrtc/compile.h"
+#include "client/preload/common/loader.h"
 #include "client/preload/nvrtc/exports.h"
+#include "client/preload/nvrtc/library.h"
+#include "client/preload/nvrtc/program.h"
+#include "proto/nvrtc.h"
 #include "util/buffer.h"
+
+/* One function of one loaded NVRTC, and the entry point that wraps it. */
+
+/* What a wrapper returns to have the real function called. */
+#define PASS_ON (-1)
+
+struct function;
+typedef int wrapper(const struct function *function, void *const *arguments);
+
+struct function {
+    struct library *library;
+    const char *name;
+    void *real;
+    wrapper *wrap; /* or NULL */
+};
+
+/* Each has the slot of its index. Those that are counted never change. */
+static struct function functions[SLOT_COUNT];
+static atomic_size_t count;
+
+static const struct function *find_function(const struct library *library, const char *name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (functions[i].library == library && strcmp(functions[i].name, name) == 0)
+            return &functions[i];
+    return NULL;
+}
+
+static wrapper *wrapper_for(const char *name);
+
+static bool is_code(const void *address)
+{
+    Dl_info unused;
+    void *symbol = NULL;
+    dladdr1(address, &unused, &symbol, RTLD_DL_SYMENT);
+    return !symbol || ELF64_ST_TYPE(((const Elf64_Sym *)symbol)->st_info) != STT_OBJECT;
+}
+
+/* NULL if the library has no such function. */
+static const struct function *function_of(struct library *library, const char *name)
+{
+    const struct function *function = library ? find_function(library, name) : NULL;
+    void *real = library && !function ? next_dlsym(library->handle, name) : NULL;
+    if (!real)
+        return function;
+    wrapper *wrap = is_code(real) ? wrapper_for(name) : NULL;
+    lock();
+    if (!(function = find_function(library, name)) && count < SLOT_COUNT &&
+        (functions[count] = (struct function){library, strdup(name), real, wrap}).name)
+        function = &functions[count++];
+    unlock();
+    if (!function) /* the program gets the real one, which knows of no served compile */
+        library->unknown_call = "a function that could not be wrapped";
+    return function;
+}
+
+/* What the program is to call. */
+static void *function_address(const struct function *function)
+{
+    return function->wrap ? (void *)entry_slots[function - functions] : function->real;
+}
+
+/* Runs the wrapper, and returns as the enter_*() functions do. A function that is NULL fails. */
+static void *function_enter(const struct function *function, struct call *call)
+{
+    intptr_t status = !function        ? NVRTC_ERROR_INTERNAL_ERROR
+                      : function->wrap ? function->wrap(function, call->arguments)
+                                       : PASS_ON;
+    return status == PASS_ON ? function->real : call_answer(call, (void *)status);
+}
+
+void *enter_slot(struct call *call, uintptr_t slot)
+{
+    return function_enter(&functions[slot], call);
+}
+
+/* The wrappers. */
 
 #define INTEGER(argument) ((int)(intptr_t)(argument))
 
@@ -133,7 +216,7 @@ static int get_output(const struct function *function, void *const *arguments)
     if (result && nvrtc_output_type(function->name, type, &sizes))
         output = find_output(result, type);
     if (!output.data)
-        return result || !wrapper_knows(function->name) ? unknown(function, arguments) : PASS_ON;
+        return result || !is_known_export(function->name) ? unknown(function, arguments) : PASS_ON;
     if (!arguments[1])
         return PASS_ON;
     if (sizes)
@@ -160,13 +243,78 @@ static const struct known *find_known(const char *name)
     return NULL;
 }
 
-bool wrapper_knows(const char *name)
-{
-    return find_known(name) != NULL;
-}
-
-wrapper *wrapper_for(const char *name)
+/* NULL for a function that needs none. One that cupj has never heard of gets a careful one. */
+static wrapper *wrapper_for(const char *name)
 {
     const struct known *known = find_known(name);
     return known ? known->wrap : text_starts_with(name, "nvrtcGet") ? get_output : unknown;
+}
+
+static void *find_after(const struct link_map *caller, const char *name)
+{
+    void *found = NULL;
+    if (!next_dlsym(RTLD_DEFAULT, name))
+        return NULL;
+    while (!found && caller && (caller = caller->l_next))
+        found = object_own(caller, name, NULL);
+    return found;
+}
+
+/* The two special handles search from the caller, which for our own call of dlsym() would be us. */
+static void *find(void *handle, const char *name, const void *caller)
+{
+    if (handle == RTLD_NEXT)
+        return find_after(object_at(caller), name);
+    void *found = next_dlsym(handle, name);
+    return found || handle != RTLD_DEFAULT ? found : object_find(object_at(caller), name, NULL);
+}
+
+void *lookup_wrapped(struct call *call)
+{
+    void *handle = call->arguments[0];
+    const char *name = call->arguments[1];
+    const struct function *function =
+        function_of(library_of(object_at(find(handle, name, call->caller))), name);
+    dlerror(); /* what failed here is not the caller's to hear */
+    return function ? function_address(function) : NULL;
+}
+
+/* Finds the NVRTC that a linked call would have reached. */
+
+/* The loader binds a name to the first global object that has it, and else to one that the caller
+ * was linked against. A call through a pointer has another caller, so at last any will do. */
+static void *find_real(const struct link_map *caller, const char *name, const char *version)
+{
+    const struct link_map *dropin = object_of_dropin();
+    void *global = dlvsym(RTLD_NEXT, name, version), *own = object_find(caller, name, version);
+    if (own && object_is_nvrtc(object_at(own)) &&
+        (!global || object_precedes(caller, object_at(global))))
+        return own;
+    for (const struct link_map *at = dropin->l_next; at && !global; at = at->l_next)
+        global = object_is_nvrtc(at) ? object_own(at, name, version) : NULL;
+    return global;
+}
+
+/* Another library's wrapper, which the call would have reached first; or NULL. Its own dlsym() then
+ * leads back here. */
+static void *find_other_wrapper(const char *name)
+{
+    void *next = next_dlsym(RTLD_NEXT, name);
+    bool is_other = next && !object_has_nvrtcs_name(object_at(next));
+    dlerror();
+    return is_other ? next : NULL;
+}
+
+void *enter_linked(struct call *call, const char *name)
+{
+    void *other = find_other_wrapper(name);
+    if (other)
+        return other;
+    const struct program *program = program_find(call->arguments[0]);
+    if (program)
+        return function_enter(function_of(program->library, name), call);
+    void *real = find_real(object_at(call->caller), name, name + strlen(name) + 1);
+    const struct function *function = function_of(library_of(object_at(real)), name);
+    dlerror(); /* what failed here is not the caller's to hear */
+    return function || !real ? function_enter(function, call) : real;
 }

@@ -1,8 +1,10 @@
 /* What the drop-in does for each of NVRTC's functions. */
 #pragma once
 
-#include "client/preload/nvrtc/function.h"
+#include "client/preload/common/entry.h"
 
-/* NULL for a function that needs none. One that cupj has never heard of gets a careful one. */
-wrapper *wrapper_for(const char *name);
-bool wrapper_knows(const char *name);
+/* dlsym() for the names of NVRTC's functions. */
+
+/* The wrapper for what this call of dlsym() would find in an NVRTC. NULL if it finds something else
+ * or nothing, and should go on. */
+void *lookup_wrapped(struct call *call);

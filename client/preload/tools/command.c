@@ -9,8 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/base/filesystem.h"
-#include "client/base/stamper.h"
+#include "client/base/files.h"
 #include "client/lib/status.h"
 #include "client/preload/tools/probe.h"
 #include "util/text.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/preload/tools/temporary.h"
+#include "client/preload/tools/notes.h"
 
 /* This and a name_set in hex is one more probe, which finds those names. */
 #define NAMES_PREFIX "names:"

@@ -2,7 +2,7 @@
  * target. A result holds for whoever sees the same through each probe that its compile made. */
 #pragma once
 
-#include "client/base/stamper.h"
+#include "client/base/files.h"
 
 enum probe {
     PROBE_FILE,      /* its content */

@@ -1,5 +1,5 @@
 /* The C++ headers. Most are cuda/std's header of the same name, with its names brought into std. */
-#include "daemon/worker/standins/text.h"
+#include "daemon/worker/standins/standins.h"
 
 /* clang-format off */
 /* <stdint.h> comes first, so that the integer types are the platform's. */

@@ -6,9 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/preload/tools/temporary.h"
+#include "client/preload/tools/notes.h"
 #include "client/preload/tools/trace/process.h"
-#include "client/preload/tools/trace/shell.h"
 
 static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};
 static word_list harmless_variables = {

@@ -1,6 +1,8 @@
 #include "client/preload/tools/trace/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,8 +10,215 @@
 #include <unistd.h>
 
 #include "client/base/libc.h"
-#include "client/preload/tools/trace/libraries.h"
-#include "client/preload/tools/trace/shell.h"
+#include "util/dynamic.h"
+
+/* The libraries that a traced process has loaded, and where the loader would have taken others
+ * from. */
+
+/* In each folder of its search, the loader may try these first. */
+static const char *const variants[] = {"glibc-hwcaps/x86-64-v4",
+                                       "glibc-hwcaps/x86-64-v3",
+                                       "glibc-hwcaps/x86-64-v2",
+                                       "tls",
+                                       "haswell",
+                                       "x86_64"};
+
+struct search {
+    struct notes *notes;
+    const char *program;
+    struct buffer folders; /* each with a NUL */
+};
+
+static void add_folder(struct search *search, const char *folder)
+{
+    buffer_add(&search->folders, folder, strlen(folder) + 1);
+    for (size_t i = 0; i < COUNT(variants); i++) {
+        char path[2 * PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", folder, variants[i]);
+        const struct note *note = notes_add(search->notes, PROBE_KIND, path);
+        if (note && note->stamp.kind != STAMP_ABSENT)
+            buffer_add(&search->folders, path, strlen(path) + 1);
+    }
+}
+
+/* $ORIGIN is the folder of `owner`. */
+static void add_list(struct search *search, const char *list, const char *owner)
+{
+    for (bool more = list && *list; more; list++) {
+        const char *origin = text_starts_with(list, "$ORIGIN")     ? "$ORIGIN"
+                             : text_starts_with(list, "${ORIGIN}") ? "${ORIGIN}"
+                                                                   : "";
+        int size = (int)strcspn(list += strlen(origin), ":;");
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%.*s%.*s", *origin ? (int)(basename(owner) - owner) : 0,
+                 owner, size, list);
+        if (memchr(list, '$', (size_t)size))
+            notes_refuse(search->notes, "the loader expands %.*s", size, list);
+        add_folder(search, *folder ? folder : ".");
+        more = *(list += size);
+    }
+}
+
+static bool is_cupjs(const char *path)
+{
+    return strstr(path, "/libcupj-") || text_starts_with(path, "/proc/");
+}
+
+static int add_run_path(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size;
+    struct search *search = context;
+    for (size_t i = 0; i < object->dlpi_phnum && !is_cupjs(object->dlpi_name); i++) {
+        const void *entries = (const void *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
+        if (object->dlpi_phdr[i].p_type == PT_DYNAMIC)
+            add_list(search, dynamic_read(object->dlpi_addr, entries).run_path,
+                     *object->dlpi_name ? object->dlpi_name : search->program);
+    }
+    return 0;
+}
+
+static int note_library(struct dl_phdr_info *library, size_t size, void *context)
+{
+    (void)size;
+    struct search *search = context;
+    const char *name = strrchr(library->dlpi_name, '/');
+    if (!name++ || is_cupjs(library->dlpi_name))
+        return 0;
+    notes_add(search->notes, PROBE_PROGRAM, library->dlpi_name);
+    notes_add(search->notes, PROBE_LIBRARY, name);
+    for (struct bytes rest = buffer_bytes(&search->folders); rest.size;
+         rest = bytes_after(rest, strlen(rest.data) + 1)) {
+        char path[2 * PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", rest.data, name);
+        notes_add(search->notes, PROBE_KIND, path);
+    }
+    return 0;
+}
+
+/* `program` is the path of the process's own file. */
+static void libraries_note(struct notes *notes, const char *program)
+{
+    struct search search = {notes, program, {0}};
+    notes_add(notes, PROBE_FILE, "/etc/ld.so.preload");
+    notes_add(notes, PROBE_VARIABLE, "LD_AUDIT");
+    notes_add(notes, PROBE_VARIABLE, "LD_LIBRARY_PATH");
+    add_list(&search, secure_getenv("LD_LIBRARY_PATH"), program);
+    dl_iterate_phdr(add_run_path, &search);
+    dl_iterate_phdr(note_library, &search);
+    if (search.folders.failed)
+        notes_refuse(notes, "out of memory");
+    buffer_free(&search.folders);
+}
+
+#define BLANKS " \t"
+
+/* libc and the shells read these without getenv(). */
+static const char *const variables[] = {"PATH",   "BASH_ENV", "SHELLOPTS",   "BASHOPTS", "LANG",
+                                        "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "LANGUAGE"};
+
+/* bash takes an exported function for a command of its name. */
+static void note_function(struct notes *notes, const char *command)
+{
+    char name[PATH_MAX];
+    command += strspn(command, BLANKS "\"");
+    snprintf(name, sizeof name, "BASH_FUNC_%.*s%%%%", (int)strcspn(command, BLANKS "\""), command);
+    const struct note *note = notes_add(notes, PROBE_VARIABLE, name);
+    if (note && note->stamp.kind != STAMP_ABSENT)
+        notes_refuse(notes, "%s is set", name);
+}
+
+/* nvcc itself sets $CICC_PATH, and ends a command with 2>&1. */
+static bool is_active(const char *at, char quote)
+{
+    if (*at == '$')
+        return !text_starts_with(at, "$@") && !text_starts_with(at, "$CICC_PATH/");
+    if (*at == '&' && !quote)
+        return !text_starts_with(at, "&1");
+    return strchr(quote ? "`" : "`*?[{(;|<~\n", *at);
+}
+
+/* Such as ~- and ~alice. */
+static bool names_other_folder(const char *command, const char *tilde)
+{
+    return (tilde == command || strchr(BLANKS "=:>", tilde[-1])) && !strchr(BLANKS "/", tilde[1]);
+}
+
+static void check_command(struct notes *notes, const char *command)
+{
+    char quote = '\0';
+    note_function(notes, command);
+    for (const char *at = command; *at; at++) {
+        if (quote == '\'')
+            quote = *at == quote ? '\0' : quote;
+        else if (*at == '\\' && at[1])
+            at++;
+        else if (*at == '"' || (*at == '\'' && !quote))
+            quote = quote ? '\0' : *at;
+        else if (*at == '~' && !quote && !names_other_folder(command, at))
+            notes_add(notes, PROBE_VARIABLE, "HOME");
+        else if (is_active(at, quote))
+            notes_refuse(notes, "a shell expands %.*s", (int)strcspn(at, BLANKS "\n\""), at);
+    }
+    if (quote)
+        notes_refuse(notes, "a shell's line ends within quotes");
+}
+
+/* nvcc starts each of its programs with `sh -c`. */
+static void shell_check_arguments(struct notes *notes, char **arguments)
+{
+    for (size_t i = 0; i < COUNT(variables); i++)
+        notes_add(notes, PROBE_VARIABLE, variables[i]);
+    note_function(notes, "set");
+    const char *first = arguments[0] && arguments[1] ? arguments[1] : "-s";
+    bool has_script = (*first != '-' && *first != '+') ||
+                      (strcmp(first, "-e") == 0 && arguments[2] && !strchr("-+", *arguments[2]));
+    if (has_script)
+        return;
+    if (strcmp(first, "-c") != 0) {
+        notes_refuse(notes, "it runs a shell with %s", first);
+        return;
+    }
+    /* From glibc 2.38, system() puts "--" before the command. */
+    for (char **word = arguments + 2; *word; word++)
+        check_command(notes, *word);
+}
+
+/* None of these is a builtin that reads or runs anything. Without more quotes, the line cannot hand
+ * another shell a text to evaluate. */
+static bool starts_one_program(const char *line)
+{
+    return fnmatch("@(exec |/|@(gcc|g++)*([-.0-9]) )*", line, FNM_EXTMATCH) == 0 &&
+           !strpbrk(line, "'\\");
+}
+
+static bool does_nothing(const char *line)
+{
+    return fnmatch("@(|#*|set -+([eu])?(o pipefail))", line, FNM_EXTMATCH) == 0;
+}
+
+void shell_check_script(struct notes *notes, const char *path)
+{
+    struct buffer text = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_plain = buffer_read(&text, fd, MIB) && !memchr(buffer_text(&text), '\0', text.size);
+    const char *command = NULL;
+    for (char *rest = text.data, *line; is_plain && (line = strsep(&rest, "\n"));) {
+        line += strspn(line, BLANKS);
+        if (!does_nothing(line)) {
+            is_plain = !command && starts_one_program(line);
+            command = line;
+        }
+    }
+    if (!is_plain)
+        notes_refuse(notes, "it runs the script %s, which is not one `exec` line without ' and \\",
+                     path);
+    else if (command)
+        check_command(notes, command);
+    buffer_free(&text);
+    close(fd);
+}
+
+/* The process. */
 
 static struct notes *notes;
 static char program[PATH_MAX];

@@ -1,0 +1,109 @@
+/* The NVRTCs that clients bring. */
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "daemon/files/caller.h"
+#include "daemon/job/frames.h"
+#include "daemon/pool/pool.h"
+#include "proto/protocol.h"
+
+/* The files of an NVRTC, as a client has sent them. */
+
+struct upload {
+    int files[USER_FILE_COUNT]; /* sealed, and in memory */
+    size_t size;
+    struct digest identity; /* of their bytes, whatever those say of themselves */
+};
+
+bool upload_check_size(uint64_t size, struct error *error);
+/* `contents` has USER_FILE_COUNT files. The upload and its descriptors are the arena's. May run off
+ * the loop. */
+struct upload *upload_new(const struct bytes *contents, struct arena *arena, struct error *error);
+
+/* One NVRTC that users have brought, and its fork server. All who sent the same bytes share it. */
+
+#define USER_TOOLKIT_PREFIX "user-"
+
+struct user_toolkit {
+    struct link link;
+    unsigned holders;
+    uid_t brought_by; /* first. It is charged once no deposit is left */
+    char name[sizeof USER_TOOLKIT_PREFIX + DIGEST_HEX_SIZE]; /* for a build's `toolkit` */
+    struct upload upload; /* closed, and of size 0, once the library is refused */
+    struct fork_server *server;
+    struct pool *pool;
+    loop_callback *changed;
+    void *context;
+};
+
+enum user_toolkit_state {
+    USER_TOOLKIT_LOADING,
+    USER_TOOLKIT_READY,
+    USER_TOOLKIT_REFUSED /* its server's report has the problem */
+};
+
+/* One whose fork server has died counts as loading. */
+enum user_toolkit_state user_toolkit_state(const struct user_toolkit *toolkit);
+
+/* The clients that have been told to send their NVRTC. Each user has one at a time, so that many
+ * ranks make one upload. */
+
+struct senders {
+    struct link list;
+    struct link *changed; /* the event that is announced when a sender's turn ends */
+};
+
+/* Who has brought which NVRTC, and how long each stays.
+ *
+ * A deposit says that one tenant's files, known by their stamp, are one user toolkit. Only a tenant
+ * who has sent the bytes has a deposit of them, and a toolkit leaves with its last deposit. */
+
+struct deposit {
+    struct link link;
+    struct tenant tenant;
+    struct digest stamp;
+    char *path; /* where the client says that the library lies, to show it */
+    struct user_toolkit *toolkit;
+    enum user_toolkit_state logged; /* the last that the log was told of */
+    uint64_t used_at;
+};
+
+struct deposits {
+    struct pool *pool;
+    struct link list; /* the least recently used first */
+    struct link toolkits;
+    struct senders senders;
+    struct link *changed; /* the event that is announced when a wait may be over */
+    struct timer *expiry;
+    uint64_t uploads, refusals;
+};
+
+/* What a client says of its NVRTC. */
+struct offer {
+    struct digest stamp;
+    const char *path;
+    uint64_t size;
+    struct upload *upload; /* NULL if it has not sent the files, or they have been taken */
+};
+
+enum offer_state {
+    OFFER_SERVED,
+    OFFER_WANTED,  /* the daemon does not know that stamp, so the client is to send the files */
+    OFFER_WAITING, /* for `changed`; then offer it again */
+    OFFER_REFUSED
+};
+
+void deposits_open(struct deposits *deposits, struct pool *pool, struct link *changed);
+void deposits_close(struct deposits *deposits);
+
+/* Sets `toolkit` if it is served, and `error` if it is refused. Takes the offer's upload. */
+enum offer_state deposits_offer(struct deposits *deposits, struct caller *caller,
+                                struct offer *offer, const struct user_toolkit **toolkit,
+                                struct error *error);
+/* The fork server for a build that names a user toolkit. NULL with no error means: wait for
+ * `changed`, and ask again. */
+struct fork_server *deposits_server(struct deposits *deposits, const struct tenant *tenant,
+                                    const char *name, struct error *error);
+/* The toolkits that are held, and what they count as against --user-toolkit-size. */
+size_t deposits_count(const struct deposits *deposits);
+size_t deposits_bytes(const struct deposits *deposits);
