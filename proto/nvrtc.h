@@ -1,4 +1,4 @@
-/* What both the worker and the drop-in know of NVRTC's interface. */
+/* What both the worker and the preload know of NVRTC's interface. */
 #pragma once
 
 #include <stdbool.h>

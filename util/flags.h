@@ -1,5 +1,5 @@
 /* Reads a command line's flags by a table, for cupjd and cupj-client. It uses getopt_long(), whose
- * state is global, so it is no part of the library or the drop-in. */
+ * state is global, so it is no part of the library or the preload. */
 #pragma once
 
 #include <stddef.h>

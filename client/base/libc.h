@@ -1,4 +1,4 @@
-/* The drop-in and the tracer are preloaded into programs with any C library, where they must load
+/* The preload and the tracer are preloaded into programs with any C library, where they must load
  * and do no harm. add_preload() in client/CMakeLists.txt links them so. */
 #pragma once
 

@@ -245,7 +245,7 @@ static void check_versions(struct doctor *doctor, const cJSON *ping)
 
 static void check_toolkit_parts(struct doctor *doctor, const cJSON *toolkit)
 {
-    /* pip installs NVRTC without any of these, and the drop-in needs none of them. */
+    /* pip installs NVRTC without any of these, and the preload needs none of them. */
     static const struct {
         const char *key, *subject, *loss, *fix;
     } parts[] = {
@@ -507,12 +507,12 @@ static void check_dropin(struct doctor *doctor)
         char path[PATH_MAX];
         launch_path(*library, path);
         if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
-            report(doctor, VERDICT_FAULT, "drop-in", "%s", dlerror());
+            report(doctor, VERDICT_FAULT, "preload", "%s", dlerror());
             prescribe("install cupj again");
             return;
         }
     }
-    report(doctor, VERDICT_OK, "drop-in", "its libraries load");
+    report(doctor, VERDICT_OK, "preload", "its libraries load");
 }
 
 static enum exit_status run(struct session *session, const struct arguments *arguments)

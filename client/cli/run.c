@@ -1,4 +1,4 @@
-/* cupj-client run: becomes the command, with the drop-in preloaded. */
+/* cupj-client run: becomes the command, with the preload preloaded. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +38,7 @@ static void add_to_list(const char *variable, const char *item, const char *lead
     free(all);
 }
 
-/* The loader takes a symbol from the first that has it, and the drop-in passes each call on to the
+/* The loader takes a symbol from the first that has it, and the preload passes each call on to the
  * next. So it goes first, where no other preload can hide NVRTC from it. Only the runtime of one of
  * gcc's sanitizers must lead.
  *
@@ -61,12 +61,12 @@ static bool preload(const char *path)
     return linked;
 }
 
-static bool preload_dropin(void)
+static bool preload_cupj(void)
 {
     char path[PATH_MAX];
     if (!launch_path("../lib/cupj/libcupj-preload.so", path))
-        return complain("there is no drop-in at %s", path);
-    /* The drop-in makes this the default too, but a program may bring defaults of its own. */
+        return complain("there is no preload at %s", path);
+    /* The preload makes this the default too, but a program may bring defaults of its own. */
     add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", NULL);
     return preload(path);
 }
@@ -225,7 +225,7 @@ static enum exit_status set_up(struct session *session, const struct arguments *
         if (flagged)
             return EXIT_USAGE;
     }
-    if (usable && (!named || preload_nvrtc(nvrtc)) && preload_dropin())
+    if (usable && (!named || preload_nvrtc(nvrtc)) && preload_cupj())
         name_daemon(session, daemon == LAUNCH_DONE);
     else if (required)
         return EXIT_SERVICE;

@@ -77,7 +77,7 @@ static bool locate_in_environment(char path[PATH_MAX])
     return found;
 }
 
-/* Does for the drop-in's builds what the drop-in will, so that both come to the same daemon. */
+/* Does for the preload's builds what the preload will, so that both come to the same daemon. */
 static bool provide_for(struct warming *warming, const cupj_request *request)
 {
     const char *build_id = cupj_get(request, "toolkit");

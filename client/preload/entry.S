@@ -1,4 +1,4 @@
-/* The drop-in's entry points. See entry.h. */
+/* The preload's entry points. See entry.h. */
 #include "client/preload/common/entry.h"
 #include "client/preload/nvrtc/exports.h"
 
@@ -91,7 +91,7 @@ entry_return:
     ret
 
 #else
-#error "The drop-in has entry points for x86-64 and aarch64 only."
+#error "The preload has entry points for x86-64 and aarch64 only."
 #endif
 
     .globl entry_return, entry_slots
@@ -115,7 +115,7 @@ entry_slots:
 .endm
 
 /* libc's functions have glibc's versions, none of them the default. musl's loader passes over such
- * symbols, so there the drop-in does nothing. And another preload that seeks the real dlsym() with
+ * symbols, so there the preload does nothing. And another preload that seeks the real dlsym() with
  * dlvsym() finds this one. */
 .macro export_libc name, version
     export "\name@\version"

@@ -32,13 +32,13 @@ static void add_step(struct build *build, struct step *step)
 
 static struct step *start_step(struct build *build, struct job *job)
 {
-    struct fork_server *servers[VENUE_COUNT] = {
-        [VENUE_SANDBOX] = build->toolkit, [VENUE_GPU] = build->driver};
+    struct fork_server *servers[WORKER_PLACES] = {
+        [IN_SANDBOX] = build->toolkit, [ON_GPU] = build->driver};
     struct step *step = arena_zeroed(build->request->arena, 1, sizeof *step);
     *step = (struct step){.service = build->service,
                           .origin = &build->origin,
-                          .server = servers[kind_of(job)->venue],
-                          .tools = {&build->toolkit->report, &build->driver->report},
+                          .server = servers[kind_of(job)->runs_in],
+                          .toolchain = {&build->toolkit->report, &build->driver->report},
                           .job = job,
                           .done = on_step_done,
                           .context = build};
@@ -77,8 +77,8 @@ static struct fork_server *choose_toolkit(struct build *build)
         return toolkit ? toolkit->server : NULL;
     }
     if (build->request->exact)
-        return deposits_server(&service->deposits, &build->origin.caller->tenant, wanted,
-                               &build->error);
+        return uploads_server(&service->uploads, &build->origin.client->tenant, wanted,
+                              &build->error);
     /* What such a library makes goes back to its user, and never on to a linker or a GPU. */
     error_set(&build->error, CODE_DENIED,
               "an NVRTC that a client has brought makes only exact builds");

@@ -11,7 +11,7 @@ bool plan_make(struct plan *plan, struct error *error);
 struct job *plan_link(const struct plan *plan, const struct target *target, struct part *parts,
                       struct error *error);
 
-/* An exact build: one compile that gets its source, options and headers untouched. The drop-in
+/* An exact build: one compile that gets its source, options and headers untouched. The preload
  * asks for these. */
 
 bool exact_check(struct request *request, struct error *error);

@@ -93,12 +93,12 @@ void check_clear(struct check *check)
 static void report(struct deferred *deferred)
 {
     struct check *check = OWNER(deferred, struct check, deferred);
-    check->done(check, check->verdict);
+    check->done(check, check->result);
 }
 
-static void conclude(struct check *check, enum verdict verdict)
+static void conclude(struct check *check, enum check_result result)
 {
-    check->verdict = verdict;
+    check->result = result;
     defer(&check->deferred, report);
 }
 
@@ -106,7 +106,7 @@ static void differs(struct check *check, const char *path)
 {
     check->changed = path;
     check->distance += check->unsure_count - check->unsure_done;
-    conclude(check, VERDICT_DIFFERS);
+    conclude(check, CHECK_DIFFERS);
 }
 
 static bool may_match(const struct manifest *manifest, const struct manifest_item *item,
@@ -136,16 +136,16 @@ static void on_contents(struct ask *ask, const struct answer *answer)
 {
     struct check *check = OWNER(ask, struct check, ask);
     if (!answer) {
-        conclude(check, VERDICT_UNANSWERED);
+        conclude(check, CHECK_UNANSWERED);
         return;
     }
-    const struct caller *caller = check->origin->caller;
+    const struct client *client = check->origin->client;
     const char *changed = NULL;
     for (size_t i = 0; i < answer->count; i++) {
         struct manifest_item *item = &check->manifest->items[check->unsure[check->unsure_done++]];
         const struct stamp *stamp = &answer->stamps[i];
         if (stamp->kind == STAMP_FILE)
-            stamps_put(check->known, &caller->tenant, caller->connection, stamp,
+            stamps_put(check->known, &client->tenant, client->connection, stamp,
                        &answer->digests[i]);
         if (!may_match(check->manifest, item, stamp) ||
             !has_content(check, item, &answer->digests[i]))
@@ -161,7 +161,7 @@ static void ask_for_contents(struct check *check)
 {
     check->ask.answered = on_contents;
     if (check->unsure_done == check->unsure_count)
-        conclude(check, VERDICT_HOLDS);
+        conclude(check, CHECK_HOLDS);
     else
         ask_for_items(&check->ask, check->origin, check->manifest,
                       check->unsure + check->unsure_done, check->unsure_count - check->unsure_done);
@@ -171,7 +171,7 @@ static void ask_for_contents(struct check *check)
 static const struct manifest_item *compare_stamps(struct check *check)
 {
     const struct manifest *manifest = check->manifest;
-    const struct caller *caller = check->origin->caller;
+    const struct client *client = check->origin->client;
     struct aliases aliases = {0};
     aliases_reserve(&aliases, manifest->count);
     const struct manifest_item *first = NULL;
@@ -181,7 +181,7 @@ static const struct manifest_item *compare_stamps(struct check *check)
         bool fits = may_match(manifest, item, stamp);
         if (fits && item->kind == STAMP_FILE) {
             const struct digest *digest =
-                stamps_get(check->known, &caller->tenant, caller->connection, stamp);
+                stamps_get(check->known, &client->tenant, client->connection, stamp);
             uint32_t alias = aliases_note(&aliases, stamp, i);
             if (is_learning(check))
                 item->alias = alias;
@@ -213,7 +213,7 @@ static void on_stamps(struct ask *ask, const struct answer *answer)
 {
     struct check *check = OWNER(ask, struct check, ask);
     if (!answer) {
-        conclude(check, VERDICT_UNANSWERED);
+        conclude(check, CHECK_UNANSWERED);
         return;
     }
     size_t count = check->manifest->count;
@@ -252,7 +252,7 @@ void check_start(struct check *check)
         return;
     }
     if (!manifest->count) {
-        conclude(check, VERDICT_HOLDS);
+        conclude(check, CHECK_HOLDS);
         return;
     }
     struct buffer paths = {0};

@@ -4,7 +4,7 @@
 
 #include "daemon/base/tenant.h"
 #include "daemon/cache/entry.h"
-#include "daemon/files/caller.h"
+#include "daemon/files/client.h"
 #include "proto/protocol.h"
 
 /* Remembers which content went with which stamp, so that a client sends each file once.
@@ -21,10 +21,10 @@ void stamps_put(struct stamps *stamps, const struct tenant *tenant, uint64_t con
 const struct digest *stamps_get(struct stamps *stamps, const struct tenant *tenant,
                                 uint64_t connection, const struct stamp *stamp);
 
-enum verdict {
-    VERDICT_HOLDS,
-    VERDICT_DIFFERS,
-    VERDICT_UNANSWERED /* its ask's `failure` says why */
+enum check_result {
+    CHECK_HOLDS,
+    CHECK_DIFFERS,
+    CHECK_UNANSWERED /* its ask's `failure` says why */
 };
 
 struct check {
@@ -33,16 +33,16 @@ struct check {
     struct stamps *known;
     const struct manifest *manifest;
     struct bytes folder; /* of this client's source, if the key leaves it out */
-    void (*done)(struct check *check, enum verdict verdict);
+    void (*done)(struct check *check, enum check_result result);
 
-    const char *changed;  /* for VERDICT_DIFFERS, one of the manifest's paths; or NULL */
+    const char *changed;  /* for CHECK_DIFFERS, one of the manifest's paths; or NULL */
     size_t distance;      /* and how many of them differ, or may */
-    struct stamp *stamps; /* for VERDICT_HOLDS, the client's for each of them */
+    struct stamp *stamps; /* for CHECK_HOLDS, the client's for each of them */
 
     struct manifest learned; /* by check_learn() */
     struct ask ask;
     struct deferred deferred;
-    enum verdict verdict;
+    enum check_result result;
     uint32_t *unsure; /* the items whose content has to be seen */
     size_t unsure_count, unsure_done;
 };

@@ -6,7 +6,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/base/table.h"
 #include "daemon/cache/entry.h"
-#include "daemon/files/caller.h"
+#include "daemon/files/client.h"
 #include "daemon/job/kind.h"
 #include "proto/protocol.h"
 
@@ -61,20 +61,20 @@ struct entry *served_entry(const struct served *served, const struct job *job,
  * counts as served, or enters a manifest, until the worker asks for it. */
 
 /* Zero is empty. */
-struct ahead {
+struct prefetch {
     struct buffer guesses; /* not yet asked for; each path ends with a NUL */
     size_t guess_count;
     struct buffer asked; /* the paths of the last ask */
     struct served *answers;
 };
 
-void ahead_add_guesses(struct ahead *ahead, struct bytes guesses);
+void prefetch_add_guesses(struct prefetch *prefetch, struct bytes guesses);
 /* Asks for `wanted`, and after it for the guesses. */
-void ahead_ask(struct ahead *ahead, struct ask *ask, const struct origin *origin,
-               const char *wanted);
+void prefetch_ask(struct prefetch *prefetch, struct ask *ask, const struct origin *origin,
+                  const char *wanted);
 /* Keeps what the answer to that says of the guesses. Returns how many bytes of files it has kept.
  */
-size_t ahead_keep(struct ahead *ahead, const struct answer *answer);
+size_t prefetch_keep(struct prefetch *prefetch, const struct answer *answer);
 /* NULL unless it has been answered. */
-const struct served_path *ahead_find(const struct ahead *ahead, const char *path);
-void ahead_clear(struct ahead *ahead);
+const struct served_path *prefetch_find(const struct prefetch *prefetch, const char *path);
+void prefetch_clear(struct prefetch *prefetch);

@@ -4,64 +4,67 @@
 
 #include "daemon/job/job.h"
 
-static void identify_nvrtc(const struct job *job, struct tools tools, struct hasher *hasher)
+static void identify_nvrtc(const struct job *job, struct toolchain toolchain, struct hasher *hasher)
 {
     (void)job;
-    hasher_digest(hasher, &tools.toolkit->compiler);
+    hasher_digest(hasher, &toolchain.toolkit->compiler);
 }
 
-static void identify_nvrtc_and_headers(const struct job *job, struct tools tools,
+static void identify_nvrtc_and_headers(const struct job *job, struct toolchain toolchain,
                                        struct hasher *hasher)
 {
-    hasher_digest(hasher, &tools.toolkit->compiler);
-    hasher_digest(hasher, &tools.toolkit->headers);
+    hasher_digest(hasher, &toolchain.toolkit->compiler);
+    hasher_digest(hasher, &toolchain.toolkit->headers);
     if (job->flags & JOB_TIMED)
-        hasher_digest(hasher, &tools.toolkit->header_times);
+        hasher_digest(hasher, &toolchain.toolkit->header_times);
 }
 
 /* NVRTC has a part in a link with LTO: see check_lto_duplicates(). */
-static void identify_linker(const struct job *job, struct tools tools, struct hasher *hasher)
+static void identify_linker(const struct job *job, struct toolchain toolchain,
+                            struct hasher *hasher)
 {
     (void)job;
-    hasher_digest(hasher, &tools.toolkit->compiler);
-    hasher_digest(hasher, &tools.toolkit->linker);
+    hasher_digest(hasher, &toolchain.toolkit->compiler);
+    hasher_digest(hasher, &toolchain.toolkit->linker);
 }
 
 /* The device runtime is still the toolkit's. */
-static void identify_driver(const struct job *job, struct tools tools, struct hasher *hasher)
+static void identify_driver(const struct job *job, struct toolchain toolchain,
+                            struct hasher *hasher)
 {
     (void)job;
-    hasher_digest(hasher, &tools.driver->compiler);
-    hasher_digest(hasher, &tools.toolkit->linker);
+    hasher_digest(hasher, &toolchain.driver->compiler);
+    hasher_digest(hasher, &toolchain.toolkit->linker);
 }
 
 /* The client's own key and manifest have its tools. */
-static void identify_nothing(const struct job *job, struct tools tools, struct hasher *hasher)
+static void identify_nothing(const struct job *job, struct toolchain toolchain,
+                             struct hasher *hasher)
 {
-    (void)job, (void)tools, (void)hasher;
+    (void)job, (void)toolchain, (void)hasher;
 }
 
-static const char *first_version(const struct job *job, struct tools tools)
+static const char *first_version(const struct job *job, struct toolchain toolchain)
 {
-    (void)job, (void)tools;
+    (void)job, (void)toolchain;
     return "cupj key 1";
 }
 
 /* Under version 1, a compile could inherit options from the one before it on its worker. Under
  * version 2, namesakes in two folders were never one file. Under version 3, a value could come from
  * the name of another random folder. */
-static const char *compile_version(const struct job *job, struct tools tools)
+static const char *compile_version(const struct job *job, struct toolchain toolchain)
 {
-    (void)tools;
+    (void)toolchain;
     if (job->flags & JOB_ANY_FOLDER)
         return "cupj key 4";
     return job_has_namesakes(job) ? "cupj key 3" : "cupj key 2";
 }
 
 /* Under version 1, a result could be cut off by a full disk, or be another container's. */
-static const char *program_version(const struct job *job, struct tools tools)
+static const char *program_version(const struct job *job, struct toolchain toolchain)
 {
-    (void)job, (void)tools;
+    (void)job, (void)toolchain;
     return "cupj key 2";
 }
 
@@ -92,37 +95,37 @@ static bool is_mended_link(const struct job *job, const struct report *toolkit)
     return false;
 }
 
-static const char *link_version(const struct job *job, struct tools tools)
+static const char *link_version(const struct job *job, struct toolchain toolchain)
 {
-    return is_mended_link(job, tools.toolkit) || unpacks_an_input(job) ? "cupj key 2"
-                                                                       : "cupj key 1";
+    return is_mended_link(job, toolchain.toolkit) || unpacks_an_input(job) ? "cupj key 2"
+                                                                           : "cupj key 1";
 }
 
-static const char *driver_link_version(const struct job *job, struct tools tools)
+static const char *driver_link_version(const struct job *job, struct toolchain toolchain)
 {
-    (void)tools;
+    (void)toolchain;
     return unpacks_an_input(job) ? "cupj key 2" : "cupj key 1";
 }
 
 /* clang-format off */
 static const struct kind kinds[] = {
-    [JOB_COMPILE] = {VENUE_SANDBOX, RUNS_COMPILES, identify_nvrtc_and_headers, compile_version,
+    [JOB_COMPILE] = {IN_SANDBOX, RUNS_COMPILES, identify_nvrtc_and_headers, compile_version,
                      .asks_for_files = true, .toolkit_headers = true, .mends_text = true,
                      .lowers_names = true, .uses_pch = true, .pch_job = JOB_PRECOMPILE},
-    [JOB_EXACT_COMPILE] = {VENUE_SANDBOX, RUNS_COMPILES, identify_nvrtc, compile_version,
+    [JOB_EXACT_COMPILE] = {IN_SANDBOX, RUNS_COMPILES, identify_nvrtc, compile_version,
                            .asks_for_files = true,
                            .lowers_names = true, .uses_pch = true, .pch_job = JOB_EXACT_PRECOMPILE},
-    [JOB_LINK] = {VENUE_SANDBOX, RUNS_LINKS, identify_linker, .key_version = link_version},
-    [JOB_BUNDLE] = {VENUE_SANDBOX, RUNS_UNCOUNTED, identify_linker, .key_version = first_version},
-    [JOB_DRIVER_LINK] = {VENUE_GPU, RUNS_LINKS, identify_driver, .key_version = driver_link_version},
-    [JOB_VERIFY] = {.venue = VENUE_GPU},
-    [JOB_ACTION] = {VENUE_CLIENT, RUNS_UNCOUNTED, identify_nothing, .key_version = program_version},
+    [JOB_LINK] = {IN_SANDBOX, RUNS_LINKS, identify_linker, .key_version = link_version},
+    [JOB_BUNDLE] = {IN_SANDBOX, RUNS_UNCOUNTED, identify_linker, .key_version = first_version},
+    [JOB_DRIVER_LINK] = {ON_GPU, RUNS_LINKS, identify_driver, .key_version = driver_link_version},
+    [JOB_VERIFY] = {.runs_in = ON_GPU},
+    [JOB_ACTION] = {IN_CLIENT, RUNS_UNCOUNTED, identify_nothing, .key_version = program_version},
 
     /* The daemon's own. Precompiled headers have a store of their own, nvrtc/pch_store.c. */
-    [JOB_PRECOMPILE] = {VENUE_SANDBOX, .asks_for_files = true, .toolkit_headers = true, .mends_text = true},
-    [JOB_EXACT_PRECOMPILE] = {VENUE_SANDBOX, .asks_for_files = true},
-    [JOB_PROBE] = {.venue = VENUE_GPU},
-    [JOB_HOLD] = {.venue = VENUE_GPU},
+    [JOB_PRECOMPILE] = {IN_SANDBOX, .asks_for_files = true, .toolkit_headers = true, .mends_text = true},
+    [JOB_EXACT_PRECOMPILE] = {IN_SANDBOX, .asks_for_files = true},
+    [JOB_PROBE] = {.runs_in = ON_GPU},
+    [JOB_HOLD] = {.runs_in = ON_GPU},
 };
 /* clang-format on */
 

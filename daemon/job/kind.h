@@ -4,11 +4,11 @@
 #include "daemon/job/frames.h"
 #include "daemon/job/job.h"
 
-enum venue {
-    VENUE_SANDBOX, /* a fresh fork of the toolkit's server. It takes one of the --workers slots */
-    VENUE_GPU,     /* the driver's worker that holds the context on the job's device */
-    VENUE_COUNT,   /* of those that have workers */
-    VENUE_CLIENT   /* the client's own process. Its result is only that tenant's word */
+enum runs_in {
+    IN_SANDBOX,    /* a fresh fork of the toolkit's server. It takes one of the --workers slots */
+    ON_GPU,        /* the driver's worker that holds the context on the job's device */
+    WORKER_PLACES, /* of those that have workers */
+    IN_CLIENT      /* the client's own process. Its result is only that tenant's word */
 };
 
 /* The figures in `stats` that count started jobs. */
@@ -20,19 +20,19 @@ enum run_counter {
 };
 
 /* What the fork servers of one build have reported. */
-struct tools {
+struct toolchain {
     const struct report *toolkit, *driver;
 };
 
 struct kind {
-    enum venue venue;
+    enum runs_in runs_in;
     enum run_counter counter;
 
     /* A kind is cached, and joined while in flight, only if it has these two. identify() hashes the
      * tools that the result depends on. Raise the version for the jobs whose result a fix could
      * change, and for no others: no tier then finds what older releases stored for them. */
-    void (*identify)(const struct job *job, struct tools tools, struct hasher *hasher);
-    const char *(*key_version)(const struct job *job, struct tools tools);
+    void (*identify)(const struct job *job, struct toolchain toolchain, struct hasher *hasher);
+    const char *(*key_version)(const struct job *job, struct toolchain toolchain);
 
     bool asks_for_files;   /* of the client's. Its result then has a manifest */
     bool toolkit_headers;  /* it finds those and the stand-ins, unasked */

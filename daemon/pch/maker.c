@@ -39,7 +39,7 @@ void pch_stop_maker(struct pch *pch, enum pch_state state)
 void pch_stop_gamble(struct pch_store *store)
 {
     LIST_EACH (pch, struct pch, in_store, &store->all) {
-        if (pch->maker && pch->sights == 1 && list_empty(&pch->settled)) {
+        if (pch->maker && pch->times_seen == 1 && list_empty(&pch->settled)) {
             stop(pch, PCH_SEEN);
             return;
         }

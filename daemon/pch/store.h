@@ -37,7 +37,7 @@ struct pch {
     struct tenant tenant;
     enum pch_state state;
     bool is_outdated; /* its cut has turned out wrong, so it fits no compile */
-    unsigned sights, uses, misfires;
+    unsigned times_seen, uses, misfires;
     uint64_t used_at;
     uint64_t serial; /* of its making, from 1 */
     char *flaw;      /* why it is useless; or NULL */

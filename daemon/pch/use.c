@@ -185,7 +185,7 @@ static const char *explain_choice(const struct pch_choice *choice, const struct 
             "the headers, or the lines above them, use the macro %s, so each value needs "
             "its own; if they should not, rename it, or define it after the #include lines",
             macro);
-    if (pch->sights && sights_needed(choice) > 2)
+    if (pch->times_seen && sights_needed(choice) > 2)
         return "many have lately been made and not used, so these headers have to come more often "
                "first; give more sources the same lines up to the last #include";
     if (naming_line(&fit->cut))
@@ -210,7 +210,7 @@ static void note_sights(const struct pch_choice *choice, size_t first, const cha
             fit = add(choice, stop);
         if (stop + 1 == choice->preamble.stop_count)
             *why = explain_choice(choice, &fit);
-        fit.pch->sights++;
+        fit.pch->times_seen++;
         if (fit.pch->state == PCH_SEEN)
             fit.pch->used_at = loop_now();
         else if (fit.pch->state != PCH_USELESS)
@@ -219,7 +219,8 @@ static void note_sights(const struct pch_choice *choice, size_t first, const cha
 }
 
 /* The longest that has been seen so often, unless a longer one is there already. */
-static struct pch_fit longest_seen(const struct pch_choice *choice, size_t first, unsigned sights)
+static struct pch_fit longest_seen(const struct pch_choice *choice, size_t first,
+                                   unsigned times_seen)
 {
     for (size_t stop = choice->preamble.stop_count; stop-- > first;) {
         struct pch_fit fit = pch_choice_find(choice, stop);
@@ -227,7 +228,7 @@ static struct pch_fit longest_seen(const struct pch_choice *choice, size_t first
             continue;
         if (fit.pch->state != PCH_SEEN)
             break;
-        if (fit.pch->sights >= sights)
+        if (fit.pch->times_seen >= times_seen)
             return fit;
     }
     return (struct pch_fit){0};
@@ -240,9 +241,9 @@ static struct pch_fit pch_choice_offer(const struct pch_choice *choice, size_t f
                                        const char **why)
 {
     note_sights(choice, first, why);
-    unsigned sights = sights_needed(choice);
-    struct pch_fit shared = longest_seen(choice, first, sights > 2 ? sights : 2);
-    return shared.pch || sights > 1 || !has_room ? shared : longest_seen(choice, first, 1);
+    unsigned times_seen = sights_needed(choice);
+    struct pch_fit shared = longest_seen(choice, first, times_seen > 2 ? times_seen : 2);
+    return shared.pch || times_seen > 1 || !has_room ? shared : longest_seen(choice, first, 1);
 }
 
 /* The compile. */
@@ -301,15 +302,15 @@ static bool merge_files(struct pch_use *use)
     return merged;
 }
 
-static void on_checked(struct check *check, enum verdict verdict)
+static void on_checked(struct check *check, enum check_result result)
 {
     struct pch_use *use = OWNER(check, struct pch_use, check);
     struct task *task = use->task;
-    if (verdict == VERDICT_HOLDS && merge_files(use)) {
+    if (result == CHECK_HOLDS && merge_files(use)) {
         task->fd = pch_open(use->chosen);
         task->job = cut_user_job(&use->cut, task->job, use->chosen->entry->outcome.log);
         use->merged_bytes = task->served->bytes;
-    } else if (verdict == VERDICT_DIFFERS) {
+    } else if (result == CHECK_DIFFERS) {
         if (check->changed)
             use->why = arena_printf(task->job->arena, "the header %s has changed", check->changed);
         if (use->chosen->family)
@@ -377,7 +378,7 @@ void pch_use_prepare(struct pch_use *use, const struct origin *origin)
 {
     const struct job *job = use->task->job;
     if (kind_of(job)->uses_pch && !(use->why = what_is_off(use)))
-        pch_choice_init(&use->choice, use->store, job, &origin->caller->tenant,
+        pch_choice_init(&use->choice, use->store, job, &origin->client->tenant,
                         use->task->server->serial);
     if (!use->choice.preamble.stop_count) {
         defer(&use->next, say_ready);

@@ -232,7 +232,7 @@ static struct fork_server *start(const char *role, const char *root, size_t job_
     struct fork_server *server = NEW(struct fork_server);
     *server = (struct fork_server){.holders = 1,
                                    .serial = ++serial,
-                                   .venue = strcmp(role, "driver") == 0 ? VENUE_GPU : VENUE_SANDBOX,
+                                   .runs_in = strcmp(role, "driver") == 0 ? ON_GPU : IN_SANDBOX,
                                    .socket = -1,
                                    .changed = changed,
                                    .context = context};

@@ -15,7 +15,7 @@ enum fork_server_state {
 struct fork_server {
     unsigned holders;
     uint64_t serial;
-    enum venue venue;
+    enum runs_in runs_in;
     enum fork_server_state state;
     bool is_users; /* its workers run a library that a user has brought */
     bool stale;    /* it died after it was ready, or its toolkit has changed on disk or left */

@@ -92,7 +92,7 @@ static void handle(struct worker *worker, struct frame frame)
         worker->state = WORKER_IDLE;
         worker->was_idle = true;
         /* NVRTC and nvJitLink keep some of a job's options for the life of a process. */
-        if (frame.type == FRAME_LAST || worker->server->venue == VENUE_SANDBOX)
+        if (frame.type == FRAME_LAST || worker->server->runs_in == IN_SANDBOX)
             worker_end(worker);
         worker->events->finished(worker, delivery);
     }
@@ -179,7 +179,7 @@ void pool_close(struct pool *pool)
 
 static bool has_gpu(const struct worker *worker)
 {
-    return worker->server->venue == VENUE_GPU;
+    return worker->server->runs_in == ON_GPU;
 }
 
 static bool is_spare(const struct worker *worker)
@@ -287,7 +287,7 @@ struct worker *pool_take(struct pool *pool, struct fork_server *server, const ch
                          struct worker_user *user)
 {
     struct worker *worker =
-        server->venue == VENUE_GPU ? worker_of_device(pool, device) : spare_of(pool, server);
+        server->runs_in == ON_GPU ? worker_of_device(pool, device) : spare_of(pool, server);
     if (!worker && !(worker = add_worker(pool, server, device)))
         return NULL;
     assert(worker->state == WORKER_IDLE && !worker->user);

@@ -45,12 +45,12 @@ static void schedule(struct deferred *deferred);
 
 static struct queue *queue_of(const struct task *task)
 {
-    return &task->tasks->queues[kind_of(task->job)->venue];
+    return &task->tasks->queues[kind_of(task->job)->runs_in];
 }
 
 static size_t busy_slots(const struct tasks *tasks)
 {
-    return tasks->queues[VENUE_SANDBOX].all.tickets[TICKET_RUNNING];
+    return tasks->queues[IN_SANDBOX].all.tickets[TICKET_RUNNING];
 }
 
 static void move_ticket(struct task *task, int ticket)
@@ -197,9 +197,9 @@ static bool has_free_gpu(const struct ticket *ticket)
 static struct ticket *next_ticket(struct tasks *tasks)
 {
     struct ticket *ticket = busy_slots(tasks) < tasks->pool->config->workers
-                                ? queue_next(&tasks->queues[VENUE_SANDBOX])
+                                ? queue_next(&tasks->queues[IN_SANDBOX])
                                 : NULL;
-    return ticket ? ticket : queue_find(&tasks->queues[VENUE_GPU], has_free_gpu);
+    return ticket ? ticket : queue_find(&tasks->queues[ON_GPU], has_free_gpu);
 }
 
 static void on_pool_freed(struct deferred *deferred)
@@ -322,7 +322,7 @@ static void on_died(struct worker_user *user, const struct error *cause)
 struct task *task_new(struct tasks *tasks, struct job *job, struct fork_server *server,
                       const struct task_events *events, void *owner)
 {
-    assert(server->venue == kind_of(job)->venue);
+    assert(server->runs_in == kind_of(job)->runs_in);
     struct task *task = NEW(struct task);
     *task = (struct task){.job = job,
                           .server = fork_server_hold(server),
@@ -364,8 +364,8 @@ void tasks_init(struct tasks *tasks, struct pool *pool)
     *tasks = (struct tasks){.pool = pool};
     list_init(&tasks->all);
     list_init(&tasks->none_left);
-    for (size_t venue = 0; venue < VENUE_COUNT; venue++)
-        queue_init(&tasks->queues[venue]);
+    for (size_t runs_in = 0; runs_in < WORKER_PLACES; runs_in++)
+        queue_init(&tasks->queues[runs_in]);
 }
 
 void tasks_await_none(struct tasks *tasks, struct deferred *deferred,
@@ -378,7 +378,7 @@ void tasks_await_none(struct tasks *tasks, struct deferred *deferred,
 
 long tasks_free_slots(const struct tasks *tasks)
 {
-    const size_t *tickets = tasks->queues[VENUE_SANDBOX].all.tickets;
+    const size_t *tickets = tasks->queues[IN_SANDBOX].all.tickets;
     return (long)tasks->pool->config->workers -
            (long)(tickets[TICKET_RUNNING] + tickets[TICKET_WAITING] + tickets[TICKET_RESUMING]);
 }

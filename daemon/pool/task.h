@@ -41,7 +41,7 @@ struct tasks {
     struct pool *pool;
     struct link all;
     struct link none_left; /* an event */
-    struct queue queues[VENUE_COUNT];
+    struct queue queues[WORKER_PLACES];
     struct deferred scheduler, pool_watcher;
     uint64_t runs[RUN_COUNTER_COUNT], deaths;
 };

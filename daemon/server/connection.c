@@ -324,7 +324,7 @@ void connection_close(struct connection *connection)
     connection->closed = true;
     list_remove(&connection->link);
     channel_close(&connection->channel);
-    defer_announce(&connection->caller.gone);
+    defer_announce(&connection->client.gone);
     LIST_EACH (incoming, struct incoming, link, &connection->messages)
         if (incoming->cancel)
             incoming->cancel(incoming->context);
@@ -349,7 +349,7 @@ static void serve(struct connection *connection)
         if (channel_has_hung_up(channel))
             connection_close(connection);
         else if (!connection->undecoded)
-            caller_give_up(&connection->caller);
+            client_give_up(&connection->client);
     } else if (!channel->queued) {
         /* Closing on a client that still writes would cost it the error that it has not read. */
         shutdown(channel->fd, SHUT_WR);
@@ -370,7 +370,7 @@ static void update(struct deferred *deferred)
     if (!connection->closed || !list_empty(&connection->messages))
         return;
     defer_cancel(&connection->update);
-    caller_clear(&connection->caller);
+    client_clear(&connection->client);
     descriptor_close(&connection->namespace);
     connection->events->gone(connection->context, connection->user);
     free(connection);
@@ -380,7 +380,7 @@ void connection_drain(struct connection *connection, uint64_t patience_ms)
 {
     const struct incoming *first = LIST_FIRST(struct incoming, link, &connection->messages);
     bool has_builds = first && first != connection->arriving;
-    bool owes = connection->channel.queued || !list_empty(&connection->caller.asks);
+    bool owes = connection->channel.queued || !list_empty(&connection->client.asks);
     if (owes ? loop_now() - connection->active_at > patience_ms : !has_builds)
         connection_close(connection);
 }
@@ -414,9 +414,9 @@ static void on_channel(void *context)
     update(&connection->update);
 }
 
-static void send_ask(struct caller *caller, struct buffer message)
+static void send_ask(struct client *client, struct buffer message)
 {
-    struct connection *connection = OWNER(caller, struct connection, caller);
+    struct connection *connection = OWNER(client, struct connection, client);
     connection->active_at = loop_now();
     channel_send(&connection->channel, message);
 }
@@ -429,14 +429,14 @@ struct connection *connection_open(int fd, struct user *user, pid_t pid, uint64_
     connection->events = events;
     connection->context = context;
     connection->user = user;
-    connection->caller = (struct caller){.tenant.uid = user->uid,
+    connection->client = (struct client){.tenant.uid = user->uid,
                                          .pid = pid,
                                          .connection = ++last_number,
                                          .send = send_ask,
                                          .buffered = &user->buffered,
                                          .patience_ms = patience_ms};
-    list_init(&connection->caller.asks);
-    list_init(&connection->caller.gone);
+    list_init(&connection->client.asks);
+    list_init(&connection->client.gone);
     list_init(&connection->messages);
     channel_open(&connection->channel, fd, on_channel, connection);
     connection->channel.takes_descriptor = true;

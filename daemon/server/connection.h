@@ -6,7 +6,7 @@
 #include "daemon/base/channel.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/files/caller.h"
+#include "daemon/files/client.h"
 #include "daemon/server/json_check.h"
 #include "proto/message.h"
 
@@ -77,7 +77,7 @@ struct connection {
     const struct connection_events *events;
     void *context;
     struct user *user;
-    struct caller caller;
+    struct client client;
     struct channel channel;
     struct deferred update;
     bool closed;

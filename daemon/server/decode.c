@@ -426,14 +426,14 @@ static bool decode_offer(struct command *command, struct arena *arena, struct er
         return error_set(error, CODE_BAD_REQUEST,
                          "bring needs a stamp, a size, and a path of under %d bytes", PATH_MAX);
     offer->stamp = digest_of(command->stamp);
-    if (!upload_check_size(offer->size, error))
+    if (!user_files_check_size(offer->size, error))
         return false;
     if (!library.data && !builtins.data)
         return true;
     if (!library.size || !builtins.size || library.size + builtins.size != offer->size)
         return error_set(error, CODE_BAD_REQUEST,
                          "library and builtins must both be there, and add up to size");
-    return (offer->upload = upload_new(command->files, arena, error)) != NULL;
+    return (offer->user_files = user_files_new(command->files, arena, error)) != NULL;
 }
 
 static bool check_secret(struct bytes secret, struct error *error)

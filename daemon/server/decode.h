@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/build/request.h"
-#include "daemon/files/caller.h"
+#include "daemon/files/client.h"
 #include "daemon/server/fields.h"
 #include "daemon/server/tenants.h"
 #include "daemon/toolkit/uploads.h"

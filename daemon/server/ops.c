@@ -163,7 +163,7 @@ static void op_build(struct exchange *exchange)
     struct build *build = &exchange->build;
     build->service = service_of(exchange);
     build->request = &exchange->command.build;
-    build->origin = (struct origin){&exchange->connection->caller, exchange->incoming->id,
+    build->origin = (struct origin){&exchange->connection->client, exchange->incoming->id,
                                     .serves = build->request->files};
     build->done = on_built;
     exchange_build(exchange);
@@ -201,7 +201,7 @@ static void op_program(struct exchange *exchange)
     }
     user->programs++;
     exchange->incoming->is_program = true;
-    exchange->build.origin = (struct origin){&exchange->connection->caller, exchange->incoming->id,
+    exchange->build.origin = (struct origin){&exchange->connection->client, exchange->incoming->id,
                                              exchange->command.action.lease_ms, .serves = true};
     exchange->step = (struct step){.service = service_of(exchange),
                                    .origin = &exchange->build.origin,
@@ -213,12 +213,12 @@ static void op_program(struct exchange *exchange)
 
 static void op_answer(struct exchange *exchange)
 {
-    struct caller *caller = &exchange->connection->caller;
-    if (caller_answer(caller, &exchange->command.answer)) {
+    struct client *client = &exchange->connection->client;
+    if (client_answer(client, &exchange->command.answer)) {
         exchange_reply(exchange, (struct buffer){0});
         return;
     }
-    caller_give_up(caller);
+    client_give_up(client);
     error_set(exchange->error, CODE_BAD_REQUEST,
               "the answer needs a stamp for each path, and contents if they were wanted; only a "
               "run is answered by progress");
@@ -228,7 +228,7 @@ static void op_answer(struct exchange *exchange)
 static struct writer reply_with_tenant(const struct exchange *exchange)
 {
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
-    writer_text(&writer, "tenant", tenant_words[exchange->connection->caller.tenant.kind]);
+    writer_text(&writer, "tenant", tenant_words[exchange->connection->client.tenant.kind]);
     return writer;
 }
 
@@ -240,7 +240,7 @@ static void op_tenant(struct exchange *exchange)
         exchange_fail(exchange);
         return;
     }
-    tenants_introduce(&ops_of(exchange)->tenants, &connection->caller,
+    tenants_introduce(&ops_of(exchange)->tenants, &connection->client,
                       &exchange->command.introduction, connection->namespace);
     struct writer writer = reply_with_tenant(exchange);
     exchange_reply(exchange, writer_finish(&writer));
@@ -250,15 +250,15 @@ static void op_tenant(struct exchange *exchange)
  */
 static void op_checksum(struct exchange *exchange)
 {
-    const struct caller *caller = &exchange->connection->caller;
+    const struct client *client = &exchange->connection->client;
     const struct command *command = &exchange->command;
     struct stamps *stamps = service_of(exchange)->stamps;
     struct stamp stamp = {.kind = STAMP_FILE, .trust = TRUST_TENANT, .ctime_ns = -1};
     memcpy(&stamp.device, &command->offer.stamp, sizeof command->offer.stamp);
     if (command->checksum.data)
-        stamps_put(stamps, &caller->tenant, 0, &stamp,
+        stamps_put(stamps, &client->tenant, 0, &stamp,
                    (const struct digest *)command->checksum.data);
-    const struct digest *known = stamps_get(stamps, &caller->tenant, 0, &stamp);
+    const struct digest *known = stamps_get(stamps, &client->tenant, 0, &stamp);
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
     if (known)
         writer_string(&writer, "checksum", (struct bytes){(const char *)known, sizeof *known});
@@ -292,7 +292,7 @@ static void op_stats(struct exchange *exchange)
 {
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
     stats_write(&writer, service_of(exchange), &ops_of(exchange)->counters, ops_of(exchange)->users,
-                &exchange->connection->caller, exchange->command.prometheus);
+                &exchange->connection->client, exchange->command.prometheus);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -310,13 +310,13 @@ static void op_inspect(struct exchange *exchange)
 
 static void op_clear(struct exchange *exchange)
 {
-    const struct caller *caller = &exchange->connection->caller;
+    const struct client *client = &exchange->connection->client;
     struct service *service = service_of(exchange);
-    struct tenant owner = service_owner(service, &caller->tenant);
+    struct tenant owner = service_owner(service, &client->tenant);
     bool shared = tenant_is_everybody(&owner);
     /* Even then, what a tenant's clients have made is that tenant's own. */
-    size_t entries = service_clear(service, &caller->tenant);
-    if (shared && !is_owner(caller)) {
+    size_t entries = service_clear(service, &client->tenant);
+    if (shared && !is_owner(client)) {
         deny(exchange, "under --share-users the cache is everyone's, and only the daemon's owner "
                        "or root may clear it; the results that you made yourself are cleared");
         return;
@@ -328,7 +328,7 @@ static void op_clear(struct exchange *exchange)
 
 static void op_stop(struct exchange *exchange)
 {
-    if (!is_owner(&exchange->connection->caller)) {
+    if (!is_owner(&exchange->connection->client)) {
         deny(exchange,
              "only the daemon's owner or root may stop it, and not from another PID namespace");
         return;
@@ -343,8 +343,8 @@ static void op_stop(struct exchange *exchange)
 static void op_adopt(struct exchange *exchange)
 {
     struct service *service = service_of(exchange);
-    const struct caller *caller = &exchange->connection->caller;
-    if (!service->config->private || caller->tenant.uid != geteuid() || !is_owner(caller)) {
+    const struct client *client = &exchange->connection->client;
+    if (!service->config->private || client->tenant.uid != geteuid() || !is_owner(client)) {
         deny(exchange, "only a private daemon adopts a library, and only its own user's; another "
                        "loads what --toolkit names, or what a client brings");
         return;
@@ -377,8 +377,8 @@ static void op_bring(struct exchange *exchange)
     if (turn_away_if_stopping(exchange))
         return;
     const struct user_toolkit *toolkit;
-    enum offer_state state = deposits_offer(&service->deposits, &exchange->connection->caller,
-                                            &exchange->command.offer, &toolkit, exchange->error);
+    enum offer_state state = uploads_offer(&service->uploads, &exchange->connection->client,
+                                           &exchange->command.offer, &toolkit, exchange->error);
     if (state == OFFER_WAITING) {
         exchange_wait(exchange, &service->toolkits.changed);
         return;
@@ -395,17 +395,17 @@ static void op_bring(struct exchange *exchange)
 
 static void refuse(struct exchange *exchange)
 {
-    struct caller *caller = &exchange->connection->caller;
+    struct client *client = &exchange->connection->client;
     int op = decode_op(&exchange->incoming->message);
     /* The ask that a bad answer was meant for cannot be told, and must not wait. */
     if (op == OP_ANSWER || op == OP_PROGRESS)
-        caller_give_up(caller);
+        client_give_up(client);
     /* What follows must not be taken for its uid's. */
     else if (op == OP_TENANT && !exchange->connection->has_begun)
-        tenants_introduce(&ops_of(exchange)->tenants, caller, &(struct introduction){.alone = true},
+        tenants_introduce(&ops_of(exchange)->tenants, client, &(struct introduction){.alone = true},
                           -1);
     else if (op == OP_BUILD)
-        counters_add_refusal(&ops_of(exchange)->counters, caller, exchange->error);
+        counters_add_refusal(&ops_of(exchange)->counters, client, exchange->error);
     exchange_fail(exchange);
 }
 

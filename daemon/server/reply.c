@@ -163,7 +163,7 @@ static void write_log_and_tools(struct writer *writer, const struct build *build
         stpcpy(stpcpy(compiler, "NVRTC "), build->toolkit->report.release);
         writer_text(writer, "compiler", compiler);
     }
-    if (linker && linker->venue == VENUE_SANDBOX)
+    if (linker && linker->runs_in == IN_SANDBOX)
         reply_version(writer, "linker", "nvJitLink ", build->toolkit->report.linker_version);
     else if (linker)
         reply_version(writer, "linker", "driver ", build->driver->report.version);

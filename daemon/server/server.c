@@ -66,7 +66,7 @@ static void admit(struct server *server, int fd)
     static const struct connection_events events = {on_arrived, on_gone};
     struct connection *connection = connection_open(
         fd, user, peer.pid, server->ops.service->config->job_timeout_ms, &events, server);
-    tenants_place(&server->ops.tenants, &connection->caller, fd);
+    tenants_place(&server->ops.tenants, &connection->client, fd);
     list_append(&server->connections, &connection->link);
 }
 

@@ -24,7 +24,7 @@ static void observe(struct histogram *histogram, uint64_t latency_us)
 }
 
 /* What the client wrote comes last or in quotes, after all that the daemon vouches for. */
-static void log_build(enum code code, const struct caller *caller, const char *name,
+static void log_build(enum code code, const struct client *client, const char *name,
                       uint64_t latency_us, const char *reason)
 {
     struct buffer quoted = {0};
@@ -32,17 +32,17 @@ static void log_build(enum code code, const struct caller *caller, const char *n
         buffer_printf(&quoted, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
     bool failed = code != CODE_OK;
     log_at(failed ? LOG_WARNING : LOG_INFO, "%s uid=%u pid=%d ms=%.1f name=\"%s\" reason=%s",
-           failed ? code_words[code] : "miss", caller->tenant.uid, caller->pid,
+           failed ? code_words[code] : "miss", client->tenant.uid, client->pid,
            (double)latency_us / 1000, buffer_text(&quoted), reason);
     buffer_free(&quoted);
 }
 
-void counters_add_refusal(struct counters *counters, const struct caller *caller,
+void counters_add_refusal(struct counters *counters, const struct client *client,
                           const struct error *error)
 {
     counters->requests++;
     counters->by_code[error->code]++;
-    log_build(error->code, caller, "", 0, error->message);
+    log_build(error->code, client, "", 0, error->message);
 }
 
 void counters_add_build(struct counters *counters, const struct build *build, uint64_t latency_us)
@@ -55,13 +55,13 @@ void counters_add_build(struct counters *counters, const struct build *build, ui
         observe(&counters->by_tier[summary.tier], latency_us);
 
     if (build->error.code != CODE_OK) {
-        log_build(build->error.code, build->origin.caller, name, latency_us, build->error.message);
+        log_build(build->error.code, build->origin.client, name, latency_us, build->error.message);
     } else if (summary.miss) {
         struct buffer reason = {0};
         build_reason(&summary, &reason);
         if (summary.no_pch)
             buffer_printf(&reason, "; no precompiled header: %s", summary.no_pch);
-        log_build(CODE_OK, build->origin.caller, name, latency_us, buffer_text(&reason));
+        log_build(CODE_OK, build->origin.client, name, latency_us, buffer_text(&reason));
         buffer_free(&reason);
     }
 }
@@ -106,7 +106,7 @@ void counters_add_action(struct counters *counters, const struct step *step, con
                          const char *name, uint64_t latency_us)
 {
     struct kind_counters *counted =
-        counters_of_kind(counters, kind, step->origin->caller->tenant.uid);
+        counters_of_kind(counters, kind, step->origin->client->tenant.uid);
     counted->by_tier[step->tier]++;
     if (step->tier != TIER_MISS)
         return;
@@ -121,7 +121,7 @@ void counters_add_action(struct counters *counters, const struct step *step, con
         add_changed_probe(&reason, step->changed);
     else
         buffer_add_text(&reason, "new");
-    log_build(CODE_OK, step->origin->caller, name, latency_us, buffer_text(&reason));
+    log_build(CODE_OK, step->origin->client, name, latency_us, buffer_text(&reason));
     buffer_free(&reason);
 }
 
@@ -174,27 +174,27 @@ static void write_own(struct writer *writer, const struct service *service,
 }
 
 /* A path tells what a user works on, so the others' are for the daemon's owner alone. */
-static void write_deposits(struct writer *writer, const struct deposits *deposits,
-                           const struct caller *caller)
+static void write_uploads(struct writer *writer, const struct uploads *uploads,
+                          const struct client *client)
 {
     static const char *const states[] = {"loading", "ready", "refused"};
-    bool sees_all = !list_empty(&deposits->list) && is_owner(caller);
+    bool sees_all = !list_empty(&uploads->list) && is_owner(client);
     writer_open(writer, "brought", '[');
-    LIST_EACH (deposit, struct deposit, link, &deposits->list) {
-        if (!tenant_equal(&deposit->tenant, &caller->tenant) && !sees_all)
+    LIST_EACH (upload, struct upload, link, &uploads->list) {
+        if (!tenant_equal(&upload->tenant, &client->tenant) && !sees_all)
             continue;
-        const struct report *report = &deposit->toolkit->server->report;
+        const struct report *report = &upload->toolkit->server->report;
         writer_open(writer, NULL, '{');
-        writer_number(writer, "uid", deposit->tenant.uid);
-        writer_text(writer, "path", deposit->path);
-        writer_text(writer, "toolkit", deposit->toolkit->name);
-        writer_text(writer, "state", states[user_toolkit_state(deposit->toolkit)]);
+        writer_number(writer, "uid", upload->tenant.uid);
+        writer_text(writer, "path", upload->path);
+        writer_text(writer, "toolkit", upload->toolkit->name);
+        writer_text(writer, "state", states[user_toolkit_state(upload->toolkit)]);
         writer_text(writer, "version", report->release);
-        if (user_toolkit_state(deposit->toolkit) == USER_TOOLKIT_REFUSED)
+        if (user_toolkit_state(upload->toolkit) == USER_TOOLKIT_REFUSED)
             writer_text(writer, "problem", report->problem);
         describe_features(writer, report);
-        writer_number(writer, "bytes", deposit->toolkit->upload.size);
-        writer_number(writer, "idle_seconds", (loop_now() - deposit->used_at) / 1000);
+        writer_number(writer, "bytes", upload->toolkit->user_files.size);
+        writer_number(writer, "idle_seconds", (loop_now() - upload->used_at) / 1000);
         writer_close(writer, '}');
     }
     writer_close(writer, ']');
@@ -286,12 +286,12 @@ static void write_prometheus(struct writer *writer, const struct figure *figures
 
 void stats_write(struct writer *writer, const struct service *service,
                  const struct counters *counters, const struct users *users,
-                 const struct caller *caller, bool prometheus)
+                 const struct client *client, bool prometheus)
 {
     const struct tasks *tasks = &service->tasks;
-    const size_t *tickets = tasks->queues[VENUE_SANDBOX].all.tickets;
+    const size_t *tickets = tasks->queues[IN_SANDBOX].all.tickets;
     size_t waiting = tickets[TICKET_WAITING] + tickets[TICKET_RESUMING] +
-                     tasks->queues[VENUE_GPU].all.tickets[TICKET_WAITING];
+                     tasks->queues[ON_GPU].all.tickets[TICKET_WAITING];
     size_t contexts = 0;
     for (size_t i = 0; i < service->gpus.count; i++)
         contexts += pool_holds_context(&service->pool, service->gpus.devices[i].uuid);
@@ -358,15 +358,15 @@ void stats_write(struct writer *writer, const struct service *service,
          "Compiles that used one.", NULL},
         {brought, "state", "user_toolkits_on", service->config->user_toolkits,
          "Whether clients may bring their own NVRTC.", service->config->user_toolkits ? "ok" : "off"},
-        {brought, "entries", "user_toolkits", deposits_count(&service->deposits),
+        {brought, "entries", "user_toolkits", uploads_count(&service->uploads),
          "Libraries that they have brought.", NULL},
-        {brought, "bytes", "user_toolkits_bytes", deposits_bytes(&service->deposits),
+        {brought, "bytes", "user_toolkits_bytes", uploads_bytes(&service->uploads),
          "Their size.", NULL},
         {brought, "limit", "user_toolkits_limit_bytes", service->config->user_toolkit_size,
          "Its bound.", NULL},
-        {brought, "uploads", "user_toolkits_uploads_total", service->deposits.uploads,
+        {brought, "uploads", "user_toolkits_uploads_total", service->uploads.received,
          "Times that one was sent.", NULL},
-        {brought, "refusals", "user_toolkits_refusals_total", service->deposits.refusals,
+        {brought, "refusals", "user_toolkits_refusals_total", service->uploads.refusals,
          "Times that one failed its start-up test.", NULL},
         {remote, "state", "remote_ok", !fleet.problem,
          "Whether the fleet cache is in use.", fleet.problem ? fleet.problem : "ok"},
@@ -386,6 +386,6 @@ void stats_write(struct writer *writer, const struct service *service,
     }
     write_json(writer, figures, COUNT(figures));
     write_counters(writer, service, counters);
-    write_own(writer, service, &caller->tenant);
-    write_deposits(writer, &service->deposits, caller);
+    write_own(writer, service, &client->tenant);
+    write_uploads(writer, &service->uploads, client);
 }

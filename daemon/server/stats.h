@@ -47,12 +47,12 @@ void counters_add_build(struct counters *counters, const struct build *build, ui
 void counters_add_action(struct counters *counters, const struct step *step, const char *kind,
                          const char *name, uint64_t latency_us);
 /* A build request that was refused before it began. */
-void counters_add_refusal(struct counters *counters, const struct caller *caller,
+void counters_add_refusal(struct counters *counters, const struct client *client,
                           const struct error *error);
 
 /* The daemon's figures, from one table, as JSON or as Prometheus text. */
 
-/* Names only what is the caller's own, except that the daemon's owner sees all users' NVRTCs. */
+/* Names only what is the client's own, except that the daemon's owner sees all users' NVRTCs. */
 void stats_write(struct writer *writer, const struct service *service,
                  const struct counters *counters, const struct users *users,
-                 const struct caller *caller, bool prometheus);
+                 const struct client *client, bool prometheus);

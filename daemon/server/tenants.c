@@ -170,47 +170,47 @@ static bool is_at_own_daemon(const struct tenants *tenants, uid_t uid)
     return tenants->config->private && is_mapped(tenants, uid) && (uid == geteuid() || uid == 0);
 }
 
-static struct tenant tenant_without_secret(struct tenants *tenants, const struct caller *caller,
+static struct tenant tenant_without_secret(struct tenants *tenants, const struct client *client,
                                            int namespace)
 {
-    uid_t uid = caller->tenant.uid;
+    uid_t uid = client->tenant.uid;
     if (is_at_own_daemon(tenants, uid)) {
         struct tenant owner = tenant_of_user(geteuid());
         owner.uid = uid;
         return owner;
     }
-    if (caller->is_on_node)
+    if (client->is_on_node)
         return tenant_of_user(uid);
     const struct container *container =
         namespace >= 0 && is_mapped(tenants, uid) ? container_of(tenants, uid, namespace) : NULL;
     return container ? container->tenant : tenant_new(TENANT_CONNECTION, uid);
 }
 
-void tenants_place(struct tenants *tenants, struct caller *caller, int socket)
+void tenants_place(struct tenants *tenants, struct client *client, int socket)
 {
-    caller->is_on_node = is_mapped(tenants, caller->tenant.uid) && caller->pid > 0 &&
+    client->is_on_node = is_mapped(tenants, client->tenant.uid) && client->pid > 0 &&
                          tenants->own_depth &&
-                         depth_of_peer(socket, caller->pid) == tenants->own_depth;
-    caller->tenant = tenant_without_secret(tenants, caller, -1);
+                         depth_of_peer(socket, client->pid) == tenants->own_depth;
+    client->tenant = tenant_without_secret(tenants, client, -1);
 }
 
-void tenants_introduce(struct tenants *tenants, struct caller *caller,
+void tenants_introduce(struct tenants *tenants, struct client *client,
                        const struct introduction *introduction, int namespace)
 {
-    uid_t uid = caller->tenant.uid;
-    caller->is_on_node |= is_mapped(tenants, uid) && caller->pid > 0 && namespace >= 0 &&
+    uid_t uid = client->tenant.uid;
+    client->is_on_node |= is_mapped(tenants, uid) && client->pid > 0 && namespace >= 0 &&
                           namespace_of(namespace) == tenants->own_namespace;
-    caller->is_on_node &= !introduction->alone;
+    client->is_on_node &= !introduction->alone;
     if (introduction->alone)
-        caller->tenant = tenant_new(TENANT_CONNECTION, uid);
+        client->tenant = tenant_new(TENANT_CONNECTION, uid);
     else if (introduction->secret.data)
-        caller->tenant = tenant_of_secret(uid, introduction->secret);
+        client->tenant = tenant_of_secret(uid, introduction->secret);
     else
-        caller->tenant = tenant_without_secret(tenants, caller, namespace);
+        client->tenant = tenant_without_secret(tenants, client, namespace);
 }
 
 /* In a container, uid 0 or the owner's may be anyone's. */
-bool is_owner(const struct caller *caller)
+bool is_owner(const struct client *client)
 {
-    return (caller->tenant.uid == geteuid() || caller->tenant.uid == 0) && caller->is_on_node;
+    return (client->tenant.uid == geteuid() || client->tenant.uid == 0) && client->is_on_node;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/base/config.h"
-#include "daemon/files/caller.h"
+#include "daemon/files/client.h"
 
 struct tenants {
     const struct config *config;
@@ -24,14 +24,14 @@ struct introduction {
 void tenants_open(struct tenants *tenants, const struct config *config, size_t most_containers);
 void tenants_close(struct tenants *tenants);
 
-/* Sets the tenant of a caller that has just connected on `socket`. Its uid and pid are set. */
-void tenants_place(struct tenants *tenants, struct caller *caller, int socket);
+/* Sets the tenant of a client that has just connected on `socket`. Its uid and pid are set. */
+void tenants_place(struct tenants *tenants, struct client *client, int socket);
 /* `namespace` is a descriptor for which tenants_is_namespace() holds, or -1. It stays the caller's.
  */
-void tenants_introduce(struct tenants *tenants, struct caller *caller,
+void tenants_introduce(struct tenants *tenants, struct client *client,
                        const struct introduction *introduction, int namespace);
 /* Whether it is that of a PID namespace. This touches no file system of the client's. */
 bool tenants_is_namespace(int fd);
 
 /* Who may do what concerns the whole daemon: its own user or root, on the node itself. */
-bool is_owner(const struct caller *caller);
+bool is_owner(const struct client *client);

@@ -1,6 +1,6 @@
-/* A flight whose job is an action, which its feeder runs.
+/* A flight whose job is an action, which its leader runs.
  *
- * If the feeder leaves, the next passenger runs it from the start. If it stalls, the others go and
+ * If the leader leaves, the next waiter runs it from the start. If it stalls, the others go and
  * start a flight of their own, and it may still finish this one. */
 #include "daemon/files/check.h"
 #include "daemon/step/flight.h"
@@ -30,11 +30,11 @@ static struct client_flight *self_of(const struct flight *flight)
     return OWNER(flight, struct client_flight, flight);
 }
 
-static void drop_feeder(struct flight *flight, const struct error *error)
+static void drop_leader(struct flight *flight, const struct error *error)
 {
-    struct passenger *feeder = flight_feeder(flight);
-    flight_leave(feeder);
-    feeder->landed(feeder, &(struct landing){.error = error});
+    struct waiter *leader = flight_leader(flight);
+    flight_leave(leader);
+    leader->ended(leader, &(struct flight_result){.error = error});
 }
 
 static void pack(void *context)
@@ -51,34 +51,34 @@ static void on_packed(void *context)
     struct client_flight *self = context;
     struct service *service = self->flight.service;
     struct entry *entry = self->entry;
-    /* What keeps one passenger's result out of the cache most likely holds for them all. */
+    /* What keeps one waiter's result out of the cache most likely holds for them all. */
     bool alone = self->outcome.flags & OUTCOME_VOLATILE;
     flight_store(&self->flight, entry);
-    flight_land(&self->flight, (struct landing){.entry = entry, .alone = alone}, true);
+    flight_finish(&self->flight, (struct flight_result){.entry = entry, .alone = alone}, true);
     entry_release(entry);
     service->packings--;
     defer_announce(&service->packed);
 }
 
-static void on_learned(struct check *check, enum verdict verdict)
+static void on_learned(struct check *check, enum check_result result)
 {
     struct client_flight *self = OWNER(check, struct client_flight, check);
-    if (verdict != VERDICT_HOLDS) {
-        drop_feeder(&self->flight, verdict == VERDICT_DIFFERS ? &changed : check->ask.failure);
+    if (result != CHECK_HOLDS) {
+        drop_leader(&self->flight, result == CHECK_DIFFERS ? &changed : check->ask.failure);
         return;
     }
     self->state = PACKING;
     self->flight.service->packings++;
-    loop_offload(self->flight.fed_bytes, pack, on_packed, self);
+    loop_offload(self->flight.held_bytes, pack, on_packed, self);
 }
 
 static void on_progress(struct ask *ask, const struct answer *answer)
 {
-    struct passenger *feeder = OWNER(ask, struct passenger, ask);
-    struct flight *flight = feeder->flight;
+    struct waiter *leader = OWNER(ask, struct waiter, ask);
+    struct flight *flight = leader->flight;
     struct client_flight *self = self_of(flight);
     if (!answer) {
-        drop_feeder(flight, ask->failure);
+        drop_leader(flight, ask->failure);
         return;
     }
     self->heard_at = loop_now();
@@ -90,7 +90,7 @@ static void on_progress(struct ask *ask, const struct answer *answer)
     self->outcome = progress->outcome;
     flight_charge(flight, 2 * progress->size); /* the entry is a copy */
     self->check = (struct check){
-        .origin = feeder->origin, .known = flight->service->stamps, .done = on_learned};
+        .origin = leader->origin, .known = flight->service->stamps, .done = on_learned};
     check_learn(&self->check, progress->paths, answer->stamps, answer->count, progress->arena);
 }
 
@@ -104,23 +104,23 @@ static struct flight *create(struct service *service, const struct flight_plan *
 static void start(struct flight *flight)
 {
     struct client_flight *self = self_of(flight);
-    struct passenger *feeder = flight_feeder(flight);
+    struct waiter *leader = flight_leader(flight);
     self->state = RUNNING;
     self->heard_at = loop_now();
-    flight->founder = feeder;
-    feeder->ask.answered = on_progress;
-    ask_to_run(&feeder->ask, feeder->origin);
+    flight->initiator = leader;
+    leader->ask.answered = on_progress;
+    ask_to_run(&leader->ask, leader->origin);
 }
 
 static bool is_stalled(const struct flight *flight)
 {
     const struct client_flight *self = self_of(flight);
-    const struct passenger *feeder = flight_feeder(flight);
+    const struct waiter *leader = flight_leader(flight);
     if (self->state != RUNNING && self->state != LEARNING)
         return false;
     uint64_t silent_ms =
         self->state == RUNNING ? loop_now() - self->heard_at : ask_waited_ms(&self->check.ask);
-    return silent_ms >= feeder->origin->lease_ms;
+    return silent_ms >= leader->origin->lease_ms;
 }
 
 static void look(struct flight *flight)
@@ -128,17 +128,17 @@ static void look(struct flight *flight)
     if (!flight_is_shared(flight))
         return;
     if (!is_stalled(flight)) {
-        timer_start(flight->lookout, LOOK_EVERY_MS);
+        timer_start(flight->stall_timer, LOOK_EVERY_MS);
         return;
     }
     fleet_release(flight->lease, false);
     flight->lease = NULL;
-    LIST_EACH (passenger, struct passenger, link, &flight->passengers)
-        if (passenger != flight_feeder(flight))
-            flight_send_away(passenger);
+    LIST_EACH (waiter, struct waiter, link, &flight->waiters)
+        if (waiter != flight_leader(flight))
+            flight_dismiss(waiter);
 }
 
-static bool is_landing(const struct flight *flight)
+static bool has_result(const struct flight *flight)
 {
     return self_of(flight)->state == PACKING;
 }
@@ -152,7 +152,7 @@ static void clear(struct flight *flight)
     self->arena = NULL;
 }
 
-static void lose_feeder(struct flight *flight)
+static void lose_leader(struct flight *flight)
 {
     if (self_of(flight)->state == RUNNING || self_of(flight)->state == LEARNING) {
         clear(flight);
@@ -165,7 +165,7 @@ const struct flight_type client_flight = {
     .start = start,
     .look = look,
     .is_stalled = is_stalled,
-    .is_landing = is_landing,
-    .lose_feeder = lose_feeder,
+    .has_result = has_result,
+    .lose_leader = lose_leader,
     .clear = clear,
 };

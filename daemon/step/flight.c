@@ -4,13 +4,13 @@
 
 void flight_charge(struct flight *flight, size_t more)
 {
-    const struct passenger *feeder = flight_feeder(flight);
+    const struct waiter *leader = flight_leader(flight);
     if (flight->payer)
-        *flight->payer -= flight->fed_bytes;
-    flight->payer = feeder ? feeder->origin->caller->buffered : NULL;
-    flight->fed_bytes += more;
+        *flight->payer -= flight->held_bytes;
+    flight->payer = leader ? leader->origin->client->buffered : NULL;
+    flight->held_bytes += more;
     if (flight->payer)
-        *flight->payer += flight->fed_bytes;
+        *flight->payer += flight->held_bytes;
 }
 
 static void close_to_joiners(struct flight *flight)
@@ -25,33 +25,33 @@ static void flight_free(struct flight *flight)
     close_to_joiners(flight);
     flight->type->clear(flight);
     fleet_release(flight->lease, false);
-    timer_free(flight->lookout);
+    timer_free(flight->stall_timer);
     free(flight);
 }
 
-static void board(struct flight *flight, struct passenger *passenger)
+static void add_waiter(struct flight *flight, struct waiter *waiter)
 {
-    passenger->flight = flight;
-    list_append(&flight->passengers, &passenger->link);
+    waiter->flight = flight;
+    list_append(&flight->waiters, &waiter->link);
 }
 
-static void disembark(struct passenger *passenger)
+static void remove_waiter(struct waiter *waiter)
 {
-    struct flight *flight = passenger->flight;
-    ask_cancel(&passenger->ask);
-    ahead_clear(&passenger->ahead);
-    list_remove(&passenger->link);
-    passenger->flight = NULL;
-    if (flight->founder == passenger)
-        flight->founder = NULL;
+    struct flight *flight = waiter->flight;
+    ask_cancel(&waiter->ask);
+    prefetch_clear(&waiter->prefetch);
+    list_remove(&waiter->link);
+    waiter->flight = NULL;
+    if (flight->initiator == waiter)
+        flight->initiator = NULL;
     flight_charge(flight, 0);
 }
 
-void flight_send_away(struct passenger *passenger)
+void flight_dismiss(struct waiter *waiter)
 {
-    close_to_joiners(passenger->flight);
-    disembark(passenger);
-    passenger->landed(passenger, &(struct landing){0});
+    close_to_joiners(waiter->flight);
+    remove_waiter(waiter);
+    waiter->ended(waiter, &(struct flight_result){0});
 }
 
 void flight_store(struct flight *flight, struct entry *entry)
@@ -60,21 +60,21 @@ void flight_store(struct flight *flight, struct entry *entry)
     flight->lease = NULL;
 }
 
-void flight_land(struct flight *flight, struct landing landing, bool own_error)
+void flight_finish(struct flight *flight, struct flight_result result, bool own_error)
 {
-    const struct error *error = landing.error;
+    const struct error *error = result.error;
     close_to_joiners(flight);
-    for (struct passenger *passenger; (passenger = flight_feeder(flight));) {
-        bool is_founder = passenger == flight->founder;
-        landing.own = is_founder && landing.entry;
-        landing.error = is_founder || !own_error ? error : NULL;
-        disembark(passenger);
-        passenger->landed(passenger, &landing);
+    for (struct waiter *waiter; (waiter = flight_leader(flight));) {
+        bool is_initiator = waiter == flight->initiator;
+        result.own = is_initiator && result.entry;
+        result.error = is_initiator || !own_error ? error : NULL;
+        remove_waiter(waiter);
+        waiter->ended(waiter, &result);
     }
     flight_free(flight);
 }
 
-static void on_lookout(void *context)
+static void on_stall_timer(void *context)
 {
     struct flight *flight = context;
     flight->type->look(flight);
@@ -84,7 +84,7 @@ static void on_claim_decided(struct claimant *claimant, enum claim claim)
 {
     struct flight *flight = OWNER(claimant, struct flight, claimant);
     if (claim == CLAIM_LOOK_AGAIN)
-        flight_land(flight, (struct landing){.fleet_has_news = true}, false);
+        flight_finish(flight, (struct flight_result){.fleet_has_news = true}, false);
     else
         flight->type->start(flight);
 }
@@ -95,37 +95,36 @@ static bool is_progressing(struct claimant *claimant)
     return !flight->type->is_stalled(flight);
 }
 
-bool flight_join(struct service *service, const struct digest *key, struct passenger *passenger)
+bool flight_join(struct service *service, const struct digest *key, struct waiter *waiter)
 {
     for (struct node *node = table_first(&service->flights, digest_number(key)); node;
          node = table_next(node)) {
         struct flight *flight = OWNER(node, struct flight, node);
         if (!digest_equal(&flight->key, key))
             continue;
-        board(flight, passenger);
-        if (!timer_running(flight->lookout))
-            timer_start(flight->lookout, LOOK_EVERY_MS);
+        add_waiter(flight, waiter);
+        if (!timer_running(flight->stall_timer))
+            timer_start(flight->stall_timer, LOOK_EVERY_MS);
         return true;
     }
     return false;
 }
 
-void flight_start(struct service *service, const struct flight_plan *plan,
-                  struct passenger *founder)
+void flight_start(struct service *service, const struct flight_plan *plan, struct waiter *initiator)
 {
     const struct flight_type *type =
-        kind_of(plan->job)->venue == VENUE_CLIENT ? &client_flight : &worker_flight;
+        kind_of(plan->job)->runs_in == IN_CLIENT ? &client_flight : &worker_flight;
     struct flight *flight = type->create(service, plan);
     *flight = (struct flight){.type = type,
                               .service = service,
                               .key = plan->key,
                               .joinable = plan->shared,
-                              .founder = founder,
-                              .tenant = founder->origin->caller->tenant,
-                              .lookout = timer_new(on_lookout, flight),
+                              .initiator = initiator,
+                              .tenant = initiator->origin->client->tenant,
+                              .stall_timer = timer_new(on_stall_timer, flight),
                               .claimant = {on_claim_decided, is_progressing}};
-    list_init(&flight->passengers);
-    board(flight, founder);
+    list_init(&flight->waiters);
+    add_waiter(flight, initiator);
     if (plan->shared)
         table_insert(&service->flights, &flight->node, digest_number(&plan->key));
     if (plan->leased && service_has_tier(service, TIER_REMOTE, &plan->owner))
@@ -134,15 +133,15 @@ void flight_start(struct service *service, const struct flight_plan *plan,
         type->start(flight);
 }
 
-void flight_leave(struct passenger *passenger)
+void flight_leave(struct waiter *waiter)
 {
-    struct flight *flight = passenger->flight;
+    struct flight *flight = waiter->flight;
     if (!flight)
         return;
-    bool fed = passenger == flight_feeder(flight);
-    disembark(passenger);
-    if (!flight_feeder(flight) && !flight->type->is_landing(flight))
+    bool led = waiter == flight_leader(flight);
+    remove_waiter(waiter);
+    if (!flight_leader(flight) && !flight->type->has_result(flight))
         flight_free(flight);
-    else if (fed)
-        flight->type->lose_feeder(flight);
+    else if (led)
+        flight->type->lose_leader(flight);
 }

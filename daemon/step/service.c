@@ -11,7 +11,7 @@ bool service_open(struct service *service, const struct config *config, struct e
     tasks_init(&service->tasks, &service->pool);
     pch_store_init(&service->pch, config->pch_size);
     bool opened = toolkits_open(&service->toolkits, config, error);
-    deposits_open(&service->deposits, &service->pool, &service->toolkits.changed);
+    uploads_open(&service->uploads, &service->pool, &service->toolkits.changed);
     gpus_open(&service->gpus, &service->tasks, &service->toolkits);
     return opened && (!config->remote || (service->fleet = fleet_open(config, error)));
 }
@@ -25,7 +25,7 @@ static void on_no_task_left(struct deferred *deferred)
     }
     pch_store_close(&service->pch);
     pool_close(&service->pool);
-    deposits_close(&service->deposits);
+    uploads_close(&service->uploads);
     toolkits_close(&service->toolkits);
     fleet_close(service->fleet);
     disk_close(service->disk);

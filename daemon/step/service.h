@@ -12,7 +12,7 @@
 struct service {
     const struct config *config;
     struct toolkits toolkits;
-    struct deposits deposits;
+    struct uploads uploads;
     struct pool pool;
     struct tasks tasks;
     struct gpus gpus;

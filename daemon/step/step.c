@@ -5,7 +5,7 @@
 
 #include "daemon/job/job.h"
 
-/* After this many flights whose results did not hold for it, a step flies alone. Otherwise many
+/* After this many flights whose results did not hold for it, a step runs alone. Otherwise many
  * clients, each with files of its own, would compile one after another. */
 enum {
     MOST_SHARED_FLIGHTS = 2,
@@ -16,9 +16,9 @@ static void advance(struct step *step);
 
 static struct tenant owner_of(const struct step *step)
 {
-    const struct tenant *tenant = &step->origin->caller->tenant;
-    return kind_of(step->job)->venue == VENUE_CLIENT ? *tenant
-                                                     : service_owner(step->service, tenant);
+    const struct tenant *tenant = &step->origin->client->tenant;
+    return kind_of(step->job)->runs_in == IN_CLIENT ? *tenant
+                                                    : service_owner(step->service, tenant);
 }
 
 static void compute_key(struct step *step)
@@ -27,9 +27,9 @@ static void compute_key(struct step *step)
     struct hasher hasher;
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
-    hasher_text(&hasher, kind->key_version(step->job, step->tools));
+    hasher_text(&hasher, kind->key_version(step->job, step->toolchain));
     tenant_hash(&step->owner, &hasher);
-    kind->identify(step->job, step->tools, &hasher);
+    kind->identify(step->job, step->toolchain, &hasher);
     step->key = hasher_result(&hasher);
 }
 
@@ -39,7 +39,7 @@ void step_cancel(struct step *step)
         step->fetch->done = NULL;
     step->fetch = NULL;
     check_clear(&step->check);
-    flight_leave(&step->passenger);
+    flight_leave(&step->waiter);
     entries_release(&step->candidates);
 }
 
@@ -99,17 +99,17 @@ static void fail(struct step *step, const struct error *error)
 static bool differs_by_names(const struct step *step)
 {
     const struct entry *entry = step->candidates.items[step->tried - 1];
-    return kind_of(step->job)->venue == VENUE_CLIENT &&
+    return kind_of(step->job)->runs_in == IN_CLIENT &&
            entry->outcome.flags & OUTCOME_SHOWS_FOLDER && entry->manifest.count &&
            step->check.changed == entry->manifest.items[0].path;
 }
 
-static void on_checked(struct check *check, enum verdict verdict)
+static void on_checked(struct check *check, enum check_result result)
 {
     struct step *step = OWNER(check, struct step, check);
-    if (verdict == VERDICT_HOLDS) {
+    if (result == CHECK_HOLDS) {
         succeed(step, step->candidates.items[step->tried - 1]);
-    } else if (verdict == VERDICT_UNANSWERED) {
+    } else if (result == CHECK_UNANSWERED) {
         fail(step, check->ask.failure);
     } else {
         if (check->changed && (!step->changed || check->distance < step->distance)) {
@@ -131,26 +131,26 @@ static void consider(struct step *step, struct entries entries, enum tier tier)
     step->tier = tier;
 }
 
-static void on_landed(struct passenger *passenger, const struct landing *landing)
+static void on_flight_ended(struct waiter *waiter, const struct flight_result *result)
 {
-    struct step *step = OWNER(passenger, struct step, passenger);
-    if (landing->fleet_has_news) {
+    struct step *step = OWNER(waiter, struct step, waiter);
+    if (result->fleet_has_news) {
         step->leases++;
         step->searched = TIER_DISK;
     } else {
-        step->flights += landing->alone ? MOST_SHARED_FLIGHTS : 1;
+        step->flights += result->alone ? MOST_SHARED_FLIGHTS : 1;
     }
-    if (landing->error) {
-        fail(step, landing->error);
-    } else if (landing->own) {
+    if (result->error) {
+        fail(step, result->error);
+    } else if (result->own) {
         step->tier = TIER_MISS;
-        if (landing->no_pch)
-            step->no_pch = arena_text(step->job->arena, bytes_of(landing->no_pch));
-        succeed(step, landing->entry);
+        if (result->no_pch)
+            step->no_pch = arena_text(step->job->arena, bytes_of(result->no_pch));
+        succeed(step, result->entry);
     } else {
         /* A result that read the clock was made before this step was asked for. */
-        if (landing->entry && !(landing->entry->outcome.flags & OUTCOME_VOLATILE))
-            consider(step, (struct entries){{entry_hold(landing->entry)}, 1}, TIER_JOINED);
+        if (result->entry && !(result->entry->outcome.flags & OUTCOME_VOLATILE))
+            consider(step, (struct entries){{entry_hold(result->entry)}, 1}, TIER_JOINED);
         advance(step);
     }
 }
@@ -209,7 +209,7 @@ static void advance(struct step *step)
         return;
     }
     bool shared = cached && step->flights < MOST_SHARED_FLIGHTS;
-    if (shared && flight_join(service, &step->key, &step->passenger))
+    if (shared && flight_join(service, &step->key, &step->waiter))
         return;
     if (cached && search_farther(step))
         return;
@@ -220,7 +220,7 @@ static void advance(struct step *step)
                                .shared = shared,
                                .leased = shared && step->leases < MOST_LEASES,
                                .offered = step->offered};
-    flight_start(service, &plan, &step->passenger);
+    flight_start(service, &plan, &step->waiter);
 }
 
 void step_start(struct step *step)
@@ -230,7 +230,7 @@ void step_start(struct step *step)
                                  .folder = job_unkeyed_folder(step->job),
                                  .done = on_checked};
     step->owner = owner_of(step);
-    step->passenger = (struct passenger){.origin = step->origin, .landed = on_landed};
+    step->waiter = (struct waiter){.origin = step->origin, .ended = on_flight_ended};
     if (kind_is_cached(kind_of(step->job)))
         compute_key(step);
     advance(step);

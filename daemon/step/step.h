@@ -1,7 +1,7 @@
 /* A step is one job on behalf of one request: the unit of caching, joining and scheduling.
  *
  * It tries each cached entry of its key against its client's files, nearest tier first. If none
- * holds, it boards the flight for that key, or starts one. */
+ * holds, it joins the flight for that key, or starts one. */
 #pragma once
 
 #include "daemon/files/check.h"
@@ -12,7 +12,7 @@ struct step {
     struct service *service;
     const struct origin *origin;
     struct fork_server *server;
-    struct tools tools;
+    struct toolchain toolchain;
     struct job *job;
     void (*done)(struct step *step);
     void *context;
@@ -34,7 +34,7 @@ struct step {
     enum tier searched;  /* the farthest tier that it has looked in */
     struct fetch *fetch; /* or NULL */
     struct check check;
-    struct passenger passenger;
+    struct waiter waiter;
     size_t offered;           /* by the fleet, at the last look */
     unsigned flights, leases; /* that it has waited for in vain */
 };

@@ -17,48 +17,49 @@ static bool store(struct bytes content, int *fd)
            fcntl(*fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0;
 }
 
-static void upload_close(struct upload *upload)
+static void user_files_close(struct user_files *user_files)
 {
     for (size_t i = 0; i < USER_FILE_COUNT; i++)
-        descriptor_close(&upload->files[i]);
+        descriptor_close(&user_files->files[i]);
 }
 
-static void release(void *upload)
+static void release(void *user_files)
 {
-    upload_close(upload);
+    user_files_close(user_files);
 }
 
-bool upload_check_size(uint64_t size, struct error *error)
+bool user_files_check_size(uint64_t size, struct error *error)
 {
     return size <= LIMIT_USER_TOOLKIT_BYTES ||
            error_limit(error, CODE_TOO_LARGE, "NVRTC with its builtins", LIMIT_USER_TOOLKIT_BYTES);
 }
 
-struct upload *upload_new(const struct bytes *contents, struct arena *arena, struct error *error)
+struct user_files *user_files_new(const struct bytes *contents, struct arena *arena,
+                                  struct error *error)
 {
-    struct upload *upload = arena_take(arena, sizeof *upload);
-    *upload = (struct upload){{-1, -1}, contents[0].size + contents[1].size, {{0}}};
-    arena_own(arena, release, upload);
+    struct user_files *user_files = arena_take(arena, sizeof *user_files);
+    *user_files = (struct user_files){{-1, -1}, contents[0].size + contents[1].size, {{0}}};
+    arena_own(arena, release, user_files);
     struct hasher hasher;
     hasher_init(&hasher);
     hasher_text(&hasher, "user toolkit");
     for (size_t i = 0; i < USER_FILE_COUNT; i++) {
-        if (!store(contents[i], &upload->files[i])) {
+        if (!store(contents[i], &user_files->files[i])) {
             error_set(error, CODE_BUSY, "the daemon cannot keep a library in memory: %m");
             return NULL;
         }
         hasher_bytes(&hasher, contents[i]);
     }
-    upload->identity = hasher_result(&hasher);
-    return upload;
+    user_files->identity = hasher_result(&hasher);
+    return user_files;
 }
 
 /* The caller closes what this returns. */
-static struct upload upload_move(struct upload *upload)
+static struct user_files user_files_move(struct user_files *user_files)
 {
-    struct upload moved = *upload;
+    struct user_files moved = *user_files;
     for (size_t i = 0; i < USER_FILE_COUNT; i++)
-        upload->files[i] = -1;
+        user_files->files[i] = -1;
     return moved;
 }
 
@@ -73,10 +74,10 @@ enum user_toolkit_state user_toolkit_state(const struct user_toolkit *toolkit)
 static void take_report(struct user_toolkit *toolkit)
 {
     /* Keys get the daemon's own hash of the bytes, whatever the library says of itself. */
-    toolkit->server->report.compiler = toolkit->upload.identity;
+    toolkit->server->report.compiler = toolkit->user_files.identity;
     if (user_toolkit_state(toolkit) == USER_TOOLKIT_REFUSED) {
-        upload_close(&toolkit->upload);
-        toolkit->upload.size = 0;
+        user_files_close(&toolkit->user_files);
+        toolkit->user_files.size = 0;
     }
 }
 
@@ -90,7 +91,7 @@ static void on_changed(void *context)
 static void start_server(struct user_toolkit *toolkit)
 {
     toolkit->server = fork_server_start_users(
-        toolkit->upload.files, toolkit->pool->config->job_memory, on_changed, toolkit);
+        toolkit->user_files.files, toolkit->pool->config->job_memory, on_changed, toolkit);
     take_report(toolkit);
 }
 
@@ -114,18 +115,18 @@ static bool user_toolkit_revive(struct user_toolkit *toolkit)
 
 /* Takes the upload's files, and starts the start-up test. changed(context) is called from the loop
  * when the state may differ. */
-static struct user_toolkit *user_toolkit_new(struct upload *upload, struct pool *pool,
+static struct user_toolkit *user_toolkit_new(struct user_files *user_files, struct pool *pool,
                                              loop_callback *changed, void *context)
 {
     struct user_toolkit *toolkit = NEW(struct user_toolkit);
     *toolkit = (struct user_toolkit){.holders = 1,
                                      .name = USER_TOOLKIT_PREFIX,
-                                     .upload = upload_move(upload),
+                                     .user_files = user_files_move(user_files),
                                      .pool = pool,
                                      .changed = changed,
                                      .context = context};
     list_init(&toolkit->link);
-    digest_hex(strchr(toolkit->name, '\0'), &upload->identity, sizeof upload->identity);
+    digest_hex(strchr(toolkit->name, '\0'), &user_files->identity, sizeof user_files->identity);
     start_server(toolkit);
     return toolkit;
 }
@@ -140,7 +141,7 @@ static void destroy(void *context)
 {
     struct user_toolkit *toolkit = context;
     list_remove(&toolkit->link);
-    upload_close(&toolkit->upload);
+    user_files_close(&toolkit->user_files);
     free(toolkit);
 }
 
@@ -206,14 +207,14 @@ static bool senders_have(const struct senders *senders, uid_t uid)
 }
 
 /* Its turn ends by itself when its connection closes, or when it has taken too long. */
-static void senders_add(struct senders *senders, struct caller *caller)
+static void senders_add(struct senders *senders, struct client *client)
 {
     struct sender *sender = NEW(struct sender);
     *sender = (struct sender){
-        .senders = senders, .uid = caller->tenant.uid, .deadline = timer_new(end_turn, sender)};
+        .senders = senders, .uid = client->tenant.uid, .deadline = timer_new(end_turn, sender)};
     list_append(&senders->list, &sender->link);
     timer_start(sender->deadline, TURN_MS);
-    defer_until(&caller->gone, &sender->on_gone, on_gone);
+    defer_until(&client->gone, &sender->on_gone, on_gone);
 }
 
 static void senders_remove(struct senders *senders, uid_t uid)
@@ -226,88 +227,88 @@ static void senders_remove(struct senders *senders, uid_t uid)
 enum {
     REFUSAL_MS = 10 * 60 * 1000, /* for which a refusal stands, since its cause may pass */
     IN_USE_MS = 60 * 1000,       /* after its last use, in which no other pushes a toolkit out */
-    MOST_DEPOSITS = 1024,        /* of a user, whose containers each have their own */
+    MOST_UPLOADS = 1024,         /* of a user, whose containers each have their own */
     LEAST_BYTES = 32 * MIB       /* that a toolkit counts as, since it has processes too */
 };
 
-static bool is_in(const struct deposit *deposit, enum user_toolkit_state state)
+static bool is_in(const struct upload *upload, enum user_toolkit_state state)
 {
-    return user_toolkit_state(deposit->toolkit) == state;
+    return user_toolkit_state(upload->toolkit) == state;
 }
 
-static void drop(struct deposits *deposits, struct deposit *deposit)
+static void drop(struct uploads *uploads, struct upload *upload)
 {
-    list_remove(&deposit->link);
-    user_toolkit_release(deposit->toolkit);
-    free(deposit->path);
-    free(deposit);
-    defer_announce(deposits->changed);
+    list_remove(&upload->link);
+    user_toolkit_release(upload->toolkit);
+    free(upload->path);
+    free(upload);
+    defer_announce(uploads->changed);
 }
 
-static uint64_t expiry_of(const struct deposits *deposits, const struct deposit *deposit)
+static uint64_t expiry_of(const struct uploads *uploads, const struct upload *upload)
 {
-    if (deposit->logged == USER_TOOLKIT_LOADING) /* its fork server has a deadline */
+    if (upload->logged == USER_TOOLKIT_LOADING) /* its fork server has a deadline */
         return UINT64_MAX;
-    return deposit->used_at + (is_in(deposit, USER_TOOLKIT_REFUSED)
-                                   ? REFUSAL_MS
-                                   : deposits->pool->config->user_toolkit_idle_ms);
+    return upload->used_at + (is_in(upload, USER_TOOLKIT_REFUSED)
+                                  ? REFUSAL_MS
+                                  : uploads->pool->config->user_toolkit_idle_ms);
 }
 
 static void on_expiry(void *context)
 {
-    struct deposits *deposits = context;
+    struct uploads *uploads = context;
     uint64_t now = loop_now(), next = UINT64_MAX;
-    LIST_EACH (deposit, struct deposit, link, &deposits->list) {
-        uint64_t expiry = expiry_of(deposits, deposit);
+    LIST_EACH (upload, struct upload, link, &uploads->list) {
+        uint64_t expiry = expiry_of(uploads, upload);
         if (expiry <= now)
-            drop(deposits, deposit);
+            drop(uploads, upload);
         else if (expiry < next)
             next = expiry;
     }
     if (next != UINT64_MAX)
-        timer_start(deposits->expiry, next - now);
+        timer_start(uploads->expiry, next - now);
 }
 
-static void log_verdict(struct deposits *deposits, struct deposit *deposit)
+static void log_state(struct uploads *uploads, struct upload *upload)
 {
-    const struct report *report = &deposit->toolkit->server->report;
-    deposit->logged = user_toolkit_state(deposit->toolkit);
-    deposit->used_at = loop_now();
-    if (is_in(deposit, USER_TOOLKIT_READY)) {
-        log_line("uid=%u brought NVRTC %s from %s", deposit->tenant.uid, report->release,
-                 deposit->path);
+    const struct report *report = &upload->toolkit->server->report;
+    upload->logged = user_toolkit_state(upload->toolkit);
+    upload->used_at = loop_now();
+    if (is_in(upload, USER_TOOLKIT_READY)) {
+        log_line("uid=%u brought NVRTC %s from %s", upload->tenant.uid, report->release,
+                 upload->path);
     } else {
-        deposits->refusals++;
-        log_warning("uid=%u is refused its NVRTC from %s: %s", deposit->tenant.uid, deposit->path,
+        uploads->refusals++;
+        log_warning("uid=%u is refused its NVRTC from %s: %s", upload->tenant.uid, upload->path,
                     report->problem);
     }
 }
 
 static void review(void *context)
 {
-    struct deposits *deposits = context;
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (!is_in(deposit, deposit->logged) && !is_in(deposit, USER_TOOLKIT_LOADING))
-            log_verdict(deposits, deposit);
-    timer_start(deposits->expiry, 0);
-    defer_announce(deposits->changed);
+    struct uploads *uploads = context;
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (!is_in(upload, upload->logged) && !is_in(upload, USER_TOOLKIT_LOADING))
+            log_state(uploads, upload);
+    timer_start(uploads->expiry, 0);
+    defer_announce(uploads->changed);
 }
 
-void deposits_open(struct deposits *deposits, struct pool *pool, struct link *changed)
+void uploads_open(struct uploads *uploads, struct pool *pool, struct link *changed)
 {
-    *deposits = (struct deposits){.pool = pool, .changed = changed};
-    deposits->expiry = timer_new(on_expiry, deposits);
-    list_init(&deposits->list);
-    list_init(&deposits->toolkits);
-    senders_open(&deposits->senders, changed);
+    *uploads = (struct uploads){.pool = pool, .changed = changed};
+    uploads->expiry = timer_new(on_expiry, uploads);
+    list_init(&uploads->list);
+    list_init(&uploads->toolkits);
+    senders_open(&uploads->senders, changed);
 }
 
-void deposits_close(struct deposits *deposits)
+void uploads_close(struct uploads *uploads)
 {
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        drop(deposits, deposit);
-    senders_close(&deposits->senders);
-    timer_free(deposits->expiry);
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        drop(uploads, upload);
+    senders_close(&uploads->senders);
+    timer_free(uploads->expiry);
 }
 
 static size_t charge_for(size_t size)
@@ -315,46 +316,46 @@ static size_t charge_for(size_t size)
     return size && size < LEAST_BYTES ? LEAST_BYTES : size;
 }
 
-size_t deposits_count(const struct deposits *deposits)
+size_t uploads_count(const struct uploads *uploads)
 {
     size_t count = 0;
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
-        count += toolkit->upload.size > 0;
+    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits)
+        count += toolkit->user_files.size > 0;
     return count;
 }
 
-size_t deposits_bytes(const struct deposits *deposits)
+size_t uploads_bytes(const struct uploads *uploads)
 {
     size_t bytes = 0;
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
-        bytes += charge_for(toolkit->upload.size);
+    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits)
+        bytes += charge_for(toolkit->user_files.size);
     return bytes;
 }
 
-static bool is_in_use(const struct deposits *deposits, const struct user_toolkit *toolkit)
+static bool is_in_use(const struct uploads *uploads, const struct user_toolkit *toolkit)
 {
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->toolkit == toolkit && loop_now() - deposit->used_at < IN_USE_MS)
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (upload->toolkit == toolkit && loop_now() - upload->used_at < IN_USE_MS)
             return true;
     return user_toolkit_is_busy(toolkit);
 }
 
-static bool is_users(const struct deposits *deposits, const struct user_toolkit *toolkit, uid_t uid)
+static bool is_users(const struct uploads *uploads, const struct user_toolkit *toolkit, uid_t uid)
 {
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->toolkit == toolkit && deposit->tenant.uid == uid)
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (upload->toolkit == toolkit && upload->tenant.uid == uid)
             return true;
     return !toolkit->holders && toolkit->brought_by == uid;
 }
 
 /* With more than one, a user gets half of the room at most. */
-static bool has_room(const struct deposits *deposits, uid_t uid, size_t size, struct error *error)
+static bool has_room(const struct uploads *uploads, uid_t uid, size_t size, struct error *error)
 {
-    size_t limit = deposits->pool->config->user_toolkit_size, all = 0, own = 0;
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits) {
-        size_t bytes = is_in_use(deposits, toolkit) ? charge_for(toolkit->upload.size) : 0;
+    size_t limit = uploads->pool->config->user_toolkit_size, all = 0, own = 0;
+    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits) {
+        size_t bytes = is_in_use(uploads, toolkit) ? charge_for(toolkit->user_files.size) : 0;
         all += bytes;
-        own += is_users(deposits, toolkit, uid) ? bytes : 0;
+        own += is_users(uploads, toolkit, uid) ? bytes : 0;
     }
     if (all + charge_for(size) > limit)
         error_set(error, CODE_BUSY, "the users' NVRTCs: over the limit user_toolkit_size (%zu)",
@@ -367,156 +368,155 @@ static bool has_room(const struct deposits *deposits, uid_t uid, size_t size, st
     return error_hint(error, "raise cupjd's --user-toolkit-size");
 }
 
-static void make_room(struct deposits *deposits, size_t size)
+static void make_room(struct uploads *uploads, size_t size)
 {
-    size_t limit = deposits->pool->config->user_toolkit_size;
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposits_bytes(deposits) + charge_for(size) > limit && deposit->toolkit->upload.size &&
-            !is_in_use(deposits, deposit->toolkit))
-            drop(deposits, deposit);
+    size_t limit = uploads->pool->config->user_toolkit_size;
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (uploads_bytes(uploads) + charge_for(size) > limit && upload->toolkit->user_files.size &&
+            !is_in_use(uploads, upload->toolkit))
+            drop(uploads, upload);
 }
 
 /* Spares a client the sending of what would be refused. One of a known size may need no room. */
-static bool may_fit(const struct deposits *deposits, uid_t uid, size_t size, struct error *error)
+static bool may_fit(const struct uploads *uploads, uid_t uid, size_t size, struct error *error)
 {
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
-        if (toolkit->upload.size == size)
+    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits)
+        if (toolkit->user_files.size == size)
             return true;
-    return has_room(deposits, uid, size, error);
+    return has_room(uploads, uid, size, error);
 }
 
 /* Start-up tests take no slot, so a user has one at a time. */
-static bool is_being_tested(const struct deposits *deposits, uid_t uid)
+static bool is_being_tested(const struct uploads *uploads, uid_t uid)
 {
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->tenant.uid == uid && deposit->logged == USER_TOOLKIT_LOADING)
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (upload->tenant.uid == uid && upload->logged == USER_TOOLKIT_LOADING)
             return true;
     return false;
 }
 
 /* Held for the caller; or NULL. Bytes that were refused are tested anew, as the cause may be gone.
  */
-static struct user_toolkit *toolkit_for(struct deposits *deposits, uid_t uid, struct upload *upload,
-                                        struct error *error)
+static struct user_toolkit *toolkit_for(struct uploads *uploads, uid_t uid,
+                                        struct user_files *user_files, struct error *error)
 {
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
+    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits)
         if (toolkit->holders && user_toolkit_state(toolkit) != USER_TOOLKIT_REFUSED &&
-            digest_equal(&toolkit->upload.identity, &upload->identity))
+            digest_equal(&toolkit->user_files.identity, &user_files->identity))
             return user_toolkit_hold(toolkit);
-    if (is_being_tested(deposits, uid)) {
+    if (is_being_tested(uploads, uid)) {
         error_set(error, CODE_BUSY, "another NVRTC of this user's is being tested");
         error_hint(error, "offer it without its files, and send those when the reply says so");
         return NULL;
     }
-    if (!has_room(deposits, uid, upload->size, error))
+    if (!has_room(uploads, uid, user_files->size, error))
         return NULL;
-    make_room(deposits, upload->size);
-    struct user_toolkit *toolkit = user_toolkit_new(upload, deposits->pool, review, deposits);
+    make_room(uploads, user_files->size);
+    struct user_toolkit *toolkit = user_toolkit_new(user_files, uploads->pool, review, uploads);
     toolkit->brought_by = uid;
-    list_append(&deposits->toolkits, &toolkit->link);
+    list_append(&uploads->toolkits, &toolkit->link);
     return toolkit;
 }
 
-static struct deposit *find(const struct deposits *deposits, const struct tenant *tenant,
-                            const struct digest *stamp)
+static struct upload *find(const struct uploads *uploads, const struct tenant *tenant,
+                           const struct digest *stamp)
 {
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (tenant_equal(&deposit->tenant, tenant) && digest_equal(&deposit->stamp, stamp))
-            return deposit;
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (tenant_equal(&upload->tenant, tenant) && digest_equal(&upload->stamp, stamp))
+            return upload;
     return NULL;
 }
 
-/* The user's least recently used, if that user has too many toolkits or deposits to add one of
+/* The user's least recently used, if that user has too many toolkits or uploads to add one of
  * `added`; or NULL. */
-static struct deposit *find_surplus(const struct deposits *deposits, uid_t uid,
-                                    const struct user_toolkit *added)
+static struct upload *find_surplus(const struct uploads *uploads, uid_t uid,
+                                   const struct user_toolkit *added)
 {
-    struct deposit *oldest = NULL;
+    struct upload *oldest = NULL;
     size_t count = 0, other_toolkits = 0;
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): one that was dropped has left the list
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (deposit->tenant.uid == uid && !count++)
-            oldest = deposit;
-    LIST_EACH (toolkit, struct user_toolkit, link, &deposits->toolkits)
-        other_toolkits += toolkit != added && toolkit->holders && is_users(deposits, toolkit, uid);
-    return count >= MOST_DEPOSITS || other_toolkits >= LIMIT_USER_TOOLKITS ? oldest : NULL;
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (upload->tenant.uid == uid && !count++)
+            oldest = upload;
+    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits)
+        other_toolkits += toolkit != added && toolkit->holders && is_users(uploads, toolkit, uid);
+    return count >= MOST_UPLOADS || other_toolkits >= LIMIT_USER_TOOLKITS ? oldest : NULL;
 }
 
 /* It replaces one with the same stamp. */
-static void add(struct deposits *deposits, const struct tenant *tenant, const struct offer *offer,
+static void add(struct uploads *uploads, const struct tenant *tenant, const struct offer *offer,
                 struct user_toolkit *toolkit)
 {
-    struct deposit *old = find(deposits, tenant, &offer->stamp);
-    while (old || (old = find_surplus(deposits, tenant->uid, toolkit))) {
-        drop(deposits, old);
+    struct upload *old = find(uploads, tenant, &offer->stamp);
+    while (old || (old = find_surplus(uploads, tenant->uid, toolkit))) {
+        drop(uploads, old);
         old = NULL;
     }
 
-    struct deposit *deposit = NEW(struct deposit);
-    *deposit = (struct deposit){.tenant = *tenant,
-                                .stamp = offer->stamp,
-                                .path = memory_text(bytes_of(offer->path)),
-                                .toolkit = toolkit,
-                                .logged = USER_TOOLKIT_LOADING,
-                                .used_at = loop_now()};
-    list_append(&deposits->list, &deposit->link);
+    struct upload *upload = NEW(struct upload);
+    *upload = (struct upload){.tenant = *tenant,
+                              .stamp = offer->stamp,
+                              .path = memory_text(bytes_of(offer->path)),
+                              .toolkit = toolkit,
+                              .logged = USER_TOOLKIT_LOADING,
+                              .used_at = loop_now()};
+    list_append(&uploads->list, &upload->link);
 }
 
 /* No upload is kept waiting, since its files would count against no limit. */
-static bool receive(struct deposits *deposits, const struct tenant *tenant, struct offer *offer,
+static bool receive(struct uploads *uploads, const struct tenant *tenant, struct offer *offer,
                     struct error *error)
 {
-    deposits->uploads++;
-    struct user_toolkit *toolkit = toolkit_for(deposits, tenant->uid, offer->upload, error);
+    uploads->received++;
+    struct user_toolkit *toolkit = toolkit_for(uploads, tenant->uid, offer->user_files, error);
     if (toolkit)
-        add(deposits, tenant, offer, toolkit);
-    upload_close(offer->upload);
-    offer->upload = NULL;
-    senders_remove(&deposits->senders, tenant->uid);
-    review(deposits);
+        add(uploads, tenant, offer, toolkit);
+    user_files_close(offer->user_files);
+    offer->user_files = NULL;
+    senders_remove(&uploads->senders, tenant->uid);
+    review(uploads);
     return toolkit != NULL;
 }
 
-static enum offer_state use(struct deposits *deposits, struct deposit *deposit, struct error *error)
+static enum offer_state use(struct uploads *uploads, struct upload *upload, struct error *error)
 {
-    if (user_toolkit_revive(deposit->toolkit))
-        review(deposits);
-    if (is_in(deposit, USER_TOOLKIT_REFUSED)) {
+    if (user_toolkit_revive(upload->toolkit))
+        review(uploads);
+    if (is_in(upload, USER_TOOLKIT_REFUSED)) {
         error_set(error, CODE_DENIED, "it failed its start-up test: %s",
-                  deposit->toolkit->server->report.problem);
+                  upload->toolkit->server->report.problem);
         return OFFER_REFUSED;
     }
-    deposit->used_at = loop_now();
-    list_move_to_end(&deposits->list, &deposit->link);
-    return is_in(deposit, USER_TOOLKIT_READY) ? OFFER_SERVED : OFFER_WAITING;
+    upload->used_at = loop_now();
+    list_move_to_end(&uploads->list, &upload->link);
+    return is_in(upload, USER_TOOLKIT_READY) ? OFFER_SERVED : OFFER_WAITING;
 }
 
-enum offer_state deposits_offer(struct deposits *deposits, struct caller *caller,
-                                struct offer *offer, const struct user_toolkit **toolkit,
-                                struct error *error)
+enum offer_state uploads_offer(struct uploads *uploads, struct client *client, struct offer *offer,
+                               const struct user_toolkit **toolkit, struct error *error)
 {
-    if (offer->upload && !receive(deposits, &caller->tenant, offer, error))
+    if (offer->user_files && !receive(uploads, &client->tenant, offer, error))
         return OFFER_REFUSED;
-    struct deposit *deposit = find(deposits, &caller->tenant, &offer->stamp);
-    if (deposit) {
-        *toolkit = deposit->toolkit;
-        return use(deposits, deposit, error);
+    struct upload *upload = find(uploads, &client->tenant, &offer->stamp);
+    if (upload) {
+        *toolkit = upload->toolkit;
+        return use(uploads, upload, error);
     }
-    if (senders_have(&deposits->senders, caller->tenant.uid) ||
-        is_being_tested(deposits, caller->tenant.uid))
+    if (senders_have(&uploads->senders, client->tenant.uid) ||
+        is_being_tested(uploads, client->tenant.uid))
         return OFFER_WAITING;
-    if (!may_fit(deposits, caller->tenant.uid, offer->size, error))
+    if (!may_fit(uploads, client->tenant.uid, offer->size, error))
         return OFFER_REFUSED;
-    senders_add(&deposits->senders, caller);
+    senders_add(&uploads->senders, client);
     return OFFER_WANTED;
 }
 
-struct fork_server *deposits_server(struct deposits *deposits, const struct tenant *tenant,
-                                    const char *name, struct error *error)
+struct fork_server *uploads_server(struct uploads *uploads, const struct tenant *tenant,
+                                   const char *name, struct error *error)
 {
-    LIST_EACH (deposit, struct deposit, link, &deposits->list)
-        if (tenant_equal(&deposit->tenant, tenant) && strcmp(deposit->toolkit->name, name) == 0)
-            return use(deposits, deposit, error) == OFFER_SERVED ? deposit->toolkit->server : NULL;
+    LIST_EACH (upload, struct upload, link, &uploads->list)
+        if (tenant_equal(&upload->tenant, tenant) && strcmp(upload->toolkit->name, name) == 0)
+            return use(uploads, upload, error) == OFFER_SERVED ? upload->toolkit->server : NULL;
     error_set(error, CODE_UNAVAILABLE, "the daemon no longer has this user's NVRTC, %s", name);
     error_hint(error, "bring it again: one leaves when it is unused, and at a restart");
     return NULL;

@@ -2,23 +2,24 @@
 #pragma once
 
 #include "daemon/base/memory.h"
-#include "daemon/files/caller.h"
+#include "daemon/files/client.h"
 #include "daemon/job/frames.h"
 #include "daemon/pool/pool.h"
 #include "proto/protocol.h"
 
 /* The files of an NVRTC, as a client has sent them. */
 
-struct upload {
+struct user_files {
     int files[USER_FILE_COUNT]; /* sealed, and in memory */
     size_t size;
     struct digest identity; /* of their bytes, whatever those say of themselves */
 };
 
-bool upload_check_size(uint64_t size, struct error *error);
+bool user_files_check_size(uint64_t size, struct error *error);
 /* `contents` has USER_FILE_COUNT files. The upload and its descriptors are the arena's. May run off
  * the loop. */
-struct upload *upload_new(const struct bytes *contents, struct arena *arena, struct error *error);
+struct user_files *user_files_new(const struct bytes *contents, struct arena *arena,
+                                  struct error *error);
 
 /* One NVRTC that users have brought, and its fork server. All who sent the same bytes share it. */
 
@@ -27,9 +28,9 @@ struct upload *upload_new(const struct bytes *contents, struct arena *arena, str
 struct user_toolkit {
     struct link link;
     unsigned holders;
-    uid_t brought_by; /* first. It is charged once no deposit is left */
+    uid_t brought_by; /* first. It is charged once no upload is left */
     char name[sizeof USER_TOOLKIT_PREFIX + DIGEST_HEX_SIZE]; /* for a build's `toolkit` */
-    struct upload upload; /* closed, and of size 0, once the library is refused */
+    struct user_files user_files; /* closed, and of size 0, once the library is refused */
     struct fork_server *server;
     struct pool *pool;
     loop_callback *changed;
@@ -55,10 +56,10 @@ struct senders {
 
 /* Who has brought which NVRTC, and how long each stays.
  *
- * A deposit says that one tenant's files, known by their stamp, are one user toolkit. Only a tenant
- * who has sent the bytes has a deposit of them, and a toolkit leaves with its last deposit. */
+ * An upload says that one tenant's files, known by their stamp, are one user toolkit. Only a tenant
+ * who has sent the bytes has an upload of them, and a toolkit leaves with its last upload. */
 
-struct deposit {
+struct upload {
     struct link link;
     struct tenant tenant;
     struct digest stamp;
@@ -68,14 +69,14 @@ struct deposit {
     uint64_t used_at;
 };
 
-struct deposits {
+struct uploads {
     struct pool *pool;
     struct link list; /* the least recently used first */
     struct link toolkits;
     struct senders senders;
     struct link *changed; /* the event that is announced when a wait may be over */
     struct timer *expiry;
-    uint64_t uploads, refusals;
+    uint64_t received, refusals;
 };
 
 /* What a client says of its NVRTC. */
@@ -83,7 +84,7 @@ struct offer {
     struct digest stamp;
     const char *path;
     uint64_t size;
-    struct upload *upload; /* NULL if it has not sent the files, or they have been taken */
+    struct user_files *user_files; /* NULL if it has not sent the files, or they have been taken */
 };
 
 enum offer_state {
@@ -93,17 +94,16 @@ enum offer_state {
     OFFER_REFUSED
 };
 
-void deposits_open(struct deposits *deposits, struct pool *pool, struct link *changed);
-void deposits_close(struct deposits *deposits);
+void uploads_open(struct uploads *uploads, struct pool *pool, struct link *changed);
+void uploads_close(struct uploads *uploads);
 
 /* Sets `toolkit` if it is served, and `error` if it is refused. Takes the offer's upload. */
-enum offer_state deposits_offer(struct deposits *deposits, struct caller *caller,
-                                struct offer *offer, const struct user_toolkit **toolkit,
-                                struct error *error);
+enum offer_state uploads_offer(struct uploads *uploads, struct client *client, struct offer *offer,
+                               const struct user_toolkit **toolkit, struct error *error);
 /* The fork server for a build that names a user toolkit. NULL with no error means: wait for
  * `changed`, and ask again. */
-struct fork_server *deposits_server(struct deposits *deposits, const struct tenant *tenant,
-                                    const char *name, struct error *error);
+struct fork_server *uploads_server(struct uploads *uploads, const struct tenant *tenant,
+                                   const char *name, struct error *error);
 /* The toolkits that are held, and what they count as against --user-toolkit-size. */
-size_t deposits_count(const struct deposits *deposits);
-size_t deposits_bytes(const struct deposits *deposits);
+size_t uploads_count(const struct uploads *uploads);
+size_t uploads_bytes(const struct uploads *uploads);

@@ -237,7 +237,7 @@ static int create_program(const struct job *job, program *handle)
     return status;
 }
 
-/* One that NVRTC refuses to give is left out, and the drop-in then asks its own NVRTC. */
+/* One that NVRTC refuses to give is left out, and the preload then asks its own NVRTC. */
 static void collect_outputs(struct outcome *outcome, program handle, struct arena *arena)
 {
     outcome->named = arena_zeroed(arena, nvrtc.output_count, sizeof *outcome->named);

@@ -96,7 +96,7 @@ enum {
 };
 
 /* What the forks that run the trials tell their parent, in memory that all share. */
-struct verdict {
+struct test_report {
     const struct trial *trial; /* for the fork */
     unsigned passed;
     char detail[160];
@@ -107,7 +107,7 @@ struct verdict {
 struct trial {
     const char *assumption;
     enum feature feature; /* what depends on it */
-    bool (*run)(const struct trial *trial, struct verdict *verdict);
+    bool (*run)(const struct trial *trial, struct test_report *tested);
     const char *source;
     const char *const *options;
     const char *const
@@ -157,38 +157,38 @@ static struct work test_work(const char *source, const char *const *options)
     return work;
 }
 
-static bool fail(struct verdict *verdict, const char *detail)
+static bool fail(struct test_report *tested, const char *detail)
 {
-    snprintf(verdict->detail, sizeof verdict->detail, "%.*s", (int)strcspn(detail, "\n"), detail);
+    snprintf(tested->detail, sizeof tested->detail, "%.*s", (int)strcspn(detail, "\n"), detail);
     return false;
 }
 
-static bool succeeds(struct work *work, struct verdict *verdict)
+static bool succeeds(struct work *work, struct test_report *tested)
 {
     runners[work->job->kind](work);
     const char *message = work->outcome.message;
     return work->outcome.code == CODE_OK ||
-           fail(verdict, *message ? message : buffer_text(&work->log));
+           fail(tested, *message ? message : buffer_text(&work->log));
 }
 
-static bool try_headers(const struct trial *trial, struct verdict *verdict)
+static bool try_headers(const struct trial *trial, struct test_report *tested)
 {
     struct work work = test_work(trial->source, trial->options);
-    if (!succeeds(&work, verdict))
+    if (!succeeds(&work, tested))
         return false;
     for (const char *const *path = trial->asked; *path; path++)
         if (!strings_have(&asked, *path))
-            return fail(verdict, arena_printf(arena, "%s was not looked for", *path));
+            return fail(tested, arena_printf(arena, "%s was not looked for", *path));
     return true;
 }
 
-static bool try_current_folder(const struct trial *trial, struct verdict *verdict)
+static bool try_current_folder(const struct trial *trial, struct test_report *tested)
 {
     struct work work = test_work(trial->source, trial->options);
     work.job->flags = JOB_TIMED;
     work.job->cwd = "/the/clients";
-    return succeeds(&work, verdict) && (outcome_shows(&work.outcome, bytes_of(work.job->cwd)) ||
-                                        fail(verdict, "it records another"));
+    return succeeds(&work, tested) && (outcome_shows(&work.outcome, bytes_of(work.job->cwd)) ||
+                                       fail(tested, "it records another"));
 }
 
 /* However bulk.h has come to look a name up. */
@@ -201,46 +201,46 @@ static bool lists_names(struct bytes names)
     return true;
 }
 
-static bool try_making_pch(const struct trial *trial, struct verdict *verdict)
+static bool try_making_pch(const struct trial *trial, struct test_report *tested)
 {
     struct work work = test_work(trial->source, trial->options);
     work.job->kind = JOB_PRECOMPILE;
     work.job->parts[0].name = "source/" PCH_SOURCE_NAME;
     work.pch = pch;
-    if (!succeeds(&work, verdict))
+    if (!succeeds(&work, tested))
         return false;
-    verdict->lists_pch_names = lists_names(work.outcome.image);
+    tested->lists_pch_names = lists_names(work.outcome.image);
     /* A maker is answered from what the compile beside it has asked for. */
     for (size_t i = 0; i < asked.count; i++)
         if (strcmp(asked.items[i], "/far/bulk.h") != 0)
-            return fail(verdict, arena_printf(arena, "it looked for %s", asked.items[i]));
+            return fail(tested, arena_printf(arena, "it looked for %s", asked.items[i]));
     return true;
 }
 
-static bool try_using_pch(const struct trial *trial, struct verdict *verdict)
+static bool try_using_pch(const struct trial *trial, struct test_report *tested)
 {
     struct work with = test_work(trial->source, trial->options);
     struct work without = test_work(trial->source, trial->options);
     with.pch = pch;
     with.job->shortcut = &(struct shortcut){
         .opening = bytes_of(""), .options = with.job->options, .log = bytes_of("")};
-    if (!succeeds(&with, verdict) || !succeeds(&without, verdict))
+    if (!succeeds(&with, tested) || !succeeds(&without, tested))
         return false;
     if (!(with.outcome.flags & OUTCOME_USED_PCH))
-        return fail(verdict, "it was not used");
+        return fail(tested, "it was not used");
     return bytes_equal(with.outcome.image, without.outcome.image) ||
-           fail(verdict, "the code differs");
+           fail(tested, "the code differs");
 }
 
-static bool try_new_outputs(const struct trial *trial, struct verdict *verdict)
+static bool try_new_outputs(const struct trial *trial, struct test_report *tested)
 {
     if (!nvrtc_has_new_outputs())
         return true;
     struct work work = test_work(trial->source, trial->options);
     work.job->kind = JOB_EXACT_COMPILE;
     work.job->output = OUTPUT_NAMED;
-    return (nvrtc_new_outputs_take_programs() || fail(verdict, "one takes no program")) &&
-           succeeds(&work, verdict);
+    return (nvrtc_new_outputs_take_programs() || fail(tested, "one takes no program")) &&
+           succeeds(&work, tested);
 }
 
 /* What a source in a random folder is seen to use. All of it, if it does not compile. */
@@ -255,7 +255,7 @@ static struct uses uses_of(const char *source, const char *const *options)
     return compiled ? uses : (struct uses){true, true, true, true};
 }
 
-static bool try_uses(const struct trial *trial, struct verdict *verdict)
+static bool try_uses(const struct trial *trial, struct test_report *tested)
 {
     struct uses macros =
         uses_of("int a = __FILE__[6] + __DATE__[0];\n"
@@ -266,7 +266,7 @@ static bool try_uses(const struct trial *trial, struct verdict *verdict)
     struct uses builtin = uses_of("int a = __builtin_FILE()[6];\n", trial->options);
     return (macros.name && macros.clock && macros.line_count && !macros.made_up_name &&
             others.name && others.clock && !others.made_up_name && builtin.name) ||
-           fail(verdict, "one was not noticed");
+           fail(tested, "one was not noticed");
 }
 
 static void *do_nothing(void *nothing)
@@ -275,14 +275,14 @@ static void *do_nothing(void *nothing)
 }
 
 /* Each libc has its own calls for that. A library that a user has brought gets none. */
-static bool try_thread(const struct trial *trial, struct verdict *verdict)
+static bool try_thread(const struct trial *trial, struct test_report *tested)
 {
     (void)trial;
     pthread_t thread;
     return user_nvrtc_is_held() ||
            (pthread_create(&thread, NULL, do_nothing, NULL) == 0 &&
             pthread_join(thread, NULL) == 0) ||
-           fail(verdict, "it could not be started");
+           fail(tested, "it could not be started");
 }
 
 static unsigned version_of(struct bytes data, enum input_type type)
@@ -292,13 +292,13 @@ static unsigned version_of(struct bytes data, enum input_type type)
 }
 
 /* This only learns a version. If it fails, a user's LTO build gets NVRTC's own message. */
-static bool try_ltoir(const struct trial *trial, struct verdict *verdict)
+static bool try_ltoir(const struct trial *trial, struct test_report *tested)
 {
     struct work work = test_work(trial->source, trial->options);
     work.job->output = OUTPUT_LTOIR;
     work.job->flags = JOB_LTO;
-    if (succeeds(&work, verdict))
-        verdict->ltoir_version = version_of(work.outcome.image, INPUT_LTOIR);
+    if (succeeds(&work, tested))
+        tested->ltoir_version = version_of(work.outcome.image, INPUT_LTOIR);
     return true;
 }
 
@@ -331,34 +331,34 @@ static const struct trial trials[] = {
 
 static void run_trial(void *context, const char *obstacle)
 {
-    struct verdict *verdict = context;
-    verdict->passed =
-        obstacle ? fail(verdict, obstacle) : verdict->trial->run(verdict->trial, verdict);
+    struct test_report *tested = context;
+    tested->passed = obstacle ? fail(tested, obstacle) : tested->trial->run(tested->trial, tested);
 }
 
 /* Returns its pid; 0 if its feature is off already. */
-static pid_t start(const struct trial *trial, struct verdict *verdict, const struct report *report)
+static pid_t start(const struct trial *trial, struct test_report *tested,
+                   const struct report *report)
 {
-    *verdict = (struct verdict){.trial = trial};
-    pid_t pid = report->off[trial->feature][0] ? 0 : apart_start(run_trial, verdict);
+    *tested = (struct test_report){.trial = trial};
+    pid_t pid = report->off[trial->feature][0] ? 0 : apart_start(run_trial, tested);
     if (pid < 0)
-        fail(verdict, "it could not be started");
+        fail(tested, "it could not be started");
     return pid;
 }
 
-static void judge(const struct trial *trial, struct verdict verdict, struct report *report)
+static void judge(const struct trial *trial, struct test_report tested, struct report *report)
 {
     char *reason = report->off[trial->feature];
-    if (!verdict.passed && !reason[0])
+    if (!tested.passed && !reason[0])
         snprintf(reason, sizeof report->off[0], "the start-up test of %s failed: %.*s",
-                 trial->assumption, (int)sizeof verdict.detail,
-                 verdict.detail[0] ? verdict.detail : CRASHED);
-    report->lists_pch_names |= verdict.lists_pch_names != 0;
-    if (verdict.ltoir_version)
-        report->ltoir_version = verdict.ltoir_version;
+                 trial->assumption, (int)sizeof tested.detail,
+                 tested.detail[0] ? tested.detail : CRASHED);
+    report->lists_pch_names |= tested.lists_pch_names != 0;
+    if (tested.ltoir_version)
+        report->ltoir_version = tested.ltoir_version;
 }
 
-static void run_trials(struct verdict *verdicts, struct report *report)
+static void run_trials(struct test_report *tested, struct report *report)
 {
     enum {
         LAST = COUNT(trials) - 1
@@ -366,29 +366,29 @@ static void run_trials(struct verdict *verdicts, struct report *report)
     pid_t pids[COUNT(trials)] = {0};
     pch = memfd_create("cupj-pch", MFD_CLOEXEC);
     for (size_t i = 0; i < LAST; i++)
-        pids[i] = start(&trials[i], &verdicts[i], report);
+        pids[i] = start(&trials[i], &tested[i], report);
     for (size_t i = 0; i <= LAST; i++) {
         apart_await(pids, COUNT(pids), i);
         /* One that died may have been killed from outside, and a feature stays off for long. */
-        if (!verdicts[i].passed && !verdicts[i].detail[0]) {
-            pids[i] = start(&trials[i], &verdicts[i], report);
+        if (!tested[i].passed && !tested[i].detail[0]) {
+            pids[i] = start(&trials[i], &tested[i], report);
             apart_await(pids, COUNT(pids), i);
         }
-        judge(&trials[i], verdicts[i], report);
+        judge(&trials[i], tested[i], report);
         if (i == 0)
-            pids[LAST] = start(&trials[LAST], &verdicts[LAST], report);
+            pids[LAST] = start(&trials[LAST], &tested[LAST], report);
     }
     descriptor_close(&pch);
 }
 
 void selftest_run(struct report *report)
 {
-    size_t size = COUNT(trials) * sizeof(struct verdict);
-    struct verdict *verdicts = apart_share(size);
+    size_t size = COUNT(trials) * sizeof(struct test_report);
+    struct test_report *tested = apart_share(size);
     arena = arena_new();
-    run_trials(verdicts, report);
+    run_trials(tested, report);
     arena_release(arena);
-    apart_unshare(verdicts, size);
+    apart_unshare(tested, size);
 
     if (report->off[FEATURE_NEW_OUTPUTS][0])
         nvrtc_forget_new_outputs();
@@ -407,13 +407,13 @@ static void read_versions(struct bytes ptx, struct report *report)
 bool selftest_compile(struct report *report)
 {
     arena = arena_new();
-    struct verdict verdict;
+    struct test_report tested;
     struct work work = test_work(KERNEL, TEXTS("-arch=sm_90"));
-    if (succeeds(&work, &verdict))
+    if (succeeds(&work, &tested))
         read_versions(work.outcome.image, report);
     else
         snprintf(report->problem, sizeof report->problem, "a test compile failed: %s",
-                 verdict.detail);
+                 tested.detail);
     buffer_free(&work.log);
     arena_release(arena);
     return !report->problem[0];

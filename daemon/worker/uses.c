@@ -52,7 +52,7 @@ static bool ends_with(struct bytes text, const char *end)
 }
 
 /* A macro's expansion is one string literal, and perhaps a mark after it. */
-static void see_literal(struct bytes text, const void *caller)
+static void see_literal(struct bytes text, const void *client)
 {
     size_t end = 1;
     while (end < text.size && text.data[end] != '"')
@@ -63,8 +63,8 @@ static void see_literal(struct bytes text, const void *caller)
     watch.uses.name |= ends_with(inside, watch.name_end);
     watch.uses.made_up_name |= ends_with(inside, PCH_SOURCE_NAME);
     if (bytes_equal(literal, bytes_of(watch.date)) || bytes_equal(literal, bytes_of(watch.time))) {
-        watch.definer = watch.definer ? watch.definer : caller;
-        watch.uses.clock |= caller != watch.definer;
+        watch.definer = watch.definer ? watch.definer : client;
+        watch.uses.clock |= client != watch.definer;
     }
 }
 

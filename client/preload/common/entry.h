@@ -1,4 +1,4 @@
-/* How a call enters the drop-in.
+/* How a call enters the preload.
  *
  * entry.S saves a call's registers, asks one of the enter_*() functions where to go on, restores
  * them and jumps there. So the function that finally runs sees the original caller, which dlsym()

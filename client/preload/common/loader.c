@@ -29,9 +29,9 @@ const struct link_map *object_at(const void *address)
     return address && dladdr1(address, &unused, &object, RTLD_DL_LINKMAP) ? object : NULL;
 }
 
-const struct link_map *object_of_dropin(void)
+const struct link_map *object_of_preload(void)
 {
-    return object_at(object_of_dropin);
+    return object_at(object_of_preload);
 }
 
 bool object_precedes(const struct link_map *first, const struct link_map *second)

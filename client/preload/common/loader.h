@@ -8,7 +8,7 @@
 
 /* NULL for an address that lies in none. */
 const struct link_map *object_at(const void *address);
-const struct link_map *object_of_dropin(void);
+const struct link_map *object_of_preload(void);
 /* Whether `first` was loaded before `second`. */
 bool object_precedes(const struct link_map *first, const struct link_map *second);
 /* Looks in the object, and then in those that it was linked against. `version` may be NULL. */
@@ -25,7 +25,7 @@ bool object_is_nvrtc(const struct link_map *object);
 void *next_function(void *_Atomic *found, const char *name);
 void *next_dlsym(void *handle, const char *name);
 
-/* The one lock over the drop-in's lists. A child of fork() finds it free. Nobody calls the loader
+/* The one lock over the preload's lists. A child of fork() finds it free. Nobody calls the loader
  * while holding it, since a library's constructor may call NVRTC. */
 
 void lock(void);

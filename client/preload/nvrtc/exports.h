@@ -26,7 +26,7 @@
     X(nvrtcGetTileIRSize, get_output)
 
 /* Those that neither change a compile nor need its result. The private __nvrtcCPEx makes programs
- * that the drop-in does not know, and so leaves in the process. */
+ * that the preload does not know, and so leaves in the process. */
 #define PLAIN_EXPORTS(X)                                                                           \
     X(nvrtcVersion, NULL)                                                                          \
     X(nvrtcGetErrorString, NULL)                                                                   \

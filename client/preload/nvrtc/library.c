@@ -70,11 +70,11 @@ static Dl_serinfo *search_path_of(const struct link_map *object)
     return folders;
 }
 
-/* NVRTC's search begins with folders of its own, and then goes on like the drop-in's. */
+/* NVRTC's search begins with folders of its own, and then goes on like the preload's. */
 static void *open_as_nvrtc_would(const struct library *library, const char *name)
 {
     void *handle = dlopen(name, RTLD_NOW | RTLD_NOLOAD);
-    Dl_serinfo *its = search_path_of(library->object), *ours = search_path_of(object_of_dropin());
+    Dl_serinfo *its = search_path_of(library->object), *ours = search_path_of(object_of_preload());
     bool is_known = its && ours;
     unsigned own = is_known ? its->dls_cnt : 0;
     for (unsigned rest = is_known ? ours->dls_cnt : 0;
@@ -243,7 +243,7 @@ void watch_compiler_runs(const void *caller)
 static bool sees_loading(void)
 {
     char *(*volatile bound)(const char *) = getenv;
-    return object_at(bound) == object_of_dropin();
+    return object_at(bound) == object_of_preload();
 }
 
 static void report_if_hidden(const struct link_map *object)
@@ -262,11 +262,11 @@ void watch_search_handle(void *handle)
         report_if_hidden(object_at(next_dlsym(handle, "nvrtcCompileProgram")));
 }
 
-/* It runs in the drop-in's destructor, where to open the drop-in would run its constructors again.
+/* It runs in the preload's destructor, where to open the preload would run its constructors again.
  */
 void watch_search_process(void)
 {
-    const struct link_map *object = report_is_wanted() ? object_of_dropin() : NULL;
+    const struct link_map *object = report_is_wanted() ? object_of_preload() : NULL;
     while (object && (object = object->l_next))
         if (object_is_nvrtc(object))
             report_if_hidden(object);

@@ -47,11 +47,11 @@ bool imports_find_unknown(char name[IMPORT_NAME_SIZE]);
 /* Whether exports.h has the function. */
 bool is_known_export(const char *name);
 
-/* Notices the compiles that reach an NVRTC by a way that the drop-in cannot wrap. */
+/* Notices the compiles that reach an NVRTC by a way that the preload cannot wrap. */
 
-/* While this is set, the calling thread's compile is one that the drop-in has made itself. */
+/* While this is set, the calling thread's compile is one that the preload has made itself. */
 void watch_expect_compiler(bool expected);
-/* The code at `caller` is an NVRTC that is being loaded, and its calls to libc reach the drop-in.
+/* The code at `caller` is an NVRTC that is being loaded, and its calls to libc reach the preload.
  * Safe before libc is ready. */
 void watch_nvrtc_loads(const void *caller);
 /* The code at `caller` is a compiler's front end, and begins a compile. */

@@ -1,4 +1,4 @@
-/* What the drop-in knows of a program.
+/* What the preload knows of a program.
  *
  * The caller's handle is the real library's, and that library sees every call but a compile that
  * the daemon serves. So it judges the arguments, and can take over at any point. */

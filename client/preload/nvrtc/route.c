@@ -19,7 +19,7 @@
 
 static struct libcupj *_Atomic loaded;
 
-/* It lies in the folder above the drop-in. */
+/* It lies in the folder above the preload. */
 static void *open_library(void)
 {
     Dl_info self;

@@ -285,12 +285,12 @@ void *lookup_wrapped(struct call *call)
  * was linked against. A call through a pointer has another caller, so at last any will do. */
 static void *find_real(const struct link_map *caller, const char *name, const char *version)
 {
-    const struct link_map *dropin = object_of_dropin();
+    const struct link_map *preload = object_of_preload();
     void *global = dlvsym(RTLD_NEXT, name, version), *own = object_find(caller, name, version);
     if (own && object_is_nvrtc(object_at(own)) &&
         (!global || object_precedes(caller, object_at(global))))
         return own;
-    for (const struct link_map *at = dropin->l_next; at && !global; at = at->l_next)
+    for (const struct link_map *at = preload->l_next; at && !global; at = at->l_next)
         global = object_is_nvrtc(at) ? object_own(at, name, version) : NULL;
     return global;
 }

@@ -1,4 +1,4 @@
-/* What the drop-in does for each of NVRTC's functions. */
+/* What the preload does for each of NVRTC's functions. */
 #pragma once
 
 #include "client/preload/common/entry.h"

@@ -248,7 +248,7 @@ static bool check_temporary_folder(const struct command *command, struct error *
                folder);
 }
 
-/* A `run` under another `run` may have added the drop-in of a second installation. */
+/* A `run` under another `run` may have added the preload of a second installation. */
 static void gather_preloads(struct command *command)
 {
     const char *list = secure_getenv("LD_PRELOAD");

@@ -20,7 +20,7 @@ struct command {
     struct buffer text;                    /* of the source */
     char files[TOOL_FILE_COUNT][PATH_MAX]; /* those that it makes; "" for one that it does not */
     bool replaces_code;     /* the assembler makes a new file; the others write into the old one */
-    struct buffer preloads; /* $LD_PRELOAD without the drop-in */
+    struct buffer preloads; /* $LD_PRELOAD without the preload */
     struct names names;
     name_set input_names; /* those that may be part of the path of a source or a header */
     struct buffer key;

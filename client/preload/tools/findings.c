@@ -31,30 +31,30 @@ static void repeat_probe(struct findings *findings, struct stamper *stamper, enu
                          const char *masked_name)
 {
     const struct names *names = &findings->command->names;
-    struct sight *sight = &findings->sight;
+    struct observation *observation = &findings->observation;
     findings->name.size = 0;
     names_unmask(names, bytes_of(masked_name), &findings->name);
     const char *name = buffer_text(&findings->name);
     const struct note *note = findings->notes ? notes_find(findings->notes, probe, name) : NULL;
     probe_look(stamper, probe, name, stamper->contents || (note && note_needs_content(note)),
-               sight);
-    if (findings->notes && !(note && note_agrees(note, sight)))
+               observation);
+    if (findings->notes && !(note && note_agrees(note, observation)))
         error_set(stamper->error, CODE_UNAVAILABLE,
                   probe == PROBE_WRITTEN ? "it writes %s" : "%s changed during the compile", name);
     if (probe == PROBE_LINK || probe == PROBE_REAL) {
         findings->masked.size = 0;
-        names_mask(names, buffer_bytes(&sight->content), &findings->masked);
-        struct buffer plain = sight->content;
-        sight->content = findings->masked;
+        names_mask(names, buffer_bytes(&observation->content), &findings->masked);
+        struct buffer plain = observation->content;
+        observation->content = findings->masked;
         findings->masked = plain;
-        probe_restamp(sight);
+        probe_restamp(observation);
     }
 }
 
 struct stamp findings_probe(void *context, struct stamper *stamper, const char *path)
 {
     struct findings *findings = context;
-    struct sight *sight = &findings->sight;
+    struct observation *observation = &findings->observation;
     struct buffer *contents = stamper->contents;
     int probe = probe_of(path);
     stamper->tells_folders = false;
@@ -62,20 +62,21 @@ struct stamp findings_probe(void *context, struct stamper *stamper, const char *
         repeat_probe(findings, stamper, probe, path + strlen(probe_prefixes[probe]));
     } else {
         /* A later release may have probes that this one does not know. */
-        sight->is_made = text_starts_with(path, NAMES_PREFIX);
-        sight->stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
-        sight->content.size = 0;
-        if (sight->is_made)
+        observation->is_made = text_starts_with(path, NAMES_PREFIX);
+        observation->stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
+        observation->content.size = 0;
+        if (observation->is_made)
             names_spell(&findings->command->names,
-                        (name_set)strtoul(path + strlen(NAMES_PREFIX), NULL, 16), &sight->content);
-        probe_restamp(sight);
+                        (name_set)strtoul(path + strlen(NAMES_PREFIX), NULL, 16),
+                        &observation->content);
+        probe_restamp(observation);
     }
     stamper->contents = contents;
-    if (contents && sight->stamp.kind == STAMP_FILE)
-        buffer_add_bytes(contents, buffer_bytes(&sight->content));
-    if (findings->name.failed || findings->masked.failed || sight->content.failed)
+    if (contents && observation->stamp.kind == STAMP_FILE)
+        buffer_add_bytes(contents, buffer_bytes(&observation->content));
+    if (findings->name.failed || findings->masked.failed || observation->content.failed)
         error_no_memory(stamper->error);
-    return sight->stamp;
+    return observation->stamp;
 }
 
 struct gatherer {
@@ -83,7 +84,7 @@ struct gatherer {
     const struct names *names;
     struct notes *notes;
     struct stamper stamper;
-    struct sight *sight;
+    struct observation *observation;
     name_set ties; /* the random names that have reached the result */
 };
 
@@ -94,8 +95,8 @@ struct guarded_header {
 
 static struct bytes read_file(struct gatherer *gatherer, const char *path)
 {
-    probe_look(&gatherer->stamper, PROBE_FILE, path, true, gatherer->sight);
-    return buffer_bytes(&gatherer->sight->content);
+    probe_look(&gatherer->stamper, PROBE_FILE, path, true, gatherer->observation);
+    return buffer_bytes(&gatherer->observation->content);
 }
 
 static void add_code(struct gatherer *gatherer, struct bytes code)
@@ -211,8 +212,8 @@ static void search_inputs(struct gatherer *gatherer, const struct command *comma
         const struct note *note = notes_at(notes, i);
         if (!note || (note->probe != PROBE_VARIABLE && !is_file(note)))
             continue;
-        probe_look(&gatherer->stamper, note->probe, note->name, true, gatherer->sight);
-        struct bytes content = buffer_bytes(&gatherer->sight->content);
+        probe_look(&gatherer->stamper, note->probe, note->name, true, gatherer->observation);
+        struct bytes content = buffer_bytes(&gatherer->observation->content);
         gatherer->ties |= names_in_text(gatherer->names, content);
         if (!has_preprocessor || !is_file(note))
             continue;
@@ -264,7 +265,7 @@ bool findings_gather(struct findings *findings, const struct run *run, cupj_acti
                      struct error *error)
 {
     struct gatherer gatherer = {action, &findings->command->names, run->notes, stamper_new(error),
-                                .sight = &findings->sight};
+                                .observation = &findings->observation};
     error->code = CODE_OK;
     if (is_whole(run, error) && take_outputs(&gatherer, run, error)) {
         search_inputs(&gatherer, findings->command);
@@ -285,7 +286,7 @@ bool findings_gather(struct findings *findings, const struct run *run, cupj_acti
 
 void findings_free(struct findings *findings)
 {
-    buffer_free(&findings->sight.content);
+    buffer_free(&findings->observation.content);
     buffer_free(&findings->name);
     buffer_free(&findings->masked);
 }

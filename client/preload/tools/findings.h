@@ -8,8 +8,8 @@
 /* All but the command starts as zero. */
 struct findings {
     const struct command *command;
-    struct notes *notes; /* after a run: each probe must still find what it did then */
-    struct sight sight;  /* of the probe in hand */
+    struct notes *notes;            /* after a run: each probe must still find what it did then */
+    struct observation observation; /* of the probe in hand */
     struct buffer name, masked;
 };
 

@@ -96,14 +96,14 @@ bool note_needs_content(const struct note *note)
 }
 
 /* A compiler gives its children other variables, which follow from those that it was given. */
-bool note_agrees(const struct note *note, const struct sight *sight)
+bool note_agrees(const struct note *note, const struct observation *observation)
 {
-    struct stamp stamp = sight->stamp;
+    struct stamp stamp = observation->stamp;
     stamp.trust = note->stamp.trust;
     return note->probe == PROBE_VARIABLE ||
            (memcmp(&stamp, &note->stamp, sizeof stamp) == 0 &&
             (!note_needs_content(note) ||
-             checksum_equal(checksum_of(buffer_bytes(&sight->content)), note->checksum)));
+             checksum_equal(checksum_of(buffer_bytes(&observation->content)), note->checksum)));
 }
 
 static void look(struct notes *notes, struct note *note)
@@ -111,19 +111,19 @@ static void look(struct notes *notes, struct note *note)
     struct error error;
     error.code = CODE_OK;
     struct stamper stamper = stamper_new(&error);
-    struct sight sight = {0};
+    struct observation observation = {0};
     /* Only a look at its content tells whether a file's stamp will show a change. */
-    probe_look(&stamper, note->probe, note->name, note->probe == PROBE_FILE, &sight);
-    if (note->probe == PROBE_PROGRAM && sight.stamp.trust == TRUST_NONE)
-        probe_look(&stamper, note->probe, note->name, true, &sight);
-    note->stamp = sight.stamp;
+    probe_look(&stamper, note->probe, note->name, note->probe == PROBE_FILE, &observation);
+    if (note->probe == PROBE_PROGRAM && observation.stamp.trust == TRUST_NONE)
+        probe_look(&stamper, note->probe, note->name, true, &observation);
+    note->stamp = observation.stamp;
     if (note_needs_content(note))
-        note->checksum = checksum_of(buffer_bytes(&sight.content));
-    buffer_free(&sight.content);
+        note->checksum = checksum_of(buffer_bytes(&observation.content));
+    buffer_free(&observation.content);
 
     if (error.code != CODE_OK)
         notes_refuse(notes, "%s", error.message);
-    else if (sight.stamp.kind == STAMP_TOO_LARGE)
+    else if (observation.stamp.kind == STAMP_TOO_LARGE)
         notes_refuse(notes, "%s is too large", note->name);
     else if (note->probe == PROBE_FILE && stamper.mode && !S_ISREG(stamper.mode) &&
              !S_ISDIR(stamper.mode))

@@ -81,9 +81,9 @@ const struct note *notes_at(struct notes *notes, size_t index);
 /* What `untraced` counts for a program. */
 uint64_t notes_token(const char *path);
 
-/* Whether a note's sight can only be compared with one that has its content. */
+/* Whether a note's observation can only be compared with one that has its content. */
 bool note_needs_content(const struct note *note);
-bool note_agrees(const struct note *note, const struct sight *sight);
+bool note_agrees(const struct note *note, const struct observation *observation);
 
 /* The files in which a compile's programs hand their work on. They lie where they do in a plain
  * run. No result depends on them, but they show what the final code no longer does. */

@@ -24,17 +24,17 @@ enum probe {
 extern word_list probe_prefixes;
 
 /* What a probe finds. Zero is ready for a look, and `content` is the caller's to free. */
-struct sight {
+struct observation {
     struct stamp stamp;
     struct buffer content;
     bool is_made; /* the content is no file's, and is there even if it was not wanted */
 };
 
-/* Replaces what `sight` held. A failure sets the stamper's error. */
+/* Replaces what `observation` held. A failure sets the stamper's error. */
 void probe_look(struct stamper *stamper, enum probe probe, const char *name, bool wants_content,
-                struct sight *sight);
+                struct observation *observation);
 /* For a content that was made, and has been changed since. */
-void probe_restamp(struct sight *sight);
+void probe_restamp(struct observation *observation);
 /* Where nvcc and ptxas make their temporary files. */
 const char *probe_temporary_folder(void);
 /* Whether standard output and standard error lead to one file. */

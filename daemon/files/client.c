@@ -1,4 +1,4 @@
-#include "daemon/files/caller.h"
+#include "daemon/files/client.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -43,13 +43,13 @@ static void fail(struct ask *ask, const struct error *failure)
 
 static void on_deadline(void *context)
 {
-    struct caller *caller = context;
-    LIST_EACH (ask, struct ask, link, &caller->asks) {
+    struct client *client = context;
+    LIST_EACH (ask, struct ask, link, &client->asks) {
         if (ask->untimed)
             continue;
         uint64_t waited = loop_now() - ask->sent_at;
-        if (waited < caller->patience_ms) {
-            timer_start(caller->deadline, caller->patience_ms - waited);
+        if (waited < client->patience_ms) {
+            timer_start(client->deadline, client->patience_ms - waited);
             return;
         }
         fail(ask, ask->want == WANT_RUN ? &too_long : &too_late);
@@ -61,7 +61,7 @@ static bool begin(struct ask *ask, const struct origin *origin, enum want want,
                   struct writer *writer)
 {
     static word_list want_words = {"stamps", "contents", "run", NULL};
-    struct caller *caller = origin->caller;
+    struct client *client = origin->client;
     assert(!ask->pending);
     ask->pending = true;
     ask->want = want;
@@ -71,16 +71,16 @@ static bool begin(struct ask *ask, const struct origin *origin, enum want want,
         defer(&ask->deferred, answer_all_absent);
         return false;
     }
-    if (caller->unreachable) {
+    if (client->unreachable) {
         fail(ask, &unreachable);
         return false;
     }
-    ask->number = ++caller->last_ask;
-    list_append(&caller->asks, &ask->link);
-    if (!caller->deadline)
-        caller->deadline = timer_new(on_deadline, caller);
-    if (!timer_running(caller->deadline))
-        timer_start(caller->deadline, caller->patience_ms);
+    ask->number = ++client->last_ask;
+    list_append(&client->asks, &ask->link);
+    if (!client->deadline)
+        client->deadline = timer_new(on_deadline, client);
+    if (!timer_running(client->deadline))
+        timer_start(client->deadline, client->patience_ms);
 
     writer_open(writer, NULL, '{');
     writer_json(writer, "id", bytes_of(origin->id));
@@ -101,7 +101,7 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
     if (memmem(paths.data, paths.size, "/", sizeof "/"))
         writer_bool(&writer, "folders", true);
     writer_blob(&writer, "paths", paths);
-    origin->caller->send(origin->caller, writer_finish(&writer));
+    origin->client->send(origin->client, writer_finish(&writer));
 }
 
 void ask_for_items(struct ask *ask, const struct origin *origin, const struct manifest *manifest,
@@ -123,7 +123,7 @@ void ask_to_run(struct ask *ask, const struct origin *origin)
     struct writer writer = {0};
     assert(origin->serves);
     if (begin(ask, origin, WANT_RUN, &writer))
-        origin->caller->send(origin->caller, writer_finish(&writer));
+        origin->client->send(origin->client, writer_finish(&writer));
 }
 
 void ask_cancel(struct ask *ask)
@@ -149,9 +149,9 @@ static bool fits(const struct ask *ask, const struct answer *answer)
     return answer->count == ask->count;
 }
 
-bool caller_answer(struct caller *caller, const struct answer *answer)
+bool client_answer(struct client *client, const struct answer *answer)
 {
-    LIST_EACH (ask, struct ask, link, &caller->asks) {
+    LIST_EACH (ask, struct ask, link, &client->asks) {
         if (ask->number != answer->number)
             continue;
         if (!fits(ask, answer))
@@ -164,15 +164,15 @@ bool caller_answer(struct caller *caller, const struct answer *answer)
     return true;
 }
 
-void caller_give_up(struct caller *caller)
+void client_give_up(struct client *client)
 {
-    caller->unreachable = true;
-    LIST_EACH (ask, struct ask, link, &caller->asks)
+    client->unreachable = true;
+    LIST_EACH (ask, struct ask, link, &client->asks)
         fail(ask, &unreachable);
 }
 
-void caller_clear(struct caller *caller)
+void client_clear(struct client *client)
 {
-    assert(list_empty(&caller->asks));
-    timer_free(caller->deadline);
+    assert(list_empty(&client->asks));
+    timer_free(client->deadline);
 }

@@ -9,13 +9,13 @@
 #include "daemon/job/outcome.h"
 #include "proto/protocol.h"
 
-struct caller {
+struct client {
     struct tenant tenant;
     bool is_on_node; /* in the daemon's own PID namespace, with a uid that is mapped there */
     pid_t pid;       /* 0 if it is in a PID namespace that the daemon cannot see into */
     uint64_t connection;
     /* Takes the message. */
-    void (*send)(struct caller *caller, struct buffer message);
+    void (*send)(struct client *client, struct buffer message);
     size_t *buffered;     /* its user's count towards LIMIT_BUFFERED_BYTES */
     uint64_t patience_ms; /* for each answer */
 
@@ -26,9 +26,9 @@ struct caller {
     struct link gone;       /* the event of its connection's closing */
 };
 
-/* One request of a caller's. */
+/* One request of a client's. */
 struct origin {
-    struct caller *caller;
+    struct client *client;
     const char *id;    /* JSON text */
     uint64_t lease_ms; /* how long others wait for its action without hearing of it */
     bool serves;       /* if not, every path is absent and nobody is asked */
@@ -88,8 +88,8 @@ void ask_cancel(struct ask *ask);
 uint64_t ask_waited_ms(const struct ask *ask);
 
 /* False if the answer does not fit its ask. One to an ask that was cancelled is fine. */
-bool caller_answer(struct caller *caller, const struct answer *answer);
+bool client_answer(struct client *client, const struct answer *answer);
 /* Fails its asks, now and from now on. */
-void caller_give_up(struct caller *caller);
+void client_give_up(struct client *client);
 /* It must have no ask left. */
-void caller_clear(struct caller *caller);
+void client_clear(struct client *client);
