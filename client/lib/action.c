@@ -145,13 +145,7 @@ const char *cupj_action_output_name(const cupj_action *action, size_t index)
 
 const void *cupj_action_output(const cupj_action *action, const char *name, size_t *size)
 {
-    const cupj_result *result = action && name ? action->result : NULL;
-    size_t index = 0;
-    for (const char *each; (each = result_output_name(result, index)) && strcmp(each, name) != 0;)
-        index++;
-    if (size)
-        *size = cupj_image_size(result, index);
-    return cupj_image_data(result, index);
+    return cupj_result_output(action ? action->result : NULL, name, size);
 }
 
 void cupj_action_add_output(cupj_action *action, const char *name, const void *data, size_t size)

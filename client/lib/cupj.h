@@ -179,6 +179,8 @@ const char *cupj_result_json(const cupj_result *result);
  */
 int cupj_result_nvrtc_status(const cupj_result *result);
 const char *cupj_result_raw_log(const cupj_result *result, size_t *size);
+/* Its output of that type, such as "ptx", even if that is empty. NULL if NVRTC gave none. */
+const void *cupj_result_output(const cupj_result *result, const char *name, size_t *size);
 
 size_t cupj_image_count(const cupj_result *result);
 /* Aligned for the driver, and followed by a NUL, so that PTX is a C string. NULL past the last. */

@@ -316,6 +316,23 @@ const char *result_output_name(const cupj_result *result, size_t image)
     return json ? json->string : NULL;
 }
 
+const void *cupj_result_output(const cupj_result *result, const char *name, size_t *size)
+{
+    struct bytes found = {0};
+    for (size_t i = 0; name && i < cupj_image_count(result) && !found.data; i++) {
+        const char *own = result_output_name(result, i);
+        if (strcmp(own ? own : cupj_image_type(result, i), name) == 0)
+            found = result->images[i].data;
+    }
+    const cJSON *empty = json_member(result_reply(result), "empty"), *each;
+    cJSON_ArrayForEach (each, empty)
+        if (name && cJSON_IsString(each) && strcmp(each->valuestring, name) == 0)
+            found = bytes_of("");
+    if (size)
+        *size = found.size;
+    return found.data;
+}
+
 size_t cupj_image_count(const cupj_result *result)
 {
     return result ? result->image_count : 0;

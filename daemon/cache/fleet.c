@@ -41,7 +41,7 @@ static const char upload_script[] =
 
 #define CHECKED_RESULTS FLEET_FORMAT ":{check}"
 
-/* Runs each command that this file and lease.c use, and leaves nothing behind. Redis does not say
+/* Runs each command that this file uses, and leaves nothing behind. Redis does not say
  * which command of a script it refused. */
 static const char check_script[] =
     "local results, lease = KEYS[1], KEYS[2] "

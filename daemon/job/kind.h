@@ -28,11 +28,9 @@ struct kind {
     enum runs_in runs_in;
     enum run_counter counter;
 
-    /* A kind is cached, and joined while in flight, only if it has these two. identify() hashes the
-     * tools that the result depends on. Raise the version for the jobs whose result a fix could
-     * change, and for no others: no tier then finds what older releases stored for them. */
+    /* A kind is cached, and joined while in flight, only if it has this. It hashes the tools that
+     * the result depends on. */
     void (*identify)(const struct job *job, struct toolchain toolchain, struct hasher *hasher);
-    const char *(*key_version)(const struct job *job, struct toolchain toolchain);
 
     bool asks_for_files;   /* of the client's. Its result then has a manifest */
     bool toolkit_headers;  /* it finds those and the stand-ins, unasked */

@@ -133,11 +133,18 @@ static void write_exact(struct writer *writer, const struct build *build)
     write_data(writer, "raw_log", outcome->log, request->raw);
     writer_open(writer, "images", '[');
     for (size_t i = 0; i < outcome->named_count; i++) {
+        if (!outcome->named[i].data.size)
+            continue;
         writer_open(writer, NULL, '{');
         writer_text(writer, "type", outcome->named[i].type);
         write_data(writer, "data", outcome->named[i].data, request->raw);
         writer_close(writer, '}');
     }
+    writer_close(writer, ']');
+    writer_open(writer, "empty", '[');
+    for (size_t i = 0; i < outcome->named_count; i++)
+        if (!outcome->named[i].data.size)
+            writer_text(writer, NULL, outcome->named[i].type);
     writer_close(writer, ']');
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/job/job.h"
+#include "daemon/step/versions.h"
 
 /* After this many flights whose results did not hold for it, a step runs alone. Otherwise many
  * clients, each with files of its own, would compile one after another. */
@@ -27,7 +28,7 @@ static void compute_key(struct step *step)
     struct hasher hasher;
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
-    hasher_text(&hasher, kind->key_version(step->job, step->toolchain));
+    hasher_text(&hasher, versions_of_key(step->job, step->toolchain.toolkit));
     tenant_hash(&step->owner, &hasher);
     kind->identify(step->job, step->toolchain, &hasher);
     step->key = hasher_result(&hasher);
@@ -155,17 +156,6 @@ static void on_flight_ended(struct waiter *waiter, const struct flight_result *r
     }
 }
 
-/* Whether release 0.4.0 has made it in a way that could give another result than NVRTC's own. Its
- * key does not tell. */
-static bool is_outdated(const struct job *job, const struct entry *entry)
-{
-    bool outdated = entry->outcome.flags & OUTCOME_USED_UNSAFE_PCH;
-    for (size_t i = 0; job->kind == JOB_EXACT_COMPILE && i < entry->manifest.count; i++)
-        outdated |= entry->manifest.items[i].kind == STAMP_FILE &&
-                    job_may_mistake(job, entry->manifest.items[i].path);
-    return outdated;
-}
-
 static void on_fetched(struct fetch *fetch)
 {
     struct step *step = fetch->context;
@@ -173,7 +163,7 @@ static void on_fetched(struct fetch *fetch)
     step->offered = step->searched == TIER_REMOTE ? fetch->offered : 0;
     struct entries sound = {0};
     for (size_t i = 0; i < fetch->found.count; i++)
-        if (!is_outdated(step->job, fetch->found.items[i]))
+        if (!versions_rule_out(step->job, fetch->found.items[i]))
             sound.items[sound.count++] = entry_hold(fetch->found.items[i]);
     consider(step, sound, step->searched);
     advance(step);

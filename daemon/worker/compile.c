@@ -8,6 +8,7 @@
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/pch.h"
 #include "daemon/worker/sandbox.h"
+#include "daemon/worker/standins/standins.h"
 
 /* The tools give the same status for a failed allocation as for an error in the code. */
 static const char *const shortages[] = {"error: out of memory",      "Memory allocation failure",
@@ -143,11 +144,20 @@ static bool wants_device_runtime(struct bytes log)
            bytes_contain(log, "Unresolved extern function 'cuda");
 }
 
+/* Two kinds of source that nvcc compiles need one more option here. After `using namespace std`,
+ * the stand-in's numeric_limits clashes with the one in cuda/std that it derives from. */
 static bool run_plainly(struct work *work)
 {
-    return run(work, NULL) ||
-           (work->job->flags & JOB_MAY_RELOCATE && wants_device_runtime(buffer_bytes(&work->log)) &&
-            run(work, "-rdc=true"));
+    if (run(work, NULL))
+        return true;
+    if (kind_of(work->job)->toolkit_headers &&
+        bytes_contain(buffer_bytes(&work->log), "\"numeric_limits\" is ambiguous")) {
+        strings_add(&work->job->options, work->job->arena, "-D" CUDA_STD_TYPES);
+        if (run(work, NULL))
+            return true;
+    }
+    return work->job->flags & JOB_MAY_RELOCATE && wants_device_runtime(buffer_bytes(&work->log)) &&
+           run(work, "-rdc=true");
 }
 
 /* In the log, the folder may stand as part of the source's name: the daemon puts another in its

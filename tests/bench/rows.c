@@ -85,7 +85,6 @@ static void measure_known_headers(struct trial *trial)
     }
 }
 
-/* compiles.c */
 static void measure_known_threads(struct trial *trial)
 {
     make_headers_known(&trial->job);
@@ -144,7 +143,6 @@ static void measure_idle_memory(struct trial *trial)
         trial->skipped = "the system does not report resident memory";
 }
 
-/* footprint.c */
 static void measure_full_memory(struct trial *trial)
 {
     const struct daemon *daemon = trial->job.daemon;
@@ -284,7 +282,6 @@ static double tail_under_load(const struct daemon *daemon, struct hit *hit)
     return seconds;
 }
 
-/* hits.c */
 static void measure_hit_tail(struct trial *trial)
 {
     struct hit hit = prepare(trial);
@@ -351,7 +348,6 @@ static void measure_own_nvrtc(struct trial *trial)
     cupj_request_free(hit.request);
 }
 
-/* own_folder.c */
 static void measure_own_miss(struct trial *trial)
 {
     trial->job.headers = own_headers(trial->job.daemon);
@@ -413,7 +409,6 @@ static void measure_code_sweep(struct trial *trial)
     measure_series(trial, NEW_CODE, SWEEP_LENGTH, SWEEP_BASELINE_LENGTH);
 }
 
-/* series.c */
 static void measure_unshared(struct trial *trial)
 {
     measure_series(trial, NEW_OPENING, UNSHARED_LENGTH, UNSHARED_LENGTH);

@@ -47,7 +47,7 @@ def test_an_exact_build_gives_each_of_nvrtcs_outputs(daemon, nvrtc):
     reply = daemon.build(source(RESOURCEFUL, "-arch=sm_90"), arch=None, exact=True)
     images = {image["type"]: image["data"] for image in reply["images"]}
     assert reply["nvrtc_status"] == 0
-    assert images.keys() == {"cubin", "ptx"}
+    assert images.keys() == {"cubin", "ptx"} and {"ltoir", "optixir"} <= set(reply["empty"])
     assert images["cubin"] == nvrtc.cubin(RESOURCEFUL)
 
 

@@ -152,6 +152,10 @@ def test_the_library_exports_its_api_and_nothing_else(library, flag):
     expected = {f"cupj_{name}{version}" for name in EXPORTS.split()}
     added = {"provide_nvrtc": 1, "result_is_reply": 1, "result_no_pch": 2, "result_dependencies": 3}
     added |= {"provide_nvrtc_files": 4, "result_cpu_ms": 4}
+    actions = """abandon add_condition add_key add_output cache free lookup message new output
+        output_name renew set_lease set_test store"""
+    added |= {f"action_{name}": 5 for name in actions.split()}
+    added |= {"client_set_backoff": 5, "result_output": 5}
     for name, minor in added.items():
         expected.add(f"cupj_{name}{version and f'{version}.{minor}'}")
     assert set(re.findall(r"^\w+ [^A] (\S+)", symbols, re.MULTILINE)) == expected

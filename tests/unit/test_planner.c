@@ -109,12 +109,6 @@ TEST(what_cannot_be_planned_is_refused_by_its_cause)
     }
 }
 
-TEST(each_kind_that_is_cached_has_a_version_for_its_key)
-{
-    for (struct job job = {0}; job.kind < JOB_KIND_COUNT; job.kind++)
-        assert_int_equal(kind_is_cached(kind_of(&job)), kind_of(&job)->key_version != NULL);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -124,7 +118,6 @@ int main(void)
         cmocka_unit_test(
             an_exact_build_passes_its_options_on_and_leaves_a_random_folder_out_of_the_key),
         cmocka_unit_test(what_cannot_be_planned_is_refused_by_its_cause),
-        cmocka_unit_test(each_kind_that_is_cached_has_a_version_for_its_key),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

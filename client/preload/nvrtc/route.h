@@ -16,7 +16,7 @@
     X(provide_nvrtc_files) X(build_many) X(result_cpu_ms) X(result_is_reply) X(result_no_pch)      \
     X(request_new) X(request_free) X(add_input) X(add_header) X(add_name) X(add_option) X(set)     \
     X(result_free) X(result_message) X(result_cache) X(result_nvrtc_status) X(result_raw_log)      \
-    X(result_lowered_name) X(image_count) X(image_type) X(image_data) X(image_size)
+    X(result_lowered_name) X(result_output)
 /* clang-format on */
 
 struct libcupj {

@@ -181,11 +181,8 @@ static struct bytes find_output(const cupj_result *result, const char *type)
 {
     const struct libcupj *cupj = libcupj();
     struct bytes output = {0};
-    if (strcmp(type, "programlog") == 0)
-        output.data = cupj->result_raw_log(result, &output.size);
-    for (size_t i = 0; i < cupj->image_count(result); i++)
-        if (strcmp(cupj->image_type(result, i), type) == 0)
-            output = (struct bytes){cupj->image_data(result, i), cupj->image_size(result, i)};
+    output.data = strcmp(type, "programlog") == 0 ? cupj->result_raw_log(result, &output.size)
+                                                  : cupj->result_output(result, type, &output.size);
     return output;
 }
 

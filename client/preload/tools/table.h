@@ -25,7 +25,7 @@ struct option {
 /* What the tracer has to know of a program. */
 enum habit {
     HABIT_NONE,
-    HABIT_SHELL,       /* see shell.h */
+    HABIT_SHELL,       /* see trace/process.h */
     HABIT_PREPROCESS,  /* it asks for the local time only to expand __DATE__ and its like */
     HABIT_RECORD_TIME, /* it may copy a source's size and time into line information */
     HABIT_ASSEMBLE,    /* likewise; and its input has names that its output may drop */
