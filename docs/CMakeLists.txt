@@ -5,8 +5,7 @@ set(man_pages
     "cupj-client cupj-client 1 build CUDA code through cupjd"
     "library libcupj 3 the C API of cupj"
     "protocol cupj-protocol 7 the messages on the socket of cupjd"
-    "drop-in cupj-drop-in 7 send the NVRTC compiles of unchanged programs to cupjd"
-    "programs cupj-programs 7 run nvcc and ptxas once, for all the processes of a job"
+    "run cupj-run 7 compile the kernels of unchanged programs once"
     "cupjd cupjd 8 the CUDA JIT service")
 set(row_pattern "^([^ ]+) ([^ ]+) ([0-9]) (.+)$")
 list(TRANSFORM man_pages REPLACE ${row_pattern} "\\1=\\2(\\3)" OUTPUT_VARIABLE references)

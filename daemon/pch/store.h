@@ -2,7 +2,9 @@
  *
  * NVRTC takes one only from a process with the same heap address, which one fork server's workers
  * have. It does not notice that the headers have changed since, so the manifest is checked for each
- * client. */
+ * client.
+ *
+ * A paused compiler that forks for each kernel would need no header. But its program's name, options and name expressions are fixed at the fork, and CuPy names each program differently. */
 #pragma once
 
 #include "daemon/base/loop.h"

@@ -19,8 +19,7 @@ MAN_PAGES = {
     "cupj-client.1": "cupj-client.md",
     "libcupj.3": "library.md",
     "cupj-protocol.7": "protocol.md",
-    "cupj-drop-in.7": "drop-in.md",
-    "cupj-programs.7": "programs.md",
+    "cupj-run.7": "run.md",
     "cupjd.8": "cupjd.md",
 }
 PROJECT = """

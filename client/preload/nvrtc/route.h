@@ -6,7 +6,7 @@
 #include "client/lib/cupj.h"
 #include "client/preload/nvrtc/library.h"
 
-/* libcupj, loaded at the first program and out of the process's observation. Linked to a preloaded
+/* libcupj, loaded at the first program and out of the process's sight. Linked to a preloaded
  * library, it would load into every child process, and its cJSON would take the place of the
  * program's own. */
 
