@@ -276,5 +276,8 @@ void check_learn(struct check *check, struct bytes paths, const struct stamp *st
     check_clear(check);
     check->learned = (struct manifest){.folder = bytes_of(""), .items = items, .count = count};
     check->manifest = &check->learned;
-    take_stamps(check, stamps);
+    if (count)
+        take_stamps(check, stamps);
+    else
+        conclude(check, CHECK_HOLDS);
 }
