@@ -35,7 +35,7 @@ foreach(folder lib/cmake lib/pkgconfig lib/systemd lib/systemd/system lib/system
         share/man share/man/man1 share/man/man3 share/man/man7 share/man/man8)
     list(APPEND CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/${folder})
 endforeach()
-# What is in lib/cupj is private. Above all, the drop-in must not pass for a provider of NVRTC.
+# What is in lib/cupj is private. Above all, the preload must not pass for a provider of NVRTC.
 string(JOIN "\n" CPACK_RPM_SPEC_MORE_DEFINE
     "%define __provides_exclude_from ^/usr/lib/cupj/"
     "%define __requires_exclude -cupj[.]so|pkg-config"

@@ -1,14 +1,16 @@
-# CTest runs the cmocka programs in unit/, and pytest on e2e/, differential/ and gpu/.
+# CTest runs the cmocka programs, and pytest on the folders that pytest.ini names.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CUPJ_PYTEST "python3;-m;pytest" CACHE STRING "The command that runs pytest")
 
 pkg_check_modules(cmocka IMPORTED_TARGET cmocka)
 if(cmocka_FOUND)
-    foreach(topic arch buffer defer json_check memory_cache message planner queue task)
-        add_executable(test_${topic} unit/test_${topic}.c)
-        target_link_libraries(test_${topic} PRIVATE daemon-core PkgConfig::cmocka)
-        add_test(NAME unit/${topic} COMMAND test_${topic})
+    file(GLOB units CONFIGURE_DEPENDS daemon/*/test_*.c proto/test_*.c util/test_*.c)
+    foreach(source IN LISTS units)
+        get_filename_component(unit ${source} NAME_WE)
+        add_executable(${unit} ${source})
+        target_link_libraries(${unit} PRIVATE daemon-core PkgConfig::cmocka)
+        add_test(NAME ${unit} COMMAND ${unit})
     endforeach()
     add_dependencies(test_task cupj-worker)
 
@@ -61,13 +63,9 @@ if(CUDA_INCLUDE AND CUDA_STUB)
 endif()
 
 # Tools print UTF-8, whatever locale Python finds itself in.
-foreach(suite e2e differential gpu)
-    add_test(NAME ${suite} COMMAND ${CUPJ_PYTEST} ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
-    set_tests_properties(${suite} PROPERTIES LABELS ${suite}
-        ENVIRONMENT "PYTHONUTF8=1;CUPJ_BUILD=${PROJECT_BINARY_DIR};CUPJ_TOOLKIT=${CUPJ_TOOLKIT}")
-endforeach()
-# pytest's summary when every test skipped.
-set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "\n=* ?[0-9]+ skipped in ")
+add_test(NAME pytest COMMAND ${CUPJ_PYTEST} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(pytest PROPERTIES
+    ENVIRONMENT "PYTHONUTF8=1;CUPJ_BUILD=${PROJECT_BINARY_DIR};CUPJ_TOOLKIT=${CUPJ_TOOLKIT}")
 
 foreach(folder bench fuzz soak)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

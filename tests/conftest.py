@@ -16,43 +16,40 @@ from harness.paths import BUILD, SANITIZED, TOOLKIT  # noqa: E402
 from harness.programs import Job  # noqa: E402
 
 # What these test is the same whichever release the toolkit is, or they choose their own releases.
-SAME_ON_EVERY_RELEASE = {
-    f"test_{topic}.py"
-    for topic in (
-        *("daemon", "disk_cache", "faults", "fleet", "hand_over", "install", "limits"),
-        *("private_daemon", "protocol", "release_gaps", "scaling", "scheduling", "slow_clients"),
-        *("systemd", "users", "future_nvrtc", "loading", "chaos", "nonsense_worker", "own_files"),
-        *("flags", "client_deadlines", "user_toolkits", "user_toolkit_bounds", "depfiles"),
-        *("programs", "program_flights", "program_protocol", "program_staleness"),
-        *("tenants", "harmless", "stored", "actions"),
-    )
-}
+SAME_ON_EVERY_RELEASE = """
+    client/cli/test_deadlines client/cli/test_depfiles client/cli/test_flags
+    client/cli/test_private_daemon client/lib/test_actions client/preload/test_harmless
+    client/preload/nvrtc/test_future_nvrtc client/preload/nvrtc/test_loading client/preload/tools/
+    daemon/build/test_release_gaps daemon/cache/test_disk daemon/cache/test_fleet
+    daemon/cache/test_stored daemon/pool/ daemon/server/ daemon/step/test_hand_over
+    daemon/toolkit/test_user_toolkit
+"""
 
-# With $CUPJ_TEST_ONCE set, a plain build runs these end-to-end tests, and a sanitized one all
-# others. A sanitizer would slow them much, or change how libraries load and what limits hold.
-FOR_THE_PLAIN_BUILD = {
-    f"test_{topic}.py"
-    for topic in (
-        *("awkward_headers", "examples", "fidelity", "install", "jit_options"),
-        *("loading", "own_result", "release_gaps", "run", "sandbox", "user_toolkit_bounds"),
-        *("programs", "program_flights", "program_staleness", "harmless", "hidden_inputs"),
-    )
-}
+# With $CUPJ_TEST_ONCE set, a plain build runs these tests, and a sanitized one all others. A
+# sanitizer would slow them much, or change how libraries load and what limits hold.
+FOR_THE_PLAIN_BUILD = """
+    client/cli/test_run client/lib/test_examples client/preload/test_harmless
+    client/preload/nvrtc/test_loading client/preload/tools/ daemon/build/test_fidelity
+    daemon/build/test_jit_options daemon/build/test_release_gaps
+    daemon/toolkit/test_user_toolkit_bounds daemon/worker/ install/ gpu/
+"""
+
+
+def is_among(item, paths):
+    return item.nodeid.startswith(tuple(paths.split()))
 
 
 def is_left_to_the_other_build(item):
-    is_split = "CUPJ_TEST_ONCE" in os.environ and item.path.parent.name == "e2e"
-    return is_split and (item.path.name in FOR_THE_PLAIN_BUILD) == SANITIZED
+    """The differential tests divide their cases by themselves."""
+    is_split = "CUPJ_TEST_ONCE" in os.environ and not is_among(item, "differential/")
+    return is_split and is_among(item, FOR_THE_PLAIN_BUILD) == SANITIZED
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not is_left_to_the_other_build(item)]
     for item in items:
-        if (
-            item.path.name in SAME_ON_EVERY_RELEASE
-            or "daemon_with_two_toolkits" in item.fixturenames
-        ):
+        if is_among(item, SAME_ON_EVERY_RELEASE) or "daemon_with_two_toolkits" in item.fixturenames:
             item.add_marker(pytest.mark.same_on_every_release)
 
 

@@ -11,7 +11,7 @@ import random
 import pytest
 
 from differential import cases
-from harness import dropin, toolkits
+from harness import preload, toolkits
 from harness.paths import SANITIZED
 
 # Each is a release, and whether the client brings it to the daemon.
@@ -50,13 +50,13 @@ def test_each_compile_gives_what_nvrtc_gives(release, brought, batch, start_daem
     )
     # Each in a fork of a process that has compiled nothing.
     alone = in_file(tmp_path / "alone", [["fork", [case.calls()]] for case in chosen])
-    expected = [answer for [answer] in dropin.real_answers(alone, nvrtc, timeout=None)]
+    expected = [answer for [answer] in preload.real_answers(alone, nvrtc, timeout=None)]
 
     # All in one process, and again in another order, which finds them stored.
     order = [*range(BATCH), *random.Random(SEED).sample(range(BATCH), BATCH)]
     daemon = daemon_for(nvrtc, brought, start_daemon)
     together = in_file(tmp_path / "together", [chosen[i].calls() for i in order])
-    got, routes = dropin.run_answers(daemon, together, nvrtc, ["--require"], timeout=None)
+    got, routes = preload.run_answers(daemon, together, nvrtc, ["--require"], timeout=None)
     for i, answer in zip(order, got, strict=True):
         assert answer == expected[i], f"case {i}: {chosen[i]}"
 

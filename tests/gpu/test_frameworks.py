@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import dropin, processes
+from harness import preload, processes
 from harness.cli import Cli
 from harness.paths import REPOSITORY
 
@@ -116,7 +116,7 @@ def test_a_framework_works_with_every_compile_served(cli, script):
         if "CUDA_ERROR_NO_BINARY_FOR_GPU" in processes.run(*command, env=environment).stderr:
             pytest.skip("also without cupj, the driver is too old to link this NVRTC's code")
     assert done.returncode == 0, done.stderr
-    assert {route.split(" (")[0] for route in dropin.routes(done.stderr)} == {"by the daemon"}
+    assert {route.split(" (")[0] for route in preload.routes(done.stderr)} == {"by the daemon"}
 
 
 @pytest.mark.parametrize("framework", ["jax", "triton"])
@@ -143,6 +143,6 @@ def test_killing_the_daemon_in_a_job_changes_no_result(cli):
     environment = processes.clean_environment(USE_PYTORCH_KERNEL_CACHE=0)
     plain = processes.run(sys.executable, workload, env=environment)
     done = cli.run("run", "--", sys.executable, "-c", KILLER, workload)
-    routes = {route.split(" (")[0] for route in dropin.routes(done.stderr)}
+    routes = {route.split(" (")[0] for route in preload.routes(done.stderr)}
     assert routes == {"by the daemon", "in this process"}
     assert checksum(done) == checksum(plain)

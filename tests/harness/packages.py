@@ -2,7 +2,7 @@
 
 import sys
 
-from harness import dropin, processes, toolkits
+from harness import preload, processes, toolkits
 from harness.cli import Cli
 from harness.paths import BUILD, DEPS
 
@@ -35,12 +35,12 @@ def cli_of(prefix, folder, **options):
 def assert_serves_a_job(environment, folder):
     """With only that Python environment on PATH, and an NVRTC that no flag names."""
     nvrtc = toolkits.nvrtc_of(toolkits.cuda12())
-    programs = [dropin.compiling("__global__ void k(int *p) { *p = 7; }")]
-    job = ["python", *dropin.caller(programs, nvrtc)[1:]]
+    programs = [preload.compiling("__global__ void k(int *p) { *p = 7; }")]
+    job = ["python", *preload.caller(programs, nvrtc)[1:]]
     with Cli(folder, program="cupj-client") as cli:
         cli.variables |= {"PATH": environment / "bin", "CUPJD_FLAGS": None}
         variables = processes.clean_environment(**cli.variables, CUPJ_DEBUG=1)
         command = ["cupj-client", "run", "--require", "--", *job]
-        runs = [dropin.answers(command, variables, cwd=folder) for _ in range(2)]
-    real = dropin.real_answers(programs, nvrtc)
+        runs = [preload.answers(command, variables, cwd=folder) for _ in range(2)]
+    real = preload.real_answers(programs, nvrtc)
     assert runs == [(real, ["by the daemon (miss)"]), (real, ["by the daemon (memory)"])]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import processes, toolkits
-from harness.dropin import routes, sanitizer_variables
 from harness.paths import CUPJ_CLIENT
+from harness.preload import routes, sanitizer_variables
 from harness.sources import stored_number, storing
 
 MISS, HIT, JOINED = "in this process (miss)", "by the daemon (memory)", "by the daemon (joined)"

@@ -23,7 +23,7 @@ def bundled(prefix):
 
 
 def test_the_fleet_cache_has_tls(prefix):
-    fleet = REPOSITORY / "tests/e2e/test_fleet.py"
+    fleet = REPOSITORY / "tests/daemon/cache/test_fleet.py"
     environment = processes.clean_environment(CUPJ_BUILD=prefix)
     report = output_of(sys.executable, "-m", "pytest", fleet, "-k", "tls", env=environment)
     assert re.search(r"= \d+ passed, \d+ deselected in", report), report

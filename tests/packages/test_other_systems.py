@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import dropin, packages, processes, toolkits
+from harness import packages, preload, processes, toolkits
 from harness.daemon import Daemon
 from harness.paths import BUILD, DEPS, REPOSITORY
 from harness.processes import output_of
@@ -34,10 +34,10 @@ def assert_serves_a_program(cli):
     nvrtc = toolkits.nvrtc_of(toolkits.cuda12()).resolve()
     done = cli.run("run", "--require", "--", user, "open", nvrtc)
     assert ".entry kernel" in done.stdout
-    assert dropin.routes(done.stderr) == ["by the daemon (miss)"]
+    assert preload.routes(done.stderr) == ["by the daemon (miss)"]
 
 
-def test_the_programs_the_worker_and_the_drop_in_run_on_glibc_2_28(portable, tmp_path):
+def test_the_programs_the_worker_and_the_preload_run_on_glibc_2_28(portable, tmp_path):
     with on_glibc_2_28(portable, tmp_path) as cli:
         cli.write("name.h", "#define NAME from_a_header\n")
         cli.write("k.cu", '#include "name.h"\nextern "C" __global__ void NAME() {}')
@@ -55,7 +55,7 @@ def test_ptxas_is_served_on_glibc_2_28(tarball, tmp_path):
     with on_glibc_2_28(tarball, tmp_path) as cli:
         cli.write("k.ptx", EMPTY_PTX + ".visible .entry k() { ret; }\n")
         runs = [cli.run("run", "--", ptxas, "-arch=sm_90", "k.ptx") for _ in range(2)]
-    assert [dropin.routes(run.stderr) for run in runs] == [[MISS], [HIT]]
+    assert [preload.routes(run.stderr) for run in runs] == [[MISS], [HIT]]
 
 
 def test_a_child_on_glibc_2_17_starts_and_is_left_alone(portable, tmp_path):

@@ -26,7 +26,7 @@ static bool reads_settings, ignores_near_headers, drops_line_info, has_odd_gette
 static int flavour;
 static char widget[PATH_MAX + 32];
 
-/* By version, so that the drop-in does not wrap it too. */
+/* By version, so that the preload does not wrap it too. */
 #define REAL(name) ((int (*)())dlvsym(real, name, version))
 
 static const char *beside(const char *name)

@@ -1,4 +1,4 @@
-/* libcupj against the daemon on $CUPJ_SOCKET. e2e/test_library.py runs this in an empty folder. */
+/* libcupj against the daemon on $CUPJ_SOCKET. test_library.py runs this in an empty folder. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "client/lib/cupj.h"
-#include "tests/unit/unit.h"
+#include "tests/harness/unit.h"
 
 #define SOURCE "extern \"C\" __global__ void kernel(float *x) { *x *= 2; }"
 #define MUTE_SOCKET "mute.sock"

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import dropin
+from harness import preload
 from harness.sources import SIMPLE, new_kernel
 
 LOGGED_IN = "export XDG_RUNTIME_DIR=/run/user/$(id -u);"
@@ -41,14 +41,14 @@ def install_wheel(node):
 
 
 def compile_with_wheel(node, source):
-    """Where the drop-in says that the compile went."""
-    calls = shlex.quote(json.dumps([dropin.compiling(source)]))
+    """Where the preload says that the compile went."""
+    calls = shlex.quote(json.dumps([preload.compiling(source)]))
     done = node.run(
         "CUPJ_DEBUG=1 LD_LIBRARY_PATH=~/wheel cupj-client run --require -- "
         f"python3 /mnt/programs/nvrtc_calls.py libnvrtc.so.12 {calls}",
         "alice",
     )
-    return dropin.routes(done.stderr)
+    return preload.routes(done.stderr)
 
 
 def test_the_service_serves_a_wheel_that_it_cannot_read(node):
