@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from harness import processes, toolkits, users  # noqa: E402
 from harness.cli import Cli  # noqa: E402
 from harness.daemon import Daemon, short_folder  # noqa: E402
 from harness.nvrtc import Nvrtc  # noqa: E402
-from harness.paths import BUILD, SANITIZED, TOOLKIT  # noqa: E402
+from harness.paths import BUILD, CUPJD, SANITIZED, TOOLKIT  # noqa: E402
 from harness.programs import Job  # noqa: E402
 
 # What these test is the same whichever release the toolkit is, or they choose their own releases.
@@ -33,6 +34,10 @@ FOR_THE_PLAIN_BUILD = """
     daemon/build/test_jit_options daemon/build/test_release_gaps
     daemon/toolkit/test_user_toolkit_bounds daemon/worker/ install/ gpu/
 """
+
+# Most of a sanitized daemon's time goes into its workers' start. These tests are about the daemon
+# and its clients, so a daemon that one of them starts has the workers of $CUPJ_PLAIN_BUILD, if set.
+FOR_PLAIN_WORKERS = "client/ daemon/cache/ daemon/pool/ daemon/server/ daemon/step/"
 
 
 def is_among(item, paths):
@@ -60,11 +65,22 @@ def daemon():
         yield shared
 
 
+@pytest.fixture(scope="session")
+def with_plain_workers(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("plain-workers")
+    (prefix / "bin").mkdir()
+    (prefix / "lib").symlink_to(Path(os.environ["CUPJ_PLAIN_BUILD"], "lib"))
+    return shutil.copy(CUPJD, prefix / "bin")
+
+
 @pytest.fixture
-def start_daemon():
+def start_daemon(request):
     """Starts daemons for this test alone, and checks that each ends cleanly."""
+    usual = {}
+    if "CUPJ_PLAIN_BUILD" in os.environ and is_among(request.node, FOR_PLAIN_WORKERS):
+        usual["program"] = [request.getfixturevalue("with_plain_workers")]
     with ExitStack() as daemons:
-        yield lambda *flags, **options: daemons.enter_context(Daemon(*flags, **options))
+        yield lambda *flags, **options: daemons.enter_context(Daemon(*flags, **usual | options))
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,9 @@
  * some of it before libc or a sanitizer is ready. Unless a row is involved, it does what libc
  * would.
  *
- * The preload does not have a library's name, so the loader finds each process's own NVRTC as it would without it. A program then reaches the wrappers through dlsym(), or through the versioned exports of entry.S. */
+ * The preload does not have a library's name, so the loader finds each process's own NVRTC as it
+ * would without it. A program then reaches the wrappers through dlsym(), or through the versioned
+ * exports of entry.S. */
 #include <dlfcn.h>
 #include <libgen.h>
 #include <limits.h>

@@ -1,6 +1,8 @@
 /* A job is all that a worker is told, and so all that a step's key has to cover.
  *
- * What is not in the key does not reach the compiler. It learns the client's current folder only where that can change the result, and a number derived from the job replaces the pid in internal names. */
+ * What is not in the key does not reach the compiler. It learns the client's current folder only
+ * where that can change the result, and a number derived from the job replaces the pid in internal
+ * names. */
 #pragma once
 
 #include "daemon/base/digest.h"

@@ -4,7 +4,8 @@
  * A macro can move if the preprocessor never looks its name up on the way to the stop, since it
  * then does the same whether the macro is defined or not.
  *
- * Declarations go into a made-up header, with a #line, since NVRTC precompiles a source only up to its first declaration. */
+ * Declarations go into a made-up header, with a #line, since NVRTC precompiles a source only up to
+ * its first declaration. */
 #pragma once
 
 #include "daemon/pch/preamble.h"

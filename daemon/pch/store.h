@@ -4,7 +4,8 @@
  * have. It does not notice that the headers have changed since, so the manifest is checked for each
  * client.
  *
- * A paused compiler that forks for each kernel would need no header. But its program's name, options and name expressions are fixed at the fork, and CuPy names each program differently. */
+ * A paused compiler that forks for each kernel would need no header. But its program's name,
+ * options and name expressions are fixed at the fork, and CuPy names each program differently. */
 #pragma once
 
 #include "daemon/base/loop.h"

@@ -1,7 +1,8 @@
 /* The worker processes. A toolkit's worker runs one job, and a spare is kept ready for the next. A
  * GPU has one worker, which holds its context and runs one job after another.
  *
- * They are processes, since NVRTC does not scale across threads. Each job gets a fresh fork, since NVRTC and nvJitLink keep some of a job's options for the life of a process. */
+ * They are processes, since NVRTC does not scale across threads. Each job gets a fresh fork, since
+ * NVRTC and nvJitLink keep some of a job's options for the life of a process. */
 #pragma once
 
 #include <sys/types.h>

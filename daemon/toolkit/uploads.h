@@ -1,6 +1,8 @@
 /* The NVRTCs that clients bring.
  *
- * They are not kept on disk, since a client can send one again in about the time that it would take to check a stored copy. What such a library reports can affect only its own results, because the daemon puts its own hash of it into the keys. */
+ * They are not kept on disk, since a client can send one again in about the time that it would take
+ * to check a stored copy. What such a library reports can affect only its own results, because the
+ * daemon puts its own hash of it into the keys. */
 #pragma once
 
 #include "daemon/base/memory.h"

@@ -1,7 +1,9 @@
 /* A probe is one thing that a compiler can learn about a name, such as a file's content or a link's
  * target. A result holds for whoever sees the same through each probe that its compile made.
  *
- * A key made from preprocessed text would be simpler, but nvcc spends a quarter of a CUB compile on preprocessing, so a hit would gain only 4x. A dependency file would not do either, since it lists no absent path. */
+ * A key made from preprocessed text would be simpler, but nvcc spends a quarter of a CUB compile on
+ * preprocessing, so a hit would gain only 4x. A dependency file would not do either, since it lists
+ * no absent path. */
 #pragma once
 
 #include "client/base/files.h"
