@@ -50,7 +50,11 @@ static bool plan_for(const char *members)
     arena_own(arena, free_json, message.json);
     plan = (struct plan){.request = &command->build,
                          .resources = {.toolkit = &toolkit, .driver = &driver, .gpus = &no_gpus}};
-    return decode_command(&message, arena, command, &error) && plan_make(&plan, &error);
+    if (!decode_command(&message, arena, command, &error))
+        return false;
+    if (command->build.exact)
+        exact_plan(&plan);
+    return command->build.exact || plan_make(&plan, &error);
 }
 
 static const struct job *first_compile(void)
