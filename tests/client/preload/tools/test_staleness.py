@@ -14,13 +14,13 @@ from harness.sources import new_kernel, ptx_holding, storing
 
 
 @pytest.fixture(params=[toolkits.nvcc_program, toolkits.other_nvcc], ids=["own", "other"])
-def value(request, job):
+def value(request, job, daemon):
     """Gives what kernel.cu stores, once a compile and the hit that follows it agree."""
 
     def settled_value(*options, job=job):
         settle(job.folder)
-        (_, first), second = (job.compile(*options, nvcc=request.param()) for _ in range(2))
-        assert second == (HIT, first)
+        (route, first), second = (job.compile(*options, nvcc=request.param()) for _ in range(2))
+        assert second == (HIT, first), f"{route}\n{daemon.log[-500:]}"
         return first
 
     return settled_value
