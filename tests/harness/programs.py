@@ -104,7 +104,9 @@ class Gate:
                 while (!strcmp(program_invocation_short_name, "cicc") &&
                        !kill({self._keeper.pid}, SIGSTOP));
             }}"""
-        self.variables = {"LD_PRELOAD": library_from(job.folder / "gate/gate.so", text)}
+        library = library_from(job.folder / "gate/gate.so", text)
+        # A killed nvcc leaves files, and one that later gets its pid could not be kept.
+        self.variables = {"LD_PRELOAD": library, "TMPDIR": library.parent}
 
     def __enter__(self):
         return self
