@@ -1,6 +1,7 @@
 #include "util/buffer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,6 +44,15 @@ struct bytes bytes_take_line(struct bytes *rest)
     struct bytes line = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
     *rest = bytes_after(*rest, line.size + 1);
     return line;
+}
+
+const char *bytes_take_string(struct bytes *rest)
+{
+    if (!rest->size)
+        return NULL;
+    const char *text = rest->data;
+    *rest = bytes_after(*rest, strlen(text) + 1);
+    return text;
 }
 
 uint64_t bytes_checksum(struct bytes bytes)
@@ -128,6 +138,11 @@ void buffer_add_text(struct buffer *buffer, const char *text)
     buffer_add(buffer, text, strlen(text));
 }
 
+void buffer_add_string(struct buffer *buffer, const char *text)
+{
+    buffer_add(buffer, text, strlen(text) + 1);
+}
+
 void buffer_add_char(struct buffer *buffer, char c)
 {
     if (buffer->size + 1 < buffer->capacity || buffer_reserve(buffer, 1))
@@ -198,6 +213,16 @@ bool buffer_read(struct buffer *buffer, int fd, size_t limit)
     }
     errno = EFBIG;
     return false;
+}
+
+bool buffer_read_file(struct buffer *buffer, const char *path, size_t limit)
+{
+    int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool whole = buffer_read(buffer, fd, limit);
+    close(fd);
+    return whole;
 }
 
 bool bytes_write(int fd, struct bytes bytes)

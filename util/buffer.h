@@ -30,6 +30,8 @@ bool bytes_contain(struct bytes bytes, const char *text);
 struct bytes bytes_after(struct bytes bytes, size_t skipped);
 /* Takes a line and its newline from the front of `rest`, and returns the line without that. */
 struct bytes bytes_take_line(struct bytes *rest);
+/* Takes a text from the front of a list in which a NUL ends each. NULL at the end. */
+const char *bytes_take_string(struct bytes *rest);
 /* FNV-1a: the same in every release, and no defence against an enemy. */
 uint64_t bytes_checksum(struct bytes bytes);
 bool text_starts_with(const char *text, const char *prefix);
@@ -55,6 +57,8 @@ void buffer_drop_front(struct buffer *buffer, size_t size);
 void buffer_add(struct buffer *buffer, const void *data, size_t size);
 void buffer_add_bytes(struct buffer *buffer, struct bytes bytes);
 void buffer_add_text(struct buffer *buffer, const char *text);
+/* With its NUL, for bytes_take_string(). */
+void buffer_add_string(struct buffer *buffer, const char *text);
 void buffer_add_char(struct buffer *buffer, char c);
 void buffer_add_decimal(struct buffer *buffer, uint64_t number);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -64,6 +68,8 @@ void buffer_add_u64(struct buffer *buffer, uint64_t number);
 void buffer_add_sized(struct buffer *buffer, struct bytes bytes);
 /* Appends what `fd` still holds. False, with errno set, on failure or past `limit` (EFBIG). */
 bool buffer_read(struct buffer *buffer, int fd, size_t limit);
+/* The same for the file at `path`. */
+bool buffer_read_file(struct buffer *buffer, const char *path, size_t limit);
 /* Writes all of `bytes`, also to a descriptor that does not block. False, with errno set, if not.
  */
 bool bytes_write(int fd, struct bytes bytes);

@@ -361,9 +361,9 @@ static struct path_list files_read(const struct build *build, const cupj_result 
             path_list_add(&files, build->arguments->operands[i]);
     struct bytes headers;
     headers.data = cupj_result_dependencies(result, &headers.size);
-    for (; headers.size; headers = bytes_after(headers, strlen(headers.data) + 1))
-        if (headers.data[0])
-            path_list_add(&files, headers.data);
+    for (const char *header; (header = bytes_take_string(&headers));)
+        if (*header)
+            path_list_add(&files, header);
     return files;
 }
 

@@ -67,23 +67,17 @@ static void show_images(const struct reply *reply)
     }
 }
 
-static bool read_file(const char *path, struct buffer *contents)
-{
-    int fd = strcmp(path, "-") == 0 ? STDIN_FILENO : open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-    bool read = (fd >= 0 && buffer_read(contents, fd, LIMIT_REQUEST_BYTES)) ||
-                complain("cannot read %s: %m", path);
-    if (fd > STDIN_FILENO)
-        close(fd);
-    return read;
-}
-
 static enum exit_status run_inspect(struct session *session, const struct arguments *arguments)
 {
+    const char *path = arguments->operands[0];
     struct buffer contents = {0};
     enum exit_status status = EXIT_USAGE;
-    if (read_file(arguments->operands[0], &contents)) {
+    if (strcmp(path, "-") == 0 ? buffer_read(&contents, STDIN_FILENO, LIMIT_REQUEST_BYTES)
+                               : buffer_read_file(&contents, path, LIMIT_REQUEST_BYTES)) {
         struct reply reply = session_call(session, "inspect", "data", buffer_bytes(&contents));
         status = reply_finish(&reply, arguments_value(arguments, &flags[FLAG_JSON]), show_images);
+    } else {
+        complain("cannot read %s: %m", path);
     }
     buffer_free(&contents);
     return status;

@@ -163,7 +163,7 @@ void cupj_action_add_output(cupj_action *action, const char *name, const void *d
 void cupj_action_add_condition(cupj_action *action, const char *condition)
 {
     if (accepts(action, __func__, ACTION_MAKING, condition)) {
-        buffer_add(&action->paths, condition, strlen(condition) + 1);
+        buffer_add_string(&action->paths, condition);
         buffer_add(&action->stamps, &holds, sizeof holds);
     }
 }

@@ -112,10 +112,9 @@ bool answer_make(const struct message *ask, const struct prober *prober, const c
         prober ? (struct folders){-1, .common = -1} : open_folders(&stamper, cwd, paths);
     struct prober files = {look_at_file, &folders};
     prober = prober ? prober : &files;
-    for (size_t i = 0; paths.size && error->code == CODE_OK;
-         i++, paths = bytes_after(paths, strlen(paths.data) + 1)) {
+    for (size_t i = 0; paths.size && error->code == CODE_OK; i++) {
         stamper.is_guess = i >= needed;
-        struct stamp stamp = prober->look(prober->context, &stamper, paths.data);
+        struct stamp stamp = prober->look(prober->context, &stamper, bytes_take_string(&paths));
         buffer_add(&stamps, &stamp, sizeof stamp);
     }
     if (folders.common >= 0)

@@ -181,8 +181,7 @@ void cupj_add_file(cupj_request *request, const char *path)
     if (!accepts(request, __func__, path))
         return;
     struct buffer contents = {0};
-    int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-    if (fd >= 0 && buffer_read(&contents, fd, LIMIT_REQUEST_BYTES))
+    if (buffer_read_file(&contents, path, LIMIT_REQUEST_BYTES))
         cupj_add_input(request, NULL, path, contents.data, contents.size);
     else if (errno == EFBIG)
         error_limit(&request->error, CODE_TOO_LARGE, path, LIMIT_REQUEST_BYTES);
@@ -190,8 +189,6 @@ void cupj_add_file(cupj_request *request, const char *path)
         error_no_memory(&request->error);
     else
         error_set(&request->error, CODE_BAD_REQUEST, "cannot read %s: %m", path);
-    if (fd >= 0)
-        close(fd);
     buffer_free(&contents);
 }
 

@@ -110,8 +110,8 @@ static bool gather_words(struct command *command, struct error *error)
         return error_set(error, CODE_BAD_REQUEST, "%s has quotes",
                          strpbrk(before, QUOTES) ? tool->options_before : tool->options_after);
     struct buffer *text = &command->extra_text;
-    buffer_add(text, before, strlen(before) + 1);
-    buffer_add(text, after, strlen(after) + 1);
+    buffer_add_string(text, before);
+    buffer_add_string(text, after);
     if (text->failed)
         return error_no_memory(error);
     add_words_of(command, text->data);

@@ -276,9 +276,8 @@ bool findings_gather(struct findings *findings, const struct run *run, cupj_acti
         error_no_memory(error);
     /* Each probe is repeated, to see that nothing has changed during the compile. */
     struct stamper stamper = stamper_new(error);
-    for (struct bytes paths = buffer_bytes(&action->paths); paths.size && error->code == CODE_OK;
-         paths = bytes_after(paths, strlen(paths.data) + 1)) {
-        struct stamp stamp = findings_probe(findings, &stamper, paths.data);
+    for (struct bytes paths = buffer_bytes(&action->paths); paths.size && error->code == CODE_OK;) {
+        struct stamp stamp = findings_probe(findings, &stamper, bytes_take_string(&paths));
         buffer_add(&action->stamps, &stamp, sizeof stamp);
     }
     return is_whole(run, error) && error->code == CODE_OK;

@@ -228,11 +228,9 @@ void temporary_note_read(struct notes *notes, const char *path, bool holds_code)
     if (!holds_code && !is_preprocessed)
         return;
     struct buffer content = {0};
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (!buffer_read(&content, fd, LIMIT_RESULT_BYTES))
+    if (!buffer_read_file(&content, path, LIMIT_RESULT_BYTES))
         notes_refuse(notes, "cupj cannot read %s", path);
     else
         (holds_code ? search_code : search_preprocessed)(notes, buffer_bytes(&content));
     buffer_free(&content);
-    close(fd);
 }

@@ -31,13 +31,13 @@ struct search {
 
 static void add_folder(struct search *search, const char *folder)
 {
-    buffer_add(&search->folders, folder, strlen(folder) + 1);
+    buffer_add_string(&search->folders, folder);
     for (size_t i = 0; i < COUNT(variants); i++) {
         char path[2 * PATH_MAX];
         snprintf(path, sizeof path, "%s/%s", folder, variants[i]);
         const struct note *note = notes_add(search->notes, PROBE_KIND, path);
         if (note && note->stamp.kind != STAMP_ABSENT)
-            buffer_add(&search->folders, path, strlen(path) + 1);
+            buffer_add_string(&search->folders, path);
     }
 }
 
@@ -86,10 +86,9 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *context
         return 0;
     notes_add(search->notes, PROBE_PROGRAM, library->dlpi_name);
     notes_add(search->notes, PROBE_LIBRARY, name);
-    for (struct bytes rest = buffer_bytes(&search->folders); rest.size;
-         rest = bytes_after(rest, strlen(rest.data) + 1)) {
+    for (struct bytes rest = buffer_bytes(&search->folders); rest.size;) {
         char path[2 * PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", rest.data, name);
+        snprintf(path, sizeof path, "%s/%s", bytes_take_string(&rest), name);
         notes_add(search->notes, PROBE_KIND, path);
     }
     return 0;
@@ -199,8 +198,8 @@ static bool does_nothing(const char *line)
 void shell_check_script(struct notes *notes, const char *path)
 {
     struct buffer text = {0};
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    bool is_plain = buffer_read(&text, fd, MIB) && !memchr(buffer_text(&text), '\0', text.size);
+    bool is_plain =
+        buffer_read_file(&text, path, MIB) && !memchr(buffer_text(&text), '\0', text.size);
     const char *command = NULL;
     for (char *rest = text.data, *line; is_plain && (line = strsep(&rest, "\n"));) {
         line += strspn(line, BLANKS);
@@ -215,7 +214,6 @@ void shell_check_script(struct notes *notes, const char *path)
     else if (command)
         check_command(notes, command);
     buffer_free(&text);
-    close(fd);
 }
 
 /* The process. */
