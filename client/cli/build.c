@@ -105,9 +105,9 @@ static bool visible_device(struct session *session, bool any_of_a_kind, char uui
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (!visible || !visible[0])
         return false;
-    struct reply reply = session_ask(session, "devices");
-    bool chosen = choose(json_member(reply.json, "devices"), visible, any_of_a_kind, uuid);
-    reply_free(&reply);
+    cupj_result *reply = session_ask(session, "devices");
+    bool chosen = choose(json_member(result_reply(reply), "devices"), visible, any_of_a_kind, uuid);
+    cupj_result_free(reply);
     return chosen;
 }
 
@@ -408,10 +408,10 @@ static bool write_outputs(const struct build *build, const cupj_result *result)
     return written;
 }
 
-static void print_summary(const struct build *build, const struct reply *reply)
+static void print_summary(const struct build *build, const cupj_result *result)
 {
-    const cupj_result *result = reply->result;
-    const char *tier = cupj_result_cache(result), *reason = json_text(reply->json, "reason");
+    const char *tier = cupj_result_cache(result);
+    const char *reason = json_text(result_reply(result), "reason");
     bool missed = strcmp(tier, "miss") == 0;
     char *origin = reason[0] ? formatted("%s (%s)", tier, reason) : formatted("%s", tier);
     for (size_t i = 0; i < cupj_image_count(result); i++) {
@@ -427,7 +427,7 @@ static void print_summary(const struct build *build, const struct reply *reply)
     if (*cupj_result_no_pch(result))
         print(stderr, "  no precompiled header: %s\n", cupj_result_no_pch(result));
 
-    const cJSON *names = json_member(reply->json, "names"), *name;
+    const cJSON *names = json_member(result_reply(result), "names"), *name;
     cJSON_ArrayForEach (name, names)
         if (name->string && cJSON_IsString(name))
             print(stderr, "  %s = %s\n", name->string, name->valuestring);
@@ -443,19 +443,19 @@ static enum exit_status judge(const cupj_result *result)
     return status;
 }
 
-static enum exit_status deliver(const struct build *build, const struct reply *reply)
+static enum exit_status deliver(const struct build *build, const cupj_result *reply)
 {
-    enum exit_status status = judge(reply->result);
+    enum exit_status status = judge(reply);
     if (status == EXIT_DONE && build->output) {
-        if (!write_outputs(build, reply->result))
+        if (!write_outputs(build, reply))
             status = EXIT_USAGE;
         else if (!given(build, FLAG_JSON) && !given(build, FLAG_QUIET))
             print_summary(build, reply);
     }
     if (given(build, FLAG_JSON))
-        print_json(reply->result);
-    if (json_member(reply->json, "warning"))
-        print(stderr, "warning: %s\n", json_text(reply->json, "warning"));
+        print_json(reply);
+    if (json_member(result_reply(reply), "warning"))
+        print(stderr, "warning: %s\n", json_text(result_reply(reply), "warning"));
     return status;
 }
 
@@ -467,9 +467,9 @@ static enum exit_status run(struct session *session, const struct arguments *arg
         fill_request(&build)) {
         choose_device(&build, session);
         const char *label = given(&build, FLAG_QUIET) ? NULL : "building";
-        struct reply reply = session_build(session, build.request, build.timeout_ms, label);
-        status = deliver(&build, &reply);
-        reply_free(&reply);
+        cupj_result *reply = session_build(session, build.request, build.timeout_ms, label);
+        status = deliver(&build, reply);
+        cupj_result_free(reply);
     }
     cupj_request_free(build.request);
     free(build.output);

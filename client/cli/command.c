@@ -164,7 +164,7 @@ static enum exit_status dispatch(char **words, struct arguments *arguments)
     }
     struct session session = session_open(arguments_value(arguments, &common_flags[FLAG_SOCKET]));
     enum exit_status status = command->run(&session, arguments);
-    session_close(&session);
+    cupj_client_free(session.client);
     return status;
 }
 

@@ -14,17 +14,16 @@
 #define EXIT_MS 5000      /* what a daemon may need to exit, after its last build */
 #define USUAL_JOB_SECONDS 600
 
-static void show_cleared(const struct reply *reply)
+static void show_cleared(const cupj_result *reply)
 {
     print(stdout, "cleared your cache: %.0f entries were in memory\n",
-          json_number(reply->json, "entries"));
+          json_number(result_reply(reply), "entries"));
 }
 
 static enum exit_status run_clear(struct session *session, const struct arguments *arguments)
 {
     (void)arguments;
-    struct reply reply = session_ask(session, "clear");
-    return reply_finish(&reply, false, show_cleared);
+    return reply_finish(session_ask(session, "clear"), false, show_cleared);
 }
 
 static const struct flag start_flags[] = {
@@ -37,17 +36,14 @@ static enum exit_status run_start(struct session *session, const struct argument
     session->may_launch = true;
     if (arguments_value(arguments, &start_flags[0]) && !session_go_private(session))
         return EXIT_SERVICE;
-    struct reply reply = session_ask(session, "ping");
-    if (reply_status(&reply) == CUPJ_NO_DAEMON) { /* the launch has said why */
-        reply_free(&reply);
+    cupj_result *reply = session_ask(session, "ping");
+    if (cupj_result_status(reply) == CUPJ_NO_DAEMON) { /* the launch has said why */
+        cupj_result_free(reply);
         return EXIT_SERVICE;
     }
-    if (reply_status(&reply) == CUPJ_OK) {
-        char *socket = session_socket(session);
-        print(stdout, "%s\n", socket);
-        free(socket);
-    }
-    return reply_finish(&reply, false, NULL);
+    if (cupj_result_status(reply) == CUPJ_OK)
+        print(stdout, "%s\n", session_socket(session));
+    return reply_finish(reply, false, NULL);
 }
 
 enum process_state {
@@ -105,20 +101,20 @@ static enum exit_status run_stop(struct session *session, const struct arguments
 {
     (void)arguments;
     session->may_launch = false;
-    struct reply reply = session_ask(session, "ping");
-    if (reply_status(&reply) == CUPJ_NO_DAEMON && !session->named) {
+    cupj_result *reply = session_ask(session, "ping");
+    if (cupj_result_status(reply) == CUPJ_NO_DAEMON && !session->named) {
         print(stderr, "no daemon is running\n");
-        reply_free(&reply);
+        cupj_result_free(reply);
         return EXIT_DONE;
     }
     uint64_t pid = 0;
-    double timeout_ms = time_to_exit_ms(reply.json);
-    if (reply_status(&reply) == CUPJ_OK) {
-        json_whole(json_member(reply.json, "pid"), &pid);
-        reply_free(&reply);
+    double timeout_ms = time_to_exit_ms(result_reply(reply));
+    if (cupj_result_status(reply) == CUPJ_OK) {
+        json_whole(json_member(result_reply(reply), "pid"), &pid);
+        cupj_result_free(reply);
         reply = session_ask(session, "stop");
     }
-    enum exit_status status = reply_finish(&reply, false, NULL);
+    enum exit_status status = reply_finish(reply, false, NULL);
     if (status == EXIT_DONE && pid > 0 && pid <= INT_MAX && !await_exit((pid_t)pid, timeout_ms))
         return EXIT_SERVICE;
     return status;

@@ -152,10 +152,10 @@ static void prescribe(const char *fix)
     print(stdout, "%-17sfix: %s\n", "", fix);
 }
 
-static void report_failure(struct doctor *doctor, const char *subject, const struct reply *reply)
+static void report_failure(struct doctor *doctor, const char *subject, const cupj_result *reply)
 {
-    const char *hint = cupj_result_hint(reply->result), *log = cupj_result_log(reply->result);
-    report(doctor, VERDICT_FAULT, subject, "%s", cupj_result_message(reply->result));
+    const char *hint = cupj_result_hint(reply), *log = cupj_result_log(reply);
+    report(doctor, VERDICT_FAULT, subject, "%s", cupj_result_message(reply));
     if (log[0])
         print(stdout, "%s\n", log);
     prescribe(hint[0] ? hint : "see the daemon's log, and restart it");
@@ -193,9 +193,8 @@ static void check_user_service(struct doctor *doctor)
  * comes after the ping, which may be what starts the service. */
 static void check_services(struct doctor *doctor, bool answered)
 {
-    char *socket = session_socket(doctor->session);
-    bool on_system = strcmp(socket, SYSTEM_SOCKET) == 0, sought = !doctor->session->named;
-    free(socket);
+    bool on_system = strcmp(session_socket(doctor->session), SYSTEM_SOCKET) == 0;
+    bool sought = !doctor->session->named;
     if (on_system && answered)
         return;
     if (on_system || sought)
@@ -205,28 +204,26 @@ static void check_services(struct doctor *doctor, bool answered)
 }
 
 /* Returns the daemon's answer to a ping, once it has loaded its toolkits and the driver. */
-static struct reply check_socket(struct doctor *doctor)
+static cupj_result *check_socket(struct doctor *doctor)
 {
     struct session *session = doctor->session;
     session->may_launch = false;
-    struct reply ping = session_call(session, "ping", "wait", (struct bytes){0});
-    check_services(doctor, reply_status(&ping) == CUPJ_OK);
-    if (reply_status(&ping) != CUPJ_OK && doctor->faults)
+    cupj_result *ping = session_call(session, "ping", "wait", (struct bytes){0});
+    check_services(doctor, cupj_result_status(ping) == CUPJ_OK);
+    if (cupj_result_status(ping) != CUPJ_OK && doctor->faults)
         return ping;
-    if (reply_status(&ping) == CUPJ_NO_DAEMON && !session->named) {
+    if (cupj_result_status(ping) == CUPJ_NO_DAEMON && !session->named) {
         report(doctor, VERDICT_NOTE, "socket", "no daemon is running; starting a private one");
         session_launch(session);
-        reply_free(&ping);
+        cupj_result_free(ping);
         ping = session_call(session, "ping", "wait", (struct bytes){0});
     }
-    if (reply_status(&ping) != CUPJ_OK) {
-        report_failure(doctor, "socket", &ping);
-        return ping;
-    }
-    char *socket = session_socket(session);
-    report(doctor, VERDICT_OK, "socket", "%s, served by pid %.0f of uid %.0f", socket,
-           json_number(ping.json, "pid"), json_number(ping.json, "uid"));
-    free(socket);
+    if (cupj_result_status(ping) != CUPJ_OK)
+        report_failure(doctor, "socket", ping);
+    else
+        report(doctor, VERDICT_OK, "socket", "%s, served by pid %.0f of uid %.0f",
+               session_socket(session), json_number(result_reply(ping), "pid"),
+               json_number(result_reply(ping), "uid"));
     return ping;
 }
 
@@ -301,14 +298,13 @@ static void check_compile(struct doctor *doctor, const cJSON *toolkit)
     cupj_add_arch(request, arch ? arch : "sm_80");
     cupj_set(request, "toolkit", build_id[0] ? build_id : json_text(toolkit, "version"));
 
-    struct reply reply = session_build(doctor->session, request, TEST_TIMEOUT_MS, "compiling");
-    if (reply_status(&reply) == CUPJ_OK)
+    cupj_result *reply = session_build(doctor->session, request, TEST_TIMEOUT_MS, "compiling");
+    if (cupj_result_status(reply) == CUPJ_OK)
         report(doctor, VERDICT_OK, "compile", "a test kernel for %s took %s",
-               cupj_image_arch(reply.result, 0),
-               quantity_of_time(cupj_result_wall_ms(reply.result)).text);
+               cupj_image_arch(reply, 0), quantity_of_time(cupj_result_wall_ms(reply)).text);
     else
-        report_failure(doctor, "compile", &reply);
-    reply_free(&reply);
+        report_failure(doctor, "compile", reply);
+    cupj_result_free(reply);
     cupj_request_free(request);
     free(source);
 }
@@ -383,14 +379,13 @@ static void show_private_daemon(struct doctor *doctor, const cJSON *usual)
     cupj_client *client = cupj_client_new(socket);
     cupj_result *result;
     cupj_call(client, "ping", NULL, NULL, 0, PATIENCE_MS, &result);
-    cJSON *ping = cJSON_Parse(cupj_result_json(result));
+    const cJSON *ping = result_reply(result);
     const cJSON *toolkit;
     if (json_number(ping, "pid") != json_number(usual, "pid"))
         cJSON_ArrayForEach (toolkit, json_member(ping, "toolkits"))
             if (strcmp(json_text(toolkit, "state"), "ready") == 0)
                 report(doctor, VERDICT_OK, "private", "%s is served on %s, from %s",
                        json_text(toolkit, "version"), socket, json_text(toolkit, "library"));
-    cJSON_Delete(ping);
     cupj_result_free(result);
     cupj_client_free(client);
 }
@@ -408,20 +403,20 @@ static void check_gpu(struct doctor *doctor, const cJSON *device, bool can_build
     cupj_add_source(request, "doctor.cu", "extern \"C\" __global__ void doctor() {}\n");
     cupj_set(request, "device", json_text(device, "uuid"));
     cupj_set(request, "verify", "true");
-    struct reply reply = session_build(doctor->session, request, TEST_TIMEOUT_MS, "loading");
-    if (reply_status(&reply) == CUPJ_OK)
+    cupj_result *reply = session_build(doctor->session, request, TEST_TIMEOUT_MS, "loading");
+    if (cupj_result_status(reply) == CUPJ_OK)
         report(doctor, VERDICT_OK, "GPU", "%s, %s; it loads a test kernel", name, arch);
     else
-        report_failure(doctor, "GPU", &reply);
-    reply_free(&reply);
+        report_failure(doctor, "GPU", reply);
+    cupj_result_free(reply);
     cupj_request_free(request);
 }
 
 static void check_gpus(struct doctor *doctor, const cJSON *ping)
 {
-    struct reply reply = session_ask(doctor->session, "devices");
+    cupj_result *reply = session_ask(doctor->session, "devices");
     const cJSON *driver = json_member(ping, "driver"),
-                *devices = json_member(reply.json, "devices"), *each;
+                *devices = json_member(result_reply(reply), "devices"), *each;
     const char *version = json_text(driver, "version");
     if (version[0])
         report(doctor, VERDICT_OK, "driver", "CUDA %s", version);
@@ -432,10 +427,10 @@ static void check_gpus(struct doctor *doctor, const cJSON *ping)
         check_gpu(doctor, each, can_build);
     if (cJSON_GetArraySize(devices) == 0) {
         report(doctor, VERDICT_NOTE, version[0] ? "GPU" : "driver", "%s",
-               json_text(version[0] ? reply.json : driver, "problem"));
+               json_text(version[0] ? result_reply(reply) : driver, "problem"));
         prescribe("give --arch; only native, --verify and --linker driver need a GPU");
     }
-    reply_free(&reply);
+    cupj_result_free(reply);
 }
 
 static void check_caches(struct doctor *doctor, const cJSON *stats)
@@ -467,10 +462,9 @@ static void check_caches(struct doctor *doctor, const cJSON *stats)
 
 static void check_cache_folder(struct doctor *doctor)
 {
-    char private[PATH_MAX], cache[PATH_MAX], *socket = session_socket(doctor->session);
+    char private[PATH_MAX], cache[PATH_MAX];
     cupj_private_socket(private, sizeof private);
-    bool is_private = strcmp(socket, private) == 0;
-    free(socket);
+    bool is_private = strcmp(session_socket(doctor->session), private) == 0;
     struct error moved = {0};
     bool has_one = is_private && launch_cache_folder(cache, &moved);
     if (moved.code == CODE_OK)
@@ -521,23 +515,24 @@ static enum exit_status run(struct session *session, const struct arguments *arg
     struct doctor doctor = {.session = session};
     session->timeout_ms = TEST_TIMEOUT_MS;
     cupj_client_set_patience(session->client, PATIENCE_MS);
-    struct reply ping = check_socket(&doctor);
-    if (reply_status(&ping) == CUPJ_OK) {
-        check_versions(&doctor, ping.json);
-        check_tenant(&doctor, ping.json);
+    cupj_result *ping = check_socket(&doctor);
+    if (cupj_result_status(ping) == CUPJ_OK) {
+        const cJSON *daemon = result_reply(ping);
+        check_versions(&doctor, daemon);
+        check_tenant(&doctor, daemon);
         check_dropin(&doctor);
-        check_toolkits(&doctor, ping.json);
-        struct reply stats = session_ask(session, "stats");
-        if (reply_status(&stats) != CUPJ_OK)
-            report_failure(&doctor, "stats", &stats);
-        check_user_toolkits(&doctor, stats.json);
-        show_private_daemon(&doctor, ping.json);
-        check_gpus(&doctor, ping.json);
+        check_toolkits(&doctor, daemon);
+        cupj_result *stats = session_ask(session, "stats");
+        if (cupj_result_status(stats) != CUPJ_OK)
+            report_failure(&doctor, "stats", stats);
+        check_user_toolkits(&doctor, result_reply(stats));
+        show_private_daemon(&doctor, daemon);
+        check_gpus(&doctor, daemon);
         check_cache_folder(&doctor);
-        check_caches(&doctor, stats.json);
-        reply_free(&stats);
+        check_caches(&doctor, result_reply(stats));
+        cupj_result_free(stats);
     }
-    reply_free(&ping);
+    cupj_result_free(ping);
     return doctor.faults ? EXIT_SERVICE : EXIT_DONE;
 }
 

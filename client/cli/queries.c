@@ -30,19 +30,19 @@ static void show_device(const cJSON *device)
           cJSON_IsTrue(json_member(device, "exclusive")) ? " (exclusive-process mode)" : "");
 }
 
-static void show_devices(const struct reply *reply)
+static void show_devices(const cupj_result *reply)
 {
-    const cJSON *devices = json_member(reply->json, "devices"), *device;
+    const cJSON *devices = json_member(result_reply(reply), "devices"), *device;
     cJSON_ArrayForEach (device, devices)
         show_device(device);
     if (cJSON_GetArraySize(devices) == 0)
-        print(stdout, "no GPU: %s\n", json_text(reply->json, "problem"));
+        print(stdout, "no GPU: %s\n", json_text(result_reply(reply), "problem"));
 }
 
 static enum exit_status run_devices(struct session *session, const struct arguments *arguments)
 {
-    struct reply reply = session_ask(session, "devices");
-    return reply_finish(&reply, arguments_value(arguments, &flags[FLAG_JSON]), show_devices);
+    cupj_result *reply = session_ask(session, "devices");
+    return reply_finish(reply, arguments_value(arguments, &flags[FLAG_JSON]), show_devices);
 }
 
 const struct command devices_command = {
@@ -52,18 +52,18 @@ const struct command devices_command = {
     .run = run_devices,
 };
 
-static void show_images(const struct reply *reply)
+static void show_images(const cupj_result *reply)
 {
-    const cJSON *images = json_member(reply->json, "images"), *image;
+    const cJSON *images = json_member(result_reply(reply), "images"), *image;
     size_t index = 0;
-    print(stdout, "%s\n", json_text(reply->json, "type"));
+    print(stdout, "%s\n", json_text(result_reply(reply), "type"));
     cJSON_ArrayForEach (image, images) {
         const char *version = json_text(image, "version");
         print(stdout, "%s %s%s%s%s%s\n", json_text(image, "arch"), json_text(image, "type"),
               version[0] ? ", version " : "", version,
               cJSON_IsTrue(json_member(image, "relocatable")) ? ", relocatable" : "",
               cJSON_IsTrue(json_member(image, "compressed")) ? ", compressed" : "");
-        print_kernels(stdout, reply->result, index++);
+        print_kernels(stdout, reply, index++);
     }
 }
 
@@ -74,8 +74,8 @@ static enum exit_status run_inspect(struct session *session, const struct argume
     enum exit_status status = EXIT_USAGE;
     if (strcmp(path, "-") == 0 ? buffer_read(&contents, STDIN_FILENO, LIMIT_REQUEST_BYTES)
                                : buffer_read_file(&contents, path, LIMIT_REQUEST_BYTES)) {
-        struct reply reply = session_call(session, "inspect", "data", buffer_bytes(&contents));
-        status = reply_finish(&reply, arguments_value(arguments, &flags[FLAG_JSON]), show_images);
+        cupj_result *reply = session_call(session, "inspect", "data", buffer_bytes(&contents));
+        status = reply_finish(reply, arguments_value(arguments, &flags[FLAG_JSON]), show_images);
     } else {
         complain("cannot read %s: %m", path);
     }
@@ -162,9 +162,9 @@ static void show_caches(const cJSON *stats)
     print(stdout, "\n");
 }
 
-static void show_text(const struct reply *reply)
+static void show_text(const cupj_result *reply)
 {
-    const cJSON *stats = reply->json, *workers = json_member(stats, "workers");
+    const cJSON *stats = result_reply(reply), *workers = json_member(stats, "workers");
     print(stdout, "uptime        %s\n",
           quantity_of_time(1000 * json_number(stats, "uptime_seconds")).text);
     print(stdout, "connections   %.0f\n", json_number(stats, "connections"));
@@ -188,9 +188,9 @@ static void show_text(const struct reply *reply)
                    quantity_of_time(1000 * json_number(job, "seconds")).text);
 }
 
-static void show_metrics(const struct reply *reply)
+static void show_metrics(const cupj_result *reply)
 {
-    print(stdout, "%s", json_text(reply->json, "text"));
+    print(stdout, "%s", json_text(result_reply(reply), "text"));
 }
 
 static enum exit_status run_stats(struct session *session, const struct arguments *arguments)
@@ -201,9 +201,9 @@ static enum exit_status run_stats(struct session *session, const struct argument
         complain("give --json or --prometheus, not both");
         return EXIT_USAGE;
     }
-    struct reply reply =
+    cupj_result *reply =
         session_call(session, "stats", as_metrics ? "format" : NULL, bytes_of("prometheus"));
-    return reply_finish(&reply, as_json, as_metrics ? show_metrics : show_text);
+    return reply_finish(reply, as_json, as_metrics ? show_metrics : show_text);
 }
 
 const struct command stats_command = {

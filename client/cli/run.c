@@ -145,15 +145,14 @@ static void keep_daemon_awake(const char *path)
 
 /* A process whose NVRTC this daemon will not load has $CUPJ_CLIENT start a private one. If no
  * daemon has answered yet, each process seeks the socket for itself. */
-static void name_daemon(const struct session *session, bool answered)
+static void name_daemon(struct session *session, bool answered)
 {
-    char *answering = session_socket(session), *socket = absolute(answering), self[PATH_MAX];
+    char *socket = absolute(session_socket(session)), self[PATH_MAX];
     if (answered || session->named)
         setenv("CUPJ_SOCKET", socket, true);
     if (realpath("/proc/self/exe", self))
         setenv("CUPJ_CLIENT", self, true);
     keep_daemon_awake(socket);
-    free(answering);
     free(socket);
 }
 
@@ -197,11 +196,11 @@ static void prepare_summary(struct session *session, bool is_wanted, bool answer
 {
     session->may_launch = false;
     session->timeout_ms = REACH_MS;
-    struct reply ping = is_wanted && answered ? session_ask(session, "ping") : (struct reply){0};
+    cupj_result *ping = is_wanted && answered ? session_ask(session, "ping") : NULL;
     if (is_wanted)
         setenv("CUPJ_SUMMARY", "1", true);
-    summary_prepare(is_wanted, json_text(ping.json, "tenant"));
-    reply_free(&ping);
+    summary_prepare(is_wanted, json_text(result_reply(ping), "tenant"));
+    cupj_result_free(ping);
 }
 
 /* The exit status if `run` must not go on. If it only cannot use cupj, the command runs as it is.

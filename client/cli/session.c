@@ -20,11 +20,6 @@ struct session session_open(const char *socket)
                             .timeout_ms = CALL_MS};
 }
 
-void session_close(struct session *session)
-{
-    cupj_client_free(session->client);
-}
-
 bool session_launch(struct session *session)
 {
     session->may_launch = false;
@@ -58,16 +53,15 @@ bool session_go_private(struct session *session)
 {
     char path[PATH_MAX];
     cupj_private_socket(path, sizeof path);
-    session_close(session);
+    cupj_client_free(session->client);
     *session = (struct session){.client = needed(cupj_client_new(path)), .timeout_ms = CALL_MS};
     return session_launch(session);
 }
 
-char *session_socket(const struct session *session)
+const char *session_socket(struct session *session)
 {
-    char path[PATH_MAX];
-    cupj_client_socket(session->client, path, sizeof path);
-    return needed(strdup(path));
+    cupj_client_socket(session->client, session->socket, sizeof session->socket);
+    return session->socket;
 }
 
 /* Whether a call is worth making again, as it found no daemon and now there is one. If so, its
@@ -81,27 +75,22 @@ static bool recovered(struct session *session, cupj_result *result)
     return true;
 }
 
-static struct reply reply_of(cupj_result *result)
-{
-    return (struct reply){result, needed(cJSON_Parse(cupj_result_json(result)))};
-}
-
-struct reply session_call(struct session *session, const char *op, const char *field,
+cupj_result *session_call(struct session *session, const char *op, const char *field,
                           struct bytes value)
 {
     cupj_result *result;
     do
         cupj_call(session->client, op, field, value.data, value.size, session->timeout_ms, &result);
     while (recovered(session, result));
-    return reply_of(result);
+    return result;
 }
 
-struct reply session_ask(struct session *session, const char *op)
+cupj_result *session_ask(struct session *session, const char *op)
 {
     return session_call(session, op, NULL, (struct bytes){0});
 }
 
-struct reply session_build(struct session *session, const cupj_request *request, int timeout_ms,
+cupj_result *session_build(struct session *session, const cupj_request *request, int timeout_ms,
                            const char *label)
 {
     cupj_result *result;
@@ -111,28 +100,16 @@ struct reply session_build(struct session *session, const cupj_request *request,
                         &progress, &result);
         progress_end(&progress);
     } while (recovered(session, result));
-    return reply_of(result);
+    return result;
 }
 
-cupj_status reply_status(const struct reply *reply)
+enum exit_status reply_finish(cupj_result *reply, bool as_json, void (*show)(const cupj_result *))
 {
-    return cupj_result_status(reply->result);
-}
-
-void reply_free(struct reply *reply)
-{
-    cupj_result_free(reply->result);
-    cJSON_Delete(reply->json);
-    *reply = (struct reply){0};
-}
-
-enum exit_status reply_finish(struct reply *reply, bool as_json, void (*show)(const struct reply *))
-{
-    enum exit_status status = print_status(reply->result);
+    enum exit_status status = print_status(reply);
     if (as_json)
-        print_json(reply->result);
+        print_json(reply);
     else if (status == EXIT_DONE && show)
         show(reply);
-    reply_free(reply);
+    cupj_result_free(reply);
     return status;
 }

@@ -206,8 +206,8 @@ static enum exit_status run_warm(struct session *session, const struct arguments
             status = EXIT_USAGE;
 
     if (warming.count || status == EXIT_DONE) {
-        struct reply ping = session_ask(session, "ping");
-        if ((warming.status = reply_finish(&ping, false, NULL)) == EXIT_DONE)
+        warming.status = reply_finish(session_ask(session, "ping"), false, NULL);
+        if (warming.status == EXIT_DONE)
             replay(&warming);
     }
     while (warming.count)
