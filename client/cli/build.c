@@ -12,16 +12,13 @@
 
 /* $CUDA_VISIBLE_DEVICES renumbers this process's GPUs, so its device 0 is not the daemon's. */
 
+#define ARCH_SIZE 32
 #define UUID_SIZE sizeof "GPU-01234567-0123-0123-0123-0123456789ab"
 
 /* From cuda.h. */
 enum {
     DEVICE_MAJOR = 75,
     DEVICE_MINOR = 76
-};
-
-enum {
-    ARCH_SIZE = 32
 };
 
 static bool has_choice(const cJSON *devices, bool any_of_a_kind)
@@ -75,8 +72,10 @@ static bool ask_driver(char uuid[UUID_SIZE], char arch[ARCH_SIZE])
     return true;
 }
 
-static bool choose(const cJSON *devices, const char *visible, bool any_of_a_kind,
-                   char uuid[UUID_SIZE])
+/* The UUID of our device 0. False if the daemon can do without, as there is no choice to make. With
+ * `any_of_a_kind`, GPUs of one architecture are as good as each other. */
+static bool visible_device(const cJSON *devices, const char *visible, bool any_of_a_kind,
+                           char uuid[UUID_SIZE])
 {
     bool is_whole = strcspn(visible, ",") == UUID_SIZE - 1;
     bool names_gpu = is_whole && text_starts_with(visible, "GPU-");
@@ -95,20 +94,6 @@ static bool choose(const cJSON *devices, const char *visible, bool any_of_a_kind
     if (any_of_a_kind && alike)
         snprintf(uuid, UUID_SIZE, "%s", json_text(alike, "uuid"));
     return true;
-}
-
-/* The UUID of our device 0. False if the daemon can do without: the variable is not set, or there
- * is no choice to make. With `any_of_a_kind`, GPUs of one architecture are as good as each other.
- */
-static bool visible_device(struct session *session, bool any_of_a_kind, char uuid[UUID_SIZE])
-{
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    if (!visible || !visible[0])
-        return false;
-    cupj_result *reply = session_ask(session, "devices");
-    bool chosen = choose(json_member(result_reply(reply), "devices"), visible, any_of_a_kind, uuid);
-    cupj_result_free(reply);
-    return chosen;
 }
 
 enum build_flag {
@@ -204,32 +189,31 @@ static void add_jit(cupj_request *request, const char *setting, struct buffer li
     free(key);
 }
 
-static void add_jit_flags(cupj_request *request, const struct arguments *arguments)
+static void add_flags(cupj_request *request, const struct arguments *arguments)
 {
+    for (size_t i = 0; i < arguments->flag_count; i++) {
+        const struct flag *flag = arguments->flags[i].flag;
+        const char *value = arguments->flags[i].value;
+        if (is_arch(flag))
+            cupj_add_arch(request, value);
+        else if (flag == &flags[FLAG_NAME])
+            cupj_add_name(request, value);
+        else if (flag == &flags[FLAG_PRE_INCLUDE])
+            add_option(request, "--pre-include=", value);
+        else if (flag == &flags[FLAG_INCLUDE] || flag == &flags[FLAG_DEFINE] ||
+                 flag == &flags[FLAG_UNDEFINE])
+            add_option(request, flag->name, value);
+    }
     struct buffer lists[JIT_COUNT] = {0};
     for (size_t i = 0; i < arguments->flag_count; i++)
         if (arguments->flags[i].flag == &flags[FLAG_JIT])
             add_jit(request, arguments->flags[i].value, lists);
     for (int key = 0; key < JIT_COUNT; key++)
         buffer_free(&lists[key]);
-}
+    for (char **option = arguments->rest; *option; option++)
+        cupj_add_option(request, *option);
 
-static void apply_flag(cupj_request *request, const struct flag *flag, const char *value)
-{
-    if (is_arch(flag))
-        cupj_add_arch(request, value);
-    else if (flag == &flags[FLAG_NAME])
-        cupj_add_name(request, value);
-    else if (flag == &flags[FLAG_PRE_INCLUDE])
-        add_option(request, "--pre-include=", value);
-    else if (flag == &flags[FLAG_INCLUDE] || flag == &flags[FLAG_DEFINE] ||
-             flag == &flags[FLAG_UNDEFINE])
-        add_option(request, flag->name, value);
-}
-
-/* NVRTC has no system folders, and searches those of -I in order. So these go in last. */
-static void add_system_folders(cupj_request *request, const struct arguments *arguments)
-{
+    /* NVRTC has no system folders, and searches those of -I in order. So these go in last. */
     for (size_t i = 0; i < arguments->flag_count; i++)
         if (arguments->flags[i].flag == &flags[FLAG_SYSTEM_INCLUDE])
             add_option(request, "-I", arguments->flags[i].value);
@@ -258,12 +242,7 @@ static bool fill_request(const struct build *build)
         cupj_set(build->request, "dependencies", "true");
     if (given(build, FLAG_STANDARD))
         add_option(build->request, "--std=", given(build, FLAG_STANDARD));
-    for (size_t i = 0; i < arguments->flag_count; i++)
-        apply_flag(build->request, arguments->flags[i].flag, arguments->flags[i].value);
-    add_jit_flags(build->request, arguments);
-    for (char **option = arguments->rest; *option; option++)
-        cupj_add_option(build->request, *option);
-    add_system_folders(build->request, arguments);
+    add_flags(build->request, arguments);
 
     for (size_t i = 0; i < arguments->operand_count; i++) {
         if (strcmp(arguments->operands[i], "-") != 0)
@@ -286,10 +265,14 @@ static bool wants_native(const struct build *build)
 static void choose_device(const struct build *build, struct session *session)
 {
     bool uses_gpu = given(build, FLAG_VERIFY) || is_given_as(build, FLAG_LINKER, "driver");
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (given(build, FLAG_DEVICE) || !(uses_gpu || wants_native(build)) || !visible || !visible[0])
+        return;
+    cupj_result *reply = session_ask(session, "devices");
     char uuid[UUID_SIZE];
-    if (!given(build, FLAG_DEVICE) && (uses_gpu || wants_native(build)) &&
-        visible_device(session, !uses_gpu, uuid))
+    if (visible_device(json_member(result_reply(reply), "devices"), visible, !uses_gpu, uuid))
         cupj_set(build->request, "device", uuid);
+    cupj_result_free(reply);
 }
 
 static bool choose_timeout(struct build *build)
@@ -352,10 +335,12 @@ static char *image_path(const struct build *build, const cupj_result *result, si
     return output_path_for_arch(build->output, cupj_image_arch(result, image));
 }
 
-/* The inputs, and then the headers. */
-static struct path_list files_read(const struct build *build, const cupj_result *result)
+static bool make_rules(const struct build *build, const cupj_result *result,
+                       const struct output *images, struct buffer *rules)
 {
-    struct path_list files = {0};
+    struct path_list targets = {0}, files = {0};
+    for (size_t i = 0; i < cupj_image_count(result); i++)
+        path_list_add(&targets, images[i].path);
     for (size_t i = 0; i < build->arguments->operand_count; i++)
         if (strcmp(build->arguments->operands[i], "-") != 0)
             path_list_add(&files, build->arguments->operands[i]);
@@ -364,19 +349,9 @@ static struct path_list files_read(const struct build *build, const cupj_result 
     for (const char *header; (header = bytes_take_string(&headers));)
         if (*header)
             path_list_add(&files, header);
-    return files;
-}
-
-static bool make_rules(const struct build *build, const cupj_result *result,
-                       const struct output *images, struct buffer *rules)
-{
-    struct path_list targets = {0}, files = files_read(build, result);
-    for (size_t i = 0; i < cupj_image_count(result); i++)
-        path_list_add(&targets, images[i].path);
-    bool made = depfile_spares(build->depfile, &targets) &&
-                depfile_spares(build->depfile, &files) && depfile_format(&targets, &files, rules);
-    path_list_free(&targets);
-    path_list_free(&files);
+    bool made = depfile_format(build->depfile, &targets, &files, rules);
+    free((void *)targets.items);
+    free((void *)files.items);
     return made;
 }
 
@@ -433,19 +408,13 @@ static void print_summary(const struct build *build, const cupj_result *result)
             print(stderr, "  %s = %s\n", name->string, name->valuestring);
 }
 
-static enum exit_status judge(const cupj_result *result)
-{
-    enum exit_status status = print_status(result);
-    if (status == EXIT_DONE && cupj_image_size(result, 0) == 0) {
-        complain("the daemon sent no image");
-        return EXIT_SERVICE;
-    }
-    return status;
-}
-
 static enum exit_status deliver(const struct build *build, const cupj_result *reply)
 {
-    enum exit_status status = judge(reply);
+    enum exit_status status = print_status(reply);
+    if (status == EXIT_DONE && cupj_image_size(reply, 0) == 0) {
+        complain("the daemon sent no image");
+        status = EXIT_SERVICE;
+    }
     if (status == EXIT_DONE && build->output) {
         if (!write_outputs(build, reply))
             status = EXIT_USAGE;

@@ -7,27 +7,13 @@
 
 #include "client/cli/print.h"
 
-/* Room for a command line of `count` words. */
-static struct arguments arguments_new(size_t count)
-{
-    return (struct arguments){.flags = needed(calloc(count + 1, sizeof(struct argument))),
-                              .operands = needed(calloc(count + 1, sizeof(char *)))};
-}
-
-static void arguments_free(struct arguments *arguments)
-{
-    free(arguments->flags);
-    free((void *)arguments->operands);
-}
-
 static bool is_flag(const char *word)
 {
     return word[0] == '-' && word[1];
 }
 
 /* Adds the flag that `*words` starts with, as flag_set_take() reads it. Complains on failure. */
-static bool arguments_take_flag(struct arguments *arguments, char ***words,
-                                const struct flag_set *known)
+static bool take_flag(struct arguments *arguments, char ***words, const struct flag_set *known)
 {
     struct argument taken = flag_set_take(known, words);
     const struct flag *flag = taken.flag;
@@ -113,7 +99,7 @@ static bool parse(char **words, struct arguments *arguments, const struct comman
     flag_set_add_table(&known, common_flags);
     while (*words && strcmp(*words, "--") != 0) {
         if (is_flag(*words)) {
-            if (!arguments_take_flag(arguments, &words, &known))
+            if (!take_flag(arguments, &words, &known))
                 return false;
         } else if (*command) {
             arguments->operands[arguments->operand_count++] = *words++;
@@ -179,9 +165,12 @@ static void occupy_standard_streams(void)
 int main(int argc, char **argv)
 {
     occupy_standard_streams();
-    struct arguments arguments = arguments_new((size_t)argc);
+    struct arguments arguments = {.flags =
+                                      needed(calloc((size_t)argc + 1, sizeof(struct argument))),
+                                  .operands = needed(calloc((size_t)argc + 1, sizeof(char *)))};
     enum exit_status status = dispatch(argv + (argc > 0), &arguments);
-    arguments_free(&arguments);
+    free(arguments.flags);
+    free((void *)arguments.operands);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_DONE) {
         complain("cannot write to standard output: %m");
         status = EXIT_USAGE;

@@ -5,9 +5,8 @@
 #include "util/buffer.h"
 #include "util/flags.h"
 
-/* A command line, split into flags and operands. */
-
-/* All lists are in the order given, and point into argv. */
+/* A command line, split into flags and operands. All lists are in the order given, and point into
+ * argv. */
 struct arguments {
     struct argument *flags;
     size_t flag_count;
@@ -19,10 +18,9 @@ struct arguments {
 /* The flag's last value, or NULL if it was not given. */
 const char *arguments_value(const struct arguments *arguments, const struct flag *flag);
 
-/* A subcommand: what it takes, what its help says, and what runs it. */
-
 #define ANY_NUMBER SIZE_MAX
 
+/* A subcommand: what it takes, what its help says, and what runs it. */
 struct command {
     const char *name;
     const char *summary;

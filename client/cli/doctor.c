@@ -50,25 +50,23 @@ static struct buffer show(enum unit_scope scope, const char *name)
 }
 
 /* Empty if there is none of that name. */
-static struct bytes property(struct buffer *properties, const char *name)
+static struct bytes property(const struct buffer *properties, const char *name)
 {
-    size_t name_size = strlen(name);
-    for (const char *line = buffer_text(properties); *line; line += strspn(line, "\n")) {
-        size_t size = strcspn(line, "\n");
-        if (text_starts_with(line, name) && line[name_size] == '=')
-            return bytes_after((struct bytes){line, size}, name_size + 1);
-        line += size;
+    for (struct bytes rest = buffer_bytes(properties); rest.size;) {
+        struct bytes line = bytes_take_line(&rest), after = bytes_after(line, strlen(name));
+        if (bytes_start_with(line, name) && bytes_start_with(after, "="))
+            return bytes_after(after, 1);
     }
     return bytes_of("");
 }
 
-static bool has(struct buffer *properties, const char *name, const char *value)
+static bool has(const struct buffer *properties, const char *name, const char *value)
 {
     return bytes_equal(property(properties, name), bytes_of(value));
 }
 
 /* The daemon leaves its own words in StatusText, if it got as far as that. */
-static void explain(struct unit *unit, const char *name, struct buffer *properties)
+static void explain(struct unit *unit, const char *name, const struct buffer *properties)
 {
     struct bytes said = property(properties, "StatusText"), result = property(properties, "Result");
     struct bytes status = property(properties, "ExecMainStatus");
@@ -87,11 +85,9 @@ static void explain(struct unit *unit, const char *name, struct buffer *properti
 static bool has_manager(enum unit_scope scope)
 {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
-    char *folder = scope == UNIT_USER ? formatted("%s/systemd", runtime ? runtime : "/dev/null")
-                                      : formatted("/run/systemd/system");
-    bool found = access(folder, F_OK) == 0;
-    free(folder);
-    return found;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/systemd", runtime ? runtime : "/dev/null");
+    return access(scope == UNIT_USER ? folder : "/run/systemd/system", F_OK) == 0;
 }
 
 /* The socket and the service, taken as one. */
@@ -117,6 +113,8 @@ static struct unit unit_ask(enum unit_scope scope)
     buffer_free(&service);
     return unit;
 }
+
+/* The checks. */
 
 #define TEST_TIMEOUT_MS 120000
 #define PATIENCE_MS 10000

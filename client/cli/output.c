@@ -174,13 +174,7 @@ void path_list_add(struct path_list *list, const char *path)
     list->items[list->count++] = path;
 }
 
-void path_list_free(struct path_list *list)
-{
-    free((void *)list->items);
-    *list = (struct path_list){0};
-}
-
-bool depfile_spares(const char *path, const struct path_list *files)
+static bool spares(const char *path, const struct path_list *files)
 {
     if (output_is_stream(path))
         return true;
@@ -219,10 +213,11 @@ static void add_quoted(struct buffer *text, const char *path)
     }
 }
 
-bool depfile_format(const struct path_list *targets, const struct path_list *files,
-                    struct buffer *text)
+bool depfile_format(const char *path, const struct path_list *targets,
+                    const struct path_list *files, struct buffer *text)
 {
-    if (!can_be_named(targets) || !can_be_named(files))
+    if (!spares(path, targets) || !spares(path, files) || !can_be_named(targets) ||
+        !can_be_named(files))
         return false;
     for (size_t i = 0; i < targets->count; i++) {
         add_quoted(text, targets->items[i]);

@@ -16,8 +16,7 @@
 #include "client/lib/connection.h"
 #include "util/locate.h"
 
-/* Puts libraries into the $LD_PRELOAD of the commands that this process will start. Both calls
- * complain on failure. */
+/* The $LD_PRELOAD of the command. These complain on failure. */
 
 #define SEPARATORS " :"
 #define SANITIZER "san.so" /* as in gcc's libasan.so */
