@@ -29,7 +29,6 @@ bool folder_is_usable(const char *path);
 const char *folder_current(char path[PATH_MAX]);
 
 /* Takes the stamps of files, and their contents, with this process's permissions and view. */
-
 struct stamper {
     /* The caller may set these before any path. */
     int folder;              /* where relative paths start */

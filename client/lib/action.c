@@ -254,10 +254,10 @@ struct use action_use(const cupj_action *action)
 {
     if (action->state == ACTION_FOUND)
         return (struct use){action->kind, cupj_action_cache(action), .saved_ms = action->saved_ms};
-    bool is_stored = action->state == ACTION_ENDED && !has_failed(action);
-    return (struct use){action->kind, .not_kept = is_stored            ? NULL
-                                                  : has_failed(action) ? action->error.message
-                                                                       : "it was not stored"};
+    if (has_failed(action))
+        return (struct use){action->kind, .not_kept = action->error.message};
+    return (struct use){action->kind,
+                        .not_kept = action->state == ACTION_ENDED ? NULL : "it was not stored"};
 }
 
 void cupj_action_free(cupj_action *action)

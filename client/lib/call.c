@@ -61,7 +61,7 @@ static bool fill_window(struct call *call)
         if (call->results[index])
             continue;
         const cupj_request *request = call->requests[index];
-        struct envelope envelope = {attempt->first_id + index, call->cwd, connection->peer.trusted,
+        struct envelope envelope = {attempt->first_id + index, call->cwd, connection->trusted,
                                     &call->client->toolkits};
         struct buffer message;
         struct error refusal;
@@ -83,7 +83,7 @@ static bool answer_ask(struct call *call, const cupj_request *request, const str
     if (call->prober && strcmp(json_text(ask->json, "want"), "run") == 0)
         return (json_whole(json_member(ask->json, "ask"), &attempt->run_ask) && attempt->run_ask) ||
                error_nonsense(call->error, "a malformed ask");
-    if (!call->prober && (!attempt->connection->peer.trusted || !request_offers_files(request)))
+    if (!call->prober && (!attempt->connection->trusted || !request_offers_files(request)))
         return error_nonsense(call->error, "an ask for files, though none were offered");
     const char *cwd = request_field(request, FIELD_CWD);
     struct buffer answer;
@@ -173,7 +173,7 @@ static enum ending converse(struct call *call, struct connection *connection)
     bool reused = connection->last_id > 0;
     call->attempt = (struct attempt){.connection = connection, .first_id = connection->last_id + 1};
     connection->last_id += call->count;
-    if (call->prober && !connection->peer.trusted)
+    if (call->prober && !connection->trusted)
         error_set(call->error, CODE_DENIED, "the daemon is not trusted with files");
     else if (fill_window(call))
         return reused && connection->refusing ? ENDING_STALE : await_replies(call);
@@ -186,9 +186,11 @@ static struct connection *connect_patiently(struct call *call, int64_t absence_m
     struct error *error = call->error;
     for (int64_t waited = 0;;) {
         int64_t start = clock_ms();
-        struct connection *connection = client_connect(call->client, error);
-        if (connection)
+        struct connection *connection = connection_open(call->client->named, error);
+        if (connection) {
+            call->client->on_private = connection->is_private;
             return connection;
+        }
         if (error->code == CODE_BUSY && waited >= call->patience_ms) {
             error->code = CODE_UNAVAILABLE;
             back_off(call);

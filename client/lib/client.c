@@ -79,14 +79,6 @@ struct connection *client_take(cupj_client *client)
     return NULL;
 }
 
-struct connection *client_connect(cupj_client *client, struct error *error)
-{
-    struct connection *connection = connection_open(client->named, error);
-    if (connection)
-        client->on_private = connection->peer.is_private;
-    return connection;
-}
-
 void client_keep(cupj_client *client, struct connection *connection)
 {
     for (size_t i = 0; i < IDLE_CONNECTIONS && connection_is_idle(connection); i++) {

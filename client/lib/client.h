@@ -22,7 +22,5 @@ struct cupj_client {
 
 /* An idle connection, which the daemon may have closed meanwhile; or NULL. */
 struct connection *client_take(cupj_client *client);
-/* A new connection. Fails as socket_connect() does. */
-struct connection *client_connect(cupj_client *client, struct error *error);
 /* Takes the connection, and keeps it for the next call if it is idle and there is room. */
 void client_keep(cupj_client *client, struct connection *connection);

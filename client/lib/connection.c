@@ -133,18 +133,6 @@ static bool dial_private(int *connected, struct error *error)
     return error_hint(error, "set $XDG_RUNTIME_DIR to a folder of your own");
 }
 
-/* With `named` NULL, tries the system's socket and then the private one. Fails with CODE_BUSY if a
- * listener's backlog stayed full for a tick. */
-static bool socket_connect(const char *named, struct peer *peer, struct error *error)
-{
-    int fd = -1;
-    if (dial(named ? named : SYSTEM_SOCKET, &fd, error))
-        *peer = (struct peer){.fd = fd, .trusted = named || system_is_trusted(fd)};
-    else if (!named && error->code == CODE_NO_DAEMON && dial_private(&fd, error))
-        *peer = (struct peer){.fd = fd, .trusted = true, .is_private = true};
-    return fd >= 0;
-}
-
 /* Of the message, and so of its reply. */
 #define TENANT_ID "tenant"
 
@@ -204,16 +192,17 @@ static bool send_introduction(int socket, const struct buffer *secret, struct er
 }
 
 /* Sends a new connection's first message, and does not wait for the reply. */
-static bool tenant_introduce(const struct peer *peer, bool *has_secret, struct error *error)
+static bool introduce_tenant(struct connection *connection, struct error *error)
 {
     const char *path = secure_getenv(TENANT_VARIABLE);
-    *has_secret = path && *path;
-    if (!peer->trusted)
-        return !*has_secret ||
-               error_set(error, CODE_DENIED, "the daemon is not trusted with a secret");
+    connection->has_secret = path && *path;
+    if (!connection->has_secret)
+        return !connection->trusted || send_introduction(connection->fd, NULL, error);
+    if (!connection->trusted)
+        return error_set(error, CODE_DENIED, "the daemon is not trusted with a secret");
     struct buffer secret = {0};
-    bool sent = (!*has_secret || tenant_read_secret(path, &secret, error)) &&
-                send_introduction(peer->fd, *has_secret ? &secret : NULL, error);
+    bool sent = tenant_read_secret(path, &secret, error) &&
+                send_introduction(connection->fd, &secret, error);
     buffer_free(&secret);
     return sent;
 }
@@ -229,20 +218,27 @@ static bool tenant_introduce(const struct peer *peer, bool *has_secret, struct e
 
 struct connection *connection_open(const char *named, struct error *error)
 {
-    struct peer peer;
-    if (!socket_connect(named, &peer, error))
+    int fd = -1;
+    bool is_private = false;
+    if (!dial(named ? named : SYSTEM_SOCKET, &fd, error) && !named && error->code == CODE_NO_DAEMON)
+        is_private = dial_private(&fd, error);
+    if (fd < 0)
         return NULL;
     struct stat status;
     struct connection *connection = malloc(sizeof *connection);
-    if (!connection || fstat(peer.fd, &status) != 0) {
+    if (!connection || fstat(fd, &status) != 0) {
         free(connection);
-        close(peer.fd);
+        close(fd);
         error_no_memory(error);
         return NULL;
     }
-    *connection = (struct connection){
-        .peer = peer, .pid = getpid(), .device = status.st_dev, .inode = status.st_ino};
-    if (tenant_introduce(&peer, &connection->has_secret, error))
+    *connection = (struct connection){.fd = fd,
+                                      .trusted = named || is_private || system_is_trusted(fd),
+                                      .is_private = is_private,
+                                      .pid = getpid(),
+                                      .device = status.st_dev,
+                                      .inode = status.st_ino};
+    if (introduce_tenant(connection, error))
         return connection;
     connection_free(connection);
     return NULL;
@@ -252,7 +248,7 @@ struct connection *connection_open(const char *named, struct error *error)
 static bool holds_descriptor(const struct connection *connection)
 {
     struct stat status;
-    return fstat(connection->peer.fd, &status) == 0 && status.st_dev == connection->device &&
+    return fstat(connection->fd, &status) == 0 && status.st_dev == connection->device &&
            status.st_ino == connection->inode;
 }
 
@@ -268,8 +264,8 @@ void connection_free(struct connection *connection)
     if (holds_descriptor(connection)) {
         /* close() alone would cancel nothing while a forked child has a copy. */
         if (connection->pid == getpid())
-            shutdown(connection->peer.fd, SHUT_RDWR);
-        close(connection->peer.fd);
+            shutdown(connection->fd, SHUT_RDWR);
+        close(connection->fd);
     }
     message_free(&connection->message);
     buffer_free(&connection->input);
@@ -291,7 +287,7 @@ size_t connection_unsent(const struct connection *connection)
 /* Whether any bytes went. */
 static bool flush(struct connection *connection)
 {
-    ssize_t sent = send(connection->peer.fd, connection->output.data + connection->sent,
+    ssize_t sent = send(connection->fd, connection->output.data + connection->sent,
                         connection_unsent(connection), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent >= 0)
         connection->sent += (size_t)sent;
@@ -334,7 +330,7 @@ static bool fill(struct connection *connection, int flags, bool *alive, struct e
     char *end = buffer_reserve(input, READ_SIZE);
     if (!end)
         return error_no_memory(error);
-    ssize_t got = recv(connection->peer.fd, end, input->capacity - input->size - 1, flags);
+    ssize_t got = recv(connection->fd, end, input->capacity - input->size - 1, flags);
     if (got > 0)
         input->size += (size_t)got;
     else if (got == 0 || (errno != EAGAIN && errno != EINTR))
@@ -353,8 +349,7 @@ static bool move_bytes(struct connection *connection, int milliseconds, bool *al
     if (!writing && milliseconds == TICK_MS)
         return fill(connection, 0, alive, error);
 
-    struct pollfd watch = {.fd = connection->peer.fd,
-                           .events = writing ? POLLIN | POLLOUT : POLLIN};
+    struct pollfd watch = {.fd = connection->fd, .events = writing ? POLLIN | POLLOUT : POLLIN};
     if (poll(&watch, 1, milliseconds) <= 0)
         return true;
     if (watch.revents & POLLOUT)

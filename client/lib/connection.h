@@ -7,18 +7,8 @@
 #include "client/lib/status.h"
 #include "proto/message.h"
 
-/* Finds the daemon's socket, connects, and decides how far to trust what answers. */
-
 /* The longest that a connect() or a blocking recv() waits. */
 #define TICK_MS 100
-
-struct peer {
-    int fd;
-    bool trusted;    /* it may be served files */
-    bool is_private; /* it was found on the user's private socket */
-};
-
-/* Tells the daemon whose a connection is. */
 
 #define TENANT_VARIABLE "CUPJ_TENANT_FILE"
 
@@ -26,9 +16,11 @@ struct peer {
 bool tenant_read_secret(const char *path, struct buffer *secret, struct error *error);
 
 struct connection {
-    struct peer peer;
-    pid_t pid;    /* of the process that connected */
-    dev_t device; /* with the inode, what the descriptor was then */
+    int fd;
+    bool trusted;    /* it may be served files */
+    bool is_private; /* it was found on the user's private socket */
+    pid_t pid;       /* of the process that connected */
+    dev_t device;    /* with the inode, what the descriptor was then */
     ino_t inode;
     uint64_t last_id;
     bool has_secret; /* it has named its tenant by one */
@@ -47,7 +39,9 @@ struct connection {
     bool pinged;
 };
 
-/* Connects, and introduces its tenant. Fails as socket_connect() does, or for the tenant's file. */
+/* Connects, decides how far to trust what answers, and introduces its tenant. With `named` NULL,
+ * tries the system's socket and then the private one. Fails with CODE_BUSY if a listener's backlog
+ * stayed full for a tick. */
 struct connection *connection_open(const char *named, struct error *error);
 /* Whether this process made it, and has not closed its descriptor since. */
 bool connection_is_ours(const struct connection *connection);

@@ -61,8 +61,6 @@ void nvrtc_names_free(struct nvrtc_names *names)
     }
 }
 
-/* Encoding. */
-
 /* A value of an op up to this long goes as a string, since only some fields take a blob. */
 #define SHORT_VALUE (4 * KIB)
 
@@ -241,12 +239,6 @@ static void write_archs(struct writer *writer, const cupj_request *request,
         writer_text(writer, NULL, replaced ? native : item.value.data);
     }
     writer_close(writer, ']');
-}
-
-static bool is_true(const char *text)
-{
-    bool value = false;
-    return text && parse_boolean(text, &value) && value;
 }
 
 static void write_jit_option(struct writer *writer, const struct jit_option *option,

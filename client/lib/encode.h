@@ -8,7 +8,6 @@
 
 /* What the daemon calls each NVRTC that this client has provided. Callers go on naming one by its
  * build id, and by its path where two have one id. The list only grows, so threads need no lock. */
-
 struct nvrtc_names {
     struct name *_Atomic newest;
 };

@@ -13,18 +13,25 @@
 #include "client/lib/status.h"
 #include "util/checksum.h"
 
-/* The caller's own NVRTC: knowing it by its bytes, and handing it to a daemon that cannot read it.
- */
-
 struct nvrtc_files {
     const char *library;
     char builtins[PATH_MAX];
-    /* Set by nvrtc_files_identify(). */
+    /* Set by identify(). */
     uint64_t size;
     char checksum[CHECKSUM_HEX_SIZE];
 };
 
 #define BUILTINS "libnvrtc-builtins.so."
+
+/* A daemon answers pings while a toolkit hangs in loading. That may take so many times the
+ * client's patience. */
+#define PATIENCES_TO_LOAD 20
+
+static int time_to_load_ms(const cupj_client *client)
+{
+    int patience_ms = client ? client->patience_ms : 0;
+    return patience_ms < INT_MAX / PATIENCES_TO_LOAD ? patience_ms * PATIENCES_TO_LOAD : -1;
+}
 
 /* Beside the library. Where several releases lie together, each library's name has its version:
  * then libnvrtc.so.12.4.127 goes with libnvrtc-builtins.so.12.4. Of several that fit, the older
@@ -52,8 +59,8 @@ static bool find_builtins(const char *library, char path[PATH_MAX], struct error
 }
 
 /* With `builtins` NULL, they are sought beside the library. */
-static bool nvrtc_files_find(struct nvrtc_files *files, const char *library, const char *builtins,
-                             struct error *error)
+static bool find_files(struct nvrtc_files *files, const char *library, const char *builtins,
+                       struct error *error)
 {
     files->library = library;
     snprintf(files->builtins, sizeof files->builtins, "%s", builtins ? builtins : "");
@@ -84,7 +91,7 @@ static bool take_stamps(struct nvrtc_files *files, struct stamp stamps[2], struc
 
 /* Tells the daemon the checksum if there is one, and otherwise asks for it. */
 static void trade_checksum(struct nvrtc_files *files, const struct stamp stamps[2],
-                           cupj_client *client, int timeout_ms)
+                           cupj_client *client)
 {
     cupj_request request = {0};
     cupj_result *result;
@@ -93,7 +100,7 @@ static void trade_checksum(struct nvrtc_files *files, const struct stamp stamps[
                 (struct bytes){(const char *)stamps, 2 * sizeof *stamps});
     if (*files->checksum)
         request_add(&request, ITEM_BLOB, "checksum", bytes_of(files->checksum));
-    cupj_build(client, &request, timeout_ms, &result);
+    cupj_build(client, &request, time_to_load_ms(client), &result);
     if (!*files->checksum)
         snprintf(files->checksum, sizeof files->checksum, "%s",
                  json_text(result_reply(result), "checksum"));
@@ -102,14 +109,13 @@ static void trade_checksum(struct nvrtc_files *files, const struct stamp stamps[
 }
 
 /* Reads the files only if the daemon does not remember the checksum for their stamps. */
-static bool nvrtc_files_identify(struct nvrtc_files *files, cupj_client *client, int timeout_ms,
-                                 struct error *error)
+static bool identify(struct nvrtc_files *files, cupj_client *client, struct error *error)
 {
     struct stamp stamps[2];
     *files->checksum = '\0';
     error->code = CODE_OK;
     if (take_stamps(files, stamps, NULL, error))
-        trade_checksum(files, stamps, client, timeout_ms);
+        trade_checksum(files, stamps, client);
     if (*files->checksum || error->code != CODE_OK)
         return error->code == CODE_OK;
 
@@ -121,7 +127,7 @@ static bool nvrtc_files_identify(struct nvrtc_files *files, cupj_client *client,
     if (error->code == CODE_OK)
         checksum_name_nvrtc(both[0], both[1], files->checksum);
     if (error->code == CODE_OK && lasts)
-        trade_checksum(files, stamps, client, timeout_ms);
+        trade_checksum(files, stamps, client);
     buffer_free(&sums);
     return error->code == CODE_OK;
 }
@@ -157,8 +163,7 @@ static void add_contents(cupj_request *request, const struct nvrtc_files *files)
 
 /* Returns the reply to the op "bring", which names the toolkit if it is a success. The files are
  * sent only if this tenant has not brought them. */
-static cupj_result *nvrtc_files_bring(const struct nvrtc_files *files, cupj_client *client,
-                                      int timeout_ms)
+static cupj_result *bring(const struct nvrtc_files *files, cupj_client *client)
 {
     char size[32];
     snprintf(size, sizeof size, "%lu", files->size);
@@ -168,21 +173,15 @@ static cupj_result *nvrtc_files_bring(const struct nvrtc_files *files, cupj_clie
     request_add(&request, ITEM_BLOB, "path", bytes_of(files->library));
     request_add(&request, ITEM_NUMBER, "size", bytes_of(size));
     cupj_result *result;
-    cupj_build(client, &request, timeout_ms, &result);
+    cupj_build(client, &request, time_to_load_ms(client), &result);
     if (cJSON_IsTrue(json_member(result_reply(result), "send"))) {
         cupj_result_free(result);
         add_contents(&request, files);
-        cupj_build(client, &request, timeout_ms, &result);
+        cupj_build(client, &request, time_to_load_ms(client), &result);
     }
     buffer_free(&request.items);
     return result;
 }
-
-/* Providing. */
-
-/* A daemon answers pings while a toolkit hangs in loading. That may take so many times the
- * client's patience. */
-#define PATIENCES_TO_LOAD 20
 
 static bool has(const cJSON *toolkit, const char *key, const char *value)
 {
@@ -205,12 +204,6 @@ static cupj_result *replace(cupj_result *old, cupj_result *new)
     return new;
 }
 
-static int time_to_load_ms(const cupj_client *client)
-{
-    int patience_ms = client ? client->patience_ms : 0;
-    return patience_ms < INT_MAX / PATIENCES_TO_LOAD ? patience_ms * PATIENCES_TO_LOAD : -1;
-}
-
 static cupj_result *call(cupj_client *client, const char *op, const char *field, const char *text)
 {
     cupj_result *result;
@@ -221,7 +214,7 @@ static cupj_result *call(cupj_client *client, const char *op, const char *field,
 /* Whatever the cause, a private daemon may do better: it opens the library where it lies. */
 static cupj_result *bring_or_deny(cupj_client *client, const struct nvrtc_files *files)
 {
-    cupj_result *result = nvrtc_files_bring(files, client, time_to_load_ms(client));
+    cupj_result *result = bring(files, client);
     cupj_status status = cupj_result_status(result);
     if (status == CUPJ_NO_DAEMON || status == CUPJ_NO_MEMORY ||
         *json_text(result_reply(result), "toolkit"))
@@ -264,8 +257,7 @@ static cupj_result *provide_files(cupj_client *client, cupj_result *result, cons
 {
     struct nvrtc_files files;
     struct error error;
-    if (!nvrtc_files_find(&files, library, builtins, &error) ||
-        !nvrtc_files_identify(&files, client, time_to_load_ms(client), &error)) {
+    if (!find_files(&files, library, builtins, &error) || !identify(&files, client, &error)) {
         connection_free(client_take(client)); /* it may have the process's last descriptor */
         return replace(result, result_from_error(&error));
     }

@@ -15,13 +15,17 @@ word_list field_words = {"emit",  "linker",     "toolkit",       "device",      
                          "tmp",   "utc_offset", "native",        "nvrtc",        "verify",
                          "exact", "files",      "empty_outputs", "dependencies", NULL};
 
-bool parse_boolean(const char *text, bool *value)
+/* 0 or 1; or -1 for NULL and any other text. */
+static int boolean_of(const char *text)
 {
     static word_list words = {"false", "true", "0", "1", NULL};
-    int index = word_find(words, text);
-    if (index >= 0)
-        *value = index % 2;
-    return index >= 0;
+    int index = text ? word_find(words, text) : -1;
+    return index < 0 ? -1 : index % 2;
+}
+
+bool is_true(const char *text)
+{
+    return boolean_of(text) == 1;
 }
 
 bool parse_number(const char *text, uint64_t *value)
@@ -120,11 +124,8 @@ const char *request_op(const cupj_request *request)
 
 bool request_offers_files(const cupj_request *request)
 {
-    const char *text = request_field(request, FIELD_FILES);
-    bool offers = !request_op(request);
-    if (text)
-        parse_boolean(text, &offers);
-    return offers;
+    int offers = boolean_of(request_field(request, FIELD_FILES));
+    return offers < 0 ? !request_op(request) : offers;
 }
 
 cupj_request *cupj_request_new(void)
@@ -225,8 +226,7 @@ void cupj_add_arch(cupj_request *request, const char *arch)
 
 static bool check_boolean(const char *name, const char *text, struct error *error)
 {
-    bool value;
-    return parse_boolean(text, &value) ||
+    return boolean_of(text) >= 0 ||
            error_set(error, CODE_BAD_REQUEST, "%s must be true or false, not \"%s\"", name, text);
 }
 
@@ -286,8 +286,6 @@ const char *cupj_jit_help(size_t index)
     return index < JIT_COUNT ? jit_options[index].help : NULL;
 }
 
-/* Points a request that is already made at another architecture. */
-
 /* Keeps all of `old` up to its number: the option's spelling, and sm_ or compute_, are in the key.
  */
 static void add_renumbered(cupj_request *request, const char *old, const char *arch)
@@ -307,10 +305,7 @@ void cupj_retarget(cupj_request *request, const char *arch)
 {
     if (!request || !arch || request->items.failed)
         return;
-    const char *exact_text = request_field(request, FIELD_EXACT);
-    bool exact = false, is_value = false;
-    if (exact_text)
-        parse_boolean(exact_text, &exact);
+    bool exact = is_true(request_field(request, FIELD_EXACT)), is_value = false;
 
     struct buffer old = buffer_move(&request->items);
     struct item item;

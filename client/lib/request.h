@@ -67,8 +67,8 @@ const char *request_field(const cupj_request *request, enum field field);
 const char *request_op(const cupj_request *request);
 bool request_offers_files(const cupj_request *request);
 
-/* These read the text of a field or a JIT option, and fail if it is not of the type. */
-bool parse_boolean(const char *text, bool *value);
+/* These read the text of a field or a JIT option. The first takes NULL. */
+bool is_true(const char *text);
 bool parse_number(const char *text, uint64_t *value);
 /* Takes what stands before the next comma, without blanks around it. False at the end. */
 bool list_next(const char **list, struct bytes *element);

@@ -275,12 +275,17 @@ const char *cupj_result_lowered_name(const cupj_result *result, const char *expr
     return found ? cJSON_GetStringValue(*found) : NULL;
 }
 
+/* As the public calls give bytes. `size` may be NULL. */
+static const char *hand_out(struct bytes bytes, size_t *size)
+{
+    if (size)
+        *size = bytes.size;
+    return bytes.data;
+}
+
 const char *cupj_result_dependencies(const cupj_result *result, size_t *size)
 {
-    struct bytes paths = result ? result->dependencies : (struct bytes){0};
-    if (size)
-        *size = paths.size;
-    return paths.data;
+    return hand_out(result ? result->dependencies : (struct bytes){0}, size);
 }
 
 const char *cupj_result_json(const cupj_result *result)
@@ -298,10 +303,7 @@ int cupj_result_nvrtc_status(const cupj_result *result)
 
 const char *cupj_result_raw_log(const cupj_result *result, size_t *size)
 {
-    struct bytes log = result ? result->raw_log : bytes_of("");
-    if (size)
-        *size = log.size;
-    return log.data;
+    return hand_out(result ? result->raw_log : bytes_of(""), size);
 }
 
 static const struct image *image_at(const cupj_result *result, size_t image)
@@ -328,9 +330,7 @@ const void *cupj_result_output(const cupj_result *result, const char *name, size
     cJSON_ArrayForEach (each, empty)
         if (name && cJSON_IsString(each) && strcmp(each->valuestring, name) == 0)
             found = bytes_of("");
-    if (size)
-        *size = found.size;
-    return found.data;
+    return hand_out(found, size);
 }
 
 size_t cupj_image_count(const cupj_result *result)
