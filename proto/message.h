@@ -6,8 +6,6 @@
 #include "proto/protocol.h"
 #include "util/buffer.h"
 
-/* Reads one message: a line of JSON, and the raw blobs that follow it. */
-
 struct message {
     cJSON *json;       /* an object; owned */
     size_t blob_size;  /* how many raw bytes follow the line */
@@ -29,12 +27,9 @@ double json_number(const cJSON *object, const char *key);
 /* Whether `item` is a whole number from 0 to 2^53, which a double holds exactly. */
 bool json_whole(const cJSON *item, uint64_t *number);
 
-/* Writes one message: a line of JSON, and the raw blobs that follow it.
- *
- * cJSON's printer would do for neither: it builds a tree first, and passes bytes that are not
- * UTF-8. Every call takes a `key`, which is NULL inside an array. Commas are put in as needed. */
-
-/* Zero is an empty writer. */
+/* cJSON's printer would not do: it builds a tree first, and passes bytes that are not UTF-8. Every
+ * call takes a `key`, which is NULL inside an array. Commas are put in as needed. Zero is an empty
+ * writer. */
 struct writer {
     struct buffer line;
     struct buffer blobs; /* a struct bytes for each */

@@ -123,8 +123,6 @@ bool kind_name_is_valid(const char *name);
 /* In a path that a client sends, this and a letter stand for a random name. */
 #define NAME_PLACEHOLDER '\x01'
 
-/* What a client says about one path. An answer carries these as they lie, 48 bytes each. */
-
 enum stamp_kind {
     STAMP_ABSENT, /* nothing there, or a folder */
     STAMP_FILE,
@@ -140,6 +138,7 @@ enum stamp_trust {
     TRUST_TENANT
 };
 
+/* What a client says about one path. An answer carries these as they lie, 48 bytes each. */
 struct stamp {
     uint32_t kind;
     uint32_t trust;
@@ -153,7 +152,6 @@ struct stamp {
 _Static_assert(sizeof(struct stamp) == 48, "the wire format has no padding");
 
 /* The one error convention: a function that can fail returns false or NULL and fills an error. */
-
 struct error {
     enum code code;
     char message[768]; /* the cause */

@@ -1,4 +1,4 @@
-/* What a process does with the descriptors that its starter left open. */
+/* Descriptors that come from another process, go to one, or stand for one. */
 #pragma once
 
 #include <stdbool.h>

@@ -5,8 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The dynamic symbols of a program or library that is loaded in this process. */
-
+/* Its dynamic symbols. */
 struct dynamic {
     const char *soname, *run_path; /* or "" */
     const struct gnu_hash *hash;   /* or NULL */

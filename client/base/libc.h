@@ -1,5 +1,5 @@
 /* The preload and the tracer are preloaded into programs with any C library, where they must load
- * and do no harm. add_preload() in client/CMakeLists.txt links them so. */
+ * and do no harm. add_preload() in client/preload/CMakeLists.txt links them so. */
 #pragma once
 
 #include <gnu/libc-version.h>

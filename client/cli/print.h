@@ -42,7 +42,6 @@ void *needed(void *allocation);
 char *formatted(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* A line on a terminal that shows that a long wait is not a hang. */
-
 struct progress {
     const char *label;
     int64_t began_at;

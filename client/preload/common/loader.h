@@ -4,8 +4,6 @@
 #include <link.h>
 #include <stdbool.h>
 
-/* Questions about the program and the libraries that are loaded. */
-
 /* NULL for an address that lies in none. */
 const struct link_map *object_at(const void *address);
 const struct link_map *object_of_preload(void);
@@ -27,6 +25,5 @@ void *next_dlsym(void *handle, const char *name);
 
 /* The one lock over the preload's lists. A child of fork() finds it free. Nobody calls the loader
  * while holding it, since a library's constructor may call NVRTC. */
-
 void lock(void);
 void unlock(void);

@@ -25,8 +25,8 @@ static struct {
     pid_t owner; /* a child of fork() starts from nothing */
     struct counts tiers, reasons, no_pch;
     struct kind_tally own;
-    struct kind_tally
-        *shared; /* the job's, which has those counts too until they are printed; or NULL */
+    /* The job's, which has those counts too until they are printed; or NULL. */
+    struct kind_tally *shared;
 } summary;
 
 static bool is_on(const char *variable)
@@ -144,15 +144,6 @@ static void print_own(void)
     }
 }
 
-/* The reporter would print a moment after the job's end. It prints before if the job waits for it.
- */
-static void await_reporter(void)
-{
-    const struct tally *tally = is_on("CUPJ_SUMMARY") ? tally_open() : NULL;
-    if (tally && tally->job == getpid() && tally->reporter.pid > 0)
-        tally_ring(tally);
-}
-
 void report_summary(void)
 {
     if (!libc_is_ours())
@@ -161,5 +152,8 @@ void report_summary(void)
         print_own();
         summary.owner = 0;
     }
-    await_reporter();
+    /* The reporter would print a moment after the job's end. It prints before if the job waits. */
+    const struct tally *tally = is_on("CUPJ_SUMMARY") ? tally_open() : NULL;
+    if (tally && tally->job == getpid() && tally->reporter.pid > 0)
+        tally_ring(tally);
 }

@@ -12,7 +12,7 @@
 
 static struct library *libraries;
 
-/* Adds `new` if the object has no library yet. */
+/* Adds `new` if the object has no library yet. With NULL, it only finds. */
 static struct library *find_or_add(const struct link_map *object, struct library *new)
 {
     lock();
@@ -125,11 +125,6 @@ bool library_find_builtins(const struct library *library, char path[PATH_MAX], c
     else
         return true;
     return false;
-}
-
-static bool library_is_known(const struct link_map *object)
-{
-    return find_or_add(object, NULL) != NULL;
 }
 
 struct library *library_of(const struct link_map *object)
@@ -249,7 +244,7 @@ static bool sees_loading(void)
 static void report_if_hidden(const struct link_map *object)
 {
     static atomic_flag reported = ATOMIC_FLAG_INIT;
-    if (object_has_nvrtcs_name(object) && !library_is_known(object) && !was_seen_to_load(object) &&
+    if (object_has_nvrtcs_name(object) && !find_or_add(object, NULL) && !was_seen_to_load(object) &&
         sees_loading() && !atomic_flag_test_and_set(&reported))
         report_not_served("?", "in this process",
                           "NVRTC was loaded under RTLD_DEEPBIND or dlmopen(), and may compile "

@@ -39,7 +39,6 @@ void program_remove(nvrtc_handle handle);
 
 /* Decides where a compile goes: to the daemon if that can serve it, and otherwise to the real
  * library. */
-
 int compile(struct library *library, nvrtc_handle handle, int count, const char *const *options);
 /* Brings the real library up to date, by making the compile that it was spared, and leaves the
  * program to it. For the rare call whose answer only it knows. Takes NULL. */

@@ -30,18 +30,13 @@ static void *open_library(void)
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
+/* A client of the daemon on `socket`, or with NULL of the one at hand. NULL if out of memory. */
 static cupj_client *new_client(const struct libcupj *cupj, const char *socket)
 {
     cupj_client *client = cupj->client_new(socket);
     cupj->client_set_patience(client, PRELOAD_PATIENCE_MS);
     cupj->client_set_backoff(client, PRELOAD_BACKOFF_MS);
     return client;
-}
-
-/* A client of the daemon on `socket`, or with NULL of the one at hand. NULL if out of memory. */
-static cupj_client *libcupj_client(const char *socket)
-{
-    return new_client(loaded, socket);
 }
 
 static bool load(struct libcupj *cupj)
@@ -93,7 +88,7 @@ static cupj_client *start_private(const char *program, char why[WHY_SIZE])
     const char *path = line_end ? line_end + 1 : text;
     static cupj_client *_Atomic kept; /* other threads may use it, so it is never freed */
     if (path[0] == '/' && !kept)
-        kept = libcupj_client(path);
+        kept = new_client(libcupj(), path);
     cupj_client *client = path[0] == '/' ? kept : NULL;
     if (!client)
         snprintf(why, WHY_SIZE, "%s started no private daemon: %s", program, text);

@@ -12,14 +12,13 @@
 #include "proto/nvrtc.h"
 #include "util/buffer.h"
 
-/* One function of one loaded NVRTC, and the entry point that wraps it. */
-
 /* What a wrapper returns to have the real function called. */
 #define PASS_ON (-1)
 
 struct function;
 typedef int wrapper(const struct function *function, void *const *arguments);
 
+/* One function of one loaded NVRTC. */
 struct function {
     struct library *library;
     const char *name;
@@ -65,12 +64,6 @@ static const struct function *function_of(struct library *library, const char *n
     if (!function) /* the program gets the real one, which knows of no served compile */
         library->unknown_call = "a function that could not be wrapped";
     return function;
-}
-
-/* What the program is to call. */
-static void *function_address(const struct function *function)
-{
-    return function->wrap ? (void *)entry_slots[function - functions] : function->real;
 }
 
 /* Runs the wrapper, and returns as the enter_*() functions do. A function that is NULL fails. */
@@ -223,28 +216,19 @@ static int get_output(const struct function *function, void *const *arguments)
     return NVRTC_SUCCESS;
 }
 
-static const struct known {
-    const char *name;
-    wrapper *wrap;
-} known_functions[] = {
-#define X(name, wrap) {#name, wrap},
-    WRAPPED_EXPORTS(X) PLAIN_EXPORTS(X)
-#undef X
-};
-
-static const struct known *find_known(const char *name)
-{
-    for (size_t i = 0; i < COUNT(known_functions); i++)
-        if (strcmp(known_functions[i].name, name) == 0)
-            return &known_functions[i];
-    return NULL;
-}
-
 /* NULL for a function that needs none. One that cupj has never heard of gets a careful one. */
 static wrapper *wrapper_for(const char *name)
 {
-    const struct known *known = find_known(name);
-    return known ? known->wrap : text_starts_with(name, "nvrtcGet") ? get_output : unknown;
+#define X(name, wrap) {#name, wrap},
+    static const struct {
+        const char *name;
+        wrapper *wrap;
+    } known[] = {WRAPPED_EXPORTS(X) PLAIN_EXPORTS(X)};
+#undef X
+    for (size_t i = 0; i < COUNT(known); i++)
+        if (strcmp(known[i].name, name) == 0)
+            return known[i].wrap;
+    return text_starts_with(name, "nvrtcGet") ? get_output : unknown;
 }
 
 static void *find_after(const struct link_map *caller, const char *name)
@@ -273,13 +257,14 @@ void *lookup_wrapped(struct call *call)
     const struct function *function =
         function_of(library_of(object_at(find(handle, name, call->caller))), name);
     dlerror(); /* what failed here is not the caller's to hear */
-    return function ? function_address(function) : NULL;
+    if (!function)
+        return NULL;
+    return function->wrap ? (void *)entry_slots[function - functions] : function->real;
 }
 
-/* Finds the NVRTC that a linked call would have reached. */
-
-/* The loader binds a name to the first global object that has it, and else to one that the caller
- * was linked against. A call through a pointer has another caller, so at last any will do. */
+/* Finds the NVRTC that a linked call would have reached. The loader binds a name to the first
+ * global object that has it, and else to one that the caller was linked against. A call through a
+ * pointer has another caller, so at last any will do. */
 static void *find_real(const struct link_map *caller, const char *name, const char *version)
 {
     const struct link_map *preload = object_of_preload();

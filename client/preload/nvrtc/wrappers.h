@@ -3,8 +3,6 @@
 
 #include "client/preload/common/entry.h"
 
-/* dlsym() for the names of NVRTC's functions. */
-
 /* The wrapper for what this call of dlsym() would find in an NVRTC. NULL if it finds something else
  * or nothing, and should go on. */
 void *lookup_wrapped(struct call *call);

@@ -15,7 +15,6 @@
 #include "util/dynamic.h"
 
 /* Defines a function that takes the place of libc's, whatever libc's headers make of its name. */
-
 #define HOOK(type, name, ...)                                                                      \
     __attribute__((visibility("default"))) type hook_##name(__VA_ARGS__) __asm__(#name);           \
     static void *_Atomic next_##name;                                                              \
@@ -174,23 +173,24 @@ PLAIN_HOOK(struct tm *, localtime_r, observe_clock(), (time, fields),
 /* clang-format on */
 
 /* A network file system reports a failed write only now. */
-HOOK(int, close, int fd)
+static int observe_closed(int failure)
 {
-    observe_closing(fd, NULL);
-    int failure = NEXT(close)(fd);
     if (failure && errno != EBADF)
         observe_refusal(FAILED_WRITE);
     return failure;
+}
+
+HOOK(int, close, int fd)
+{
+    observe_closing(fd, NULL);
+    return observe_closed(NEXT(close)(fd));
 }
 
 HOOK(int, fclose, FILE *stream)
 {
     observe_closing(fileno(stream), stream);
     observe_stream(stream);
-    int failure = NEXT(fclose)(stream);
-    if (failure && errno != EBADF)
-        observe_refusal(FAILED_WRITE);
-    return failure;
+    return observe_closed(NEXT(fclose)(stream));
 }
 
 /* jemalloc calls this under its lock, and dlsym() allocates up to glibc 2.33. */

@@ -11,7 +11,7 @@
 
 static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};
 static word_list harmless_variables = {
-    "TMPDIR",    "TMP", "TEMP", "TEMPDIR", /* temporary.c notes the folder if a result shows it */
+    "TMPDIR",    "TMP", "TEMP", "TEMPDIR", /* notes.c notes the folder if a result shows it */
     "PWD",                                 /* is in the key */
     "TERM",                                /* is part of a stream's probe */
     "MAKEFLAGS",                           /* tells gcc only where make's job server is */

@@ -95,7 +95,7 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *context
 }
 
 /* `program` is the path of the process's own file. */
-static void libraries_note(struct notes *notes, const char *program)
+static void note_libraries(struct notes *notes, const char *program)
 {
     struct search search = {notes, program, {0}};
     notes_add(notes, PROBE_FILE, "/etc/ld.so.preload");
@@ -108,6 +108,8 @@ static void libraries_note(struct notes *notes, const char *program)
         notes_refuse(notes, "out of memory");
     buffer_free(&search.folders);
 }
+
+/* Shells. */
 
 #define BLANKS " \t"
 
@@ -289,7 +291,7 @@ void process_end(bool flushes)
     for (FILE *stream = _IO_list_all; stream; stream = stream->_chain)
         if (ferror(stream))
             notes_refuse(notes, FAILED_WRITE);
-    libraries_note(notes, program);
+    note_libraries(notes, program);
     process_leave();
 }
 
@@ -328,7 +330,7 @@ __attribute__((constructor)) static void check_in(int count, char **arguments)
     notes->processes[notes->process_count++ % COUNT(notes->processes)] = getpid();
     notes_add(notes, PROBE_PROGRAM, program);
     check_arguments(arguments);
-    libraries_note(notes, program);
+    note_libraries(notes, program);
     bool has_all = early.size <= sizeof early.names;
     if (!has_all)
         notes_refuse(notes, "a library reads too many variables as it is loaded");

@@ -5,9 +5,8 @@
 #include "client/preload/tools/table.h"
 
 /* A shell reads variables and folders without the calls that have hooks, and decides by them. So
- * it may only run one command whose words are all spelled out. These refuse anything else. */
-
-/* A wrapper such as `exec gcc-12 "$@"`. */
+ * it may only run one command whose words are all spelled out. This refuses any script but a
+ * wrapper such as `exec gcc-12 "$@"`. */
 void shell_check_script(struct notes *notes, const char *path);
 
 #define FAILED_WRITE "one of its reads or writes failed, as on a full disk"
