@@ -47,18 +47,3 @@ bool error_hint(struct error *error, const char *format, ...)
     va_end(arguments);
     return false;
 }
-
-bool error_limit_named(struct error *error, enum code code, const char *what, const char *constant)
-{
-#define X(constant, name, value) {#constant, name, value},
-    static const struct {
-        const char *constant, *name;
-        size_t value;
-    } limits[] = {LIMITS(X)};
-#undef X
-    size_t i = 0;
-    while (i + 1 < COUNT(limits) && strcmp(limits[i].constant, constant) != 0)
-        i++;
-    return error_set(error, code, "%s: over the limit %s (%zu)", what, limits[i].name,
-                     limits[i].value);
-}

@@ -42,6 +42,10 @@ enum {
 };
 #undef X
 
+#define X(constant, name, value) static const char constant##_NAME[] = name;
+LIMITS(X)
+#undef X
+
 /* The words for an enum's values, in its order, ended by NULL. */
 typedef const char *const word_list[];
 
@@ -162,5 +166,5 @@ struct error {
 bool error_set(struct error *error, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 bool error_hint(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 /* `what` went past one of LIMITS. The message names the limit and its value. */
-#define error_limit(error, code, what, limit) error_limit_named(error, code, what, #limit)
-bool error_limit_named(struct error *error, enum code code, const char *what, const char *constant);
+#define error_limit(error, code, what, limit)                                                      \
+    error_set(error, code, "%s: over the limit %s (%zu)", what, limit##_NAME, (size_t)(limit))
