@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
 

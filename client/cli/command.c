@@ -165,9 +165,9 @@ static void occupy_standard_streams(void)
 int main(int argc, char **argv)
 {
     occupy_standard_streams();
-    struct arguments arguments = {.flags =
-                                      needed(calloc((size_t)argc + 1, sizeof(struct argument))),
-                                  .operands = needed(calloc((size_t)argc + 1, sizeof(char *)))};
+    size_t room = (size_t)argc + 1;
+    struct arguments arguments = {.flags = needed(calloc(room, sizeof(struct argument))),
+                                  .operands = needed(calloc(room, sizeof(char *)))};
     enum exit_status status = dispatch(argv + (argc > 0), &arguments);
     free(arguments.flags);
     free((void *)arguments.operands);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/cli/session.h"
-#include "util/buffer.h"
 #include "util/flags.h"
 
 /* A command line, split into flags and operands. All lists are in the order given, and point into

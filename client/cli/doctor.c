@@ -1,7 +1,6 @@
 /* cupj-client doctor. */
 #include <dlfcn.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

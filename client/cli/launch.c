@@ -5,11 +5,9 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <libgen.h>
-#include <limits.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>

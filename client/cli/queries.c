@@ -1,5 +1,4 @@
 /* The subcommands that show what the daemon says: devices, inspect and stats. */
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -2,10 +2,8 @@
 
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/base/clock.h"
-#include "client/cli/print.h"
 
 #define LAUNCH_MS 30000
 #define CALL_MS (10 * 60 * 1000) /* a daemon that answers pings may be clearing a large cache */

@@ -6,9 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/base/files.h"
-#include "proto/message.h"
-
 /* With fewer bytes of paths than this, opening their common folder does not pay. */
 #define MANY_PATHS_BYTES 2048
 

@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "client/base/clock.h"
 #include "client/base/files.h"

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/message.h"
-
 /* Of every part of a result. The driver reads an image's ELF structures where they lie. */
 #define ALIGNMENT _Alignof(max_align_t)
 

@@ -1,8 +1,6 @@
 /* Which daemon serves one NVRTC: the one at hand, or else the user's private one. */
 #pragma once
 
-#include <stdint.h>
-
 #include "client/lib/cupj.h"
 #include "client/preload/nvrtc/library.h"
 

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/preload/tools/notes.h"
 #include "client/preload/tools/trace/process.h"
 
 static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};

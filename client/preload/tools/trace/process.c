@@ -1,7 +1,6 @@
 #include "client/preload/tools/trace/process.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
