@@ -3,9 +3,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/base/memory.h"
-#include "proto/protocol.h"
-
 static struct link due = {&due, &due};
 
 void defer_cancel(struct deferred *deferred)
@@ -42,8 +39,6 @@ void defer_run_due(void)
     }
 }
 
-/* The loop. */
-
 /* About a fifth of a millisecond of hashing. */
 #define INLINE_BYTES (256 * KIB)
 
@@ -74,7 +69,8 @@ static void offload_work(uv_work_t *request)
 static void offload_finish(struct deferred *deferred)
 {
     struct offload *offload = OWNER(deferred, struct offload, deferred);
-    offload->done(offload->context);
+    if (offload->done)
+        offload->done(offload->context);
     free(offload);
 }
 

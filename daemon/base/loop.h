@@ -36,8 +36,9 @@ void loop_run(void);
 /* Milliseconds, as of this turn of the loop. */
 uint64_t loop_now(void);
 
-/* Runs work(context), and later done(context). If `size` bytes are too many to go through on the
- * loop, the work runs on another thread, and must touch nothing that the loop may. */
+/* Runs work(context), and later done(context) unless that is NULL. If `size` bytes are too many to
+ * go through on the loop, the work runs on another thread, and must touch nothing that the loop
+ * may. */
 void loop_offload(size_t size, loop_callback *work, loop_callback *done, void *context);
 
 /* A timer that its owner can free at any time, even from the callback. It does not keep the loop

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/memory.h"
-#include "daemon/base/table.h"
 #include "daemon/files/served.h"
 
 /* 6 MB once it is full. */
@@ -39,17 +37,13 @@ struct stamps *stamps_new(void)
     return NEW(struct stamps);
 }
 
-void stamps_free(struct stamps *stamps)
-{
-    free(stamps);
-}
-
-static struct digest *find(struct stamps *stamps, const struct tenant *tenant, uint64_t connection,
+static struct digest *find(struct stamps *stamps, const struct client *client,
                            const struct stamp *stamp, bool add)
 {
     if (stamp->kind != STAMP_FILE || stamp->trust == TRUST_NONE)
         return NULL;
-    struct key key = {*stamp, stamp->trust == TRUST_TENANT ? tenant->number : connection};
+    struct key key = {*stamp,
+                      stamp->trust == TRUST_TENANT ? client->tenant.number : client->connection};
     uint16_t *set = stamps->index[table_hash(&key, sizeof key) % SETS];
     for (size_t way = 0; way < WAYS; way++)
         if (memcmp(&stamps->ring[set[way]].key, &key, sizeof key) == 0)
@@ -62,21 +56,23 @@ static struct digest *find(struct stamps *stamps, const struct tenant *tenant, u
     return &stamps->ring[set[0]].digest;
 }
 
-void stamps_put(struct stamps *stamps, const struct tenant *tenant, uint64_t connection,
-                const struct stamp *stamp, const struct digest *digest)
+void stamps_put(struct stamps *stamps, const struct client *client, const struct stamp *stamp,
+                const struct digest *digest)
 {
-    struct digest *place = find(stamps, tenant, connection, stamp, true);
+    struct digest *place = find(stamps, client, stamp, true);
     if (place)
         *place = *digest;
 }
 
-const struct digest *stamps_get(struct stamps *stamps, const struct tenant *tenant,
-                                uint64_t connection, const struct stamp *stamp)
+const struct digest *stamps_get(struct stamps *stamps, const struct client *client,
+                                const struct stamp *stamp)
 {
-    return find(stamps, tenant, connection, stamp, false);
+    return find(stamps, client, stamp, false);
 }
 
 /* The check. */
+
+#define BATCH_BYTES (16 * MIB)
 
 void check_clear(struct check *check)
 {
@@ -139,14 +135,12 @@ static void on_contents(struct ask *ask, const struct answer *answer)
         conclude(check, CHECK_UNANSWERED);
         return;
     }
-    const struct client *client = check->origin->client;
     const char *changed = NULL;
     for (size_t i = 0; i < answer->count; i++) {
         struct manifest_item *item = &check->manifest->items[check->unsure[check->unsure_done++]];
         const struct stamp *stamp = &answer->stamps[i];
         if (stamp->kind == STAMP_FILE)
-            stamps_put(check->known, &client->tenant, client->connection, stamp,
-                       &answer->digests[i]);
+            stamps_put(check->known, check->origin->client, stamp, &answer->digests[i]);
         if (!may_match(check->manifest, item, stamp) ||
             !has_content(check, item, &answer->digests[i]))
             changed = check->distance++ ? changed : item->path;
@@ -157,21 +151,29 @@ static void on_contents(struct ask *ask, const struct answer *answer)
         ask_for_contents(check);
 }
 
+/* Asks for as many of the unsure items as make one batch. */
 static void ask_for_contents(struct check *check)
 {
-    check->ask.answered = on_contents;
-    if (check->unsure_done == check->unsure_count)
+    if (check->unsure_done == check->unsure_count) {
         conclude(check, CHECK_HOLDS);
-    else
-        ask_for_items(&check->ask, check->origin, check->manifest,
-                      check->unsure + check->unsure_done, check->unsure_count - check->unsure_done);
+        return;
+    }
+    struct buffer paths = {0};
+    size_t next = check->unsure_done;
+    for (size_t bytes = 0; next < check->unsure_count && bytes < BATCH_BYTES; next++) {
+        const struct manifest_item *item = &check->manifest->items[check->unsure[next]];
+        buffer_add(&paths, item->path, strlen(item->path) + 1);
+        bytes += item->size;
+    }
+    check->ask.answered = on_contents;
+    ask_send(&check->ask, check->origin, buffer_bytes(&paths), next - check->unsure_done, true);
+    buffer_free(&paths);
 }
 
 /* The first item that its stamp rules out, or NULL. Notes those that their stamps leave open. */
 static const struct manifest_item *compare_stamps(struct check *check)
 {
     const struct manifest *manifest = check->manifest;
-    const struct client *client = check->origin->client;
     struct aliases aliases = {0};
     aliases_reserve(&aliases, manifest->count);
     const struct manifest_item *first = NULL;
@@ -180,8 +182,7 @@ static const struct manifest_item *compare_stamps(struct check *check)
         const struct stamp *stamp = &check->stamps[i];
         bool fits = may_match(manifest, item, stamp);
         if (fits && item->kind == STAMP_FILE) {
-            const struct digest *digest =
-                stamps_get(check->known, &client->tenant, client->connection, stamp);
+            const struct digest *digest = stamps_get(check->known, check->origin->client, stamp);
             uint32_t alias = aliases_note(&aliases, stamp, i);
             if (is_learning(check))
                 item->alias = alias;

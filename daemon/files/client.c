@@ -6,8 +6,6 @@
 
 #include "proto/message.h"
 
-#define BATCH_BYTES (16 * MIB)
-
 static const struct error unreachable = {
     CODE_BAD_REQUEST, "the request offered files, but its client did not answer for them",
     "keep the connection open for writing until the reply, or leave out a build's \"files\""};
@@ -102,20 +100,6 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
         writer_bool(&writer, "folders", true);
     writer_blob(&writer, "paths", paths);
     origin->client->send(origin->client, writer_finish(&writer));
-}
-
-void ask_for_items(struct ask *ask, const struct origin *origin, const struct manifest *manifest,
-                   const uint32_t *indexes, size_t count)
-{
-    struct buffer paths = {0};
-    size_t taken = 0;
-    for (size_t bytes = 0; taken < count && bytes < BATCH_BYTES; taken++) {
-        const struct manifest_item *item = &manifest->items[indexes[taken]];
-        buffer_add(&paths, item->path, strlen(item->path) + 1);
-        bytes += item->size;
-    }
-    ask_send(ask, origin, buffer_bytes(&paths), taken, true);
-    buffer_free(&paths);
 }
 
 void ask_to_run(struct ask *ask, const struct origin *origin)

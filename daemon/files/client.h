@@ -77,9 +77,6 @@ struct ask {
 
 void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, size_t count,
               bool contents);
-/* Asks for the contents of the first few of `count` items, as many as make one batch. */
-void ask_for_items(struct ask *ask, const struct origin *origin, const struct manifest *manifest,
-                   const uint32_t *indexes, size_t count);
 /* It stays pending while the answers say that the action is running. */
 void ask_to_run(struct ask *ask, const struct origin *origin);
 /* Safe on a zeroed or answered ask. */

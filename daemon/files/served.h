@@ -1,18 +1,10 @@
 /* What a running compile has learned of its client's files. It becomes the result's manifest. */
 #pragma once
 
-#include <stddef.h>
-
-#include "daemon/base/memory.h"
-#include "daemon/base/table.h"
-#include "daemon/cache/entry.h"
 #include "daemon/files/client.h"
 #include "daemon/job/kind.h"
-#include "proto/protocol.h"
 
-/* Tells which of a sequence of stamps are of one file, as links to it are. */
-
-/* Zero is empty. */
+/* Tells which of a sequence of stamps are of one file, as links to it are. Zero is empty. */
 struct aliases {
     struct alias *slots;
     size_t capacity, count;
@@ -58,9 +50,7 @@ struct entry *served_entry(const struct served *served, const struct job *job,
                            struct bytes outcome);
 
 /* The files that one client has been asked for ahead of need, on a worker's guesses. None of them
- * counts as served, or enters a manifest, until the worker asks for it. */
-
-/* Zero is empty. */
+ * counts as served, or enters a manifest, until the worker asks for it. Zero is empty. */
 struct prefetch {
     struct buffer guesses; /* not yet asked for; each path ends with a NUL */
     size_t guess_count;

@@ -1,60 +1,13 @@
 #include "daemon/server/connection.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "daemon/base/descriptor.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/tenants.h"
-#include "proto/protocol.h"
-
-/* Half of the descriptors stay for other users, the workers and the caches. */
-void users_init(struct users *users)
-{
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    size_t half = limit.rlim_cur / 2;
-    *users =
-        (struct users){.connection_limit = half < LIMIT_CONNECTIONS ? half : LIMIT_CONNECTIONS};
-    list_init(&users->list);
-}
-
-static struct user *find_or_add(struct users *users, uid_t uid)
-{
-    LIST_EACH (user, struct user, link, &users->list)
-        if (user->uid == uid)
-            return user;
-    struct user *user = NEW(struct user);
-    user->uid = uid;
-    list_append(&users->list, &user->link);
-    return user;
-}
-
-struct user *users_admit(struct users *users, uid_t uid)
-{
-    struct user *user = find_or_add(users, uid);
-    if (user->connections >= users->connection_limit)
-        return NULL;
-    user->connections++;
-    users->connections++;
-    return user;
-}
-
-void users_release(struct users *users, struct user *user)
-{
-    users->connections--;
-    if (--user->connections)
-        return;
-    assert(!user->buffered);
-    list_remove(&user->link);
-    free(user);
-}
 
 /* A message of this size is copied, and is never refused for want of room. */
 #define SMALL_MESSAGE_BYTES (64 * KIB)
@@ -104,26 +57,6 @@ static struct incoming *incoming_new(struct channel *channel, size_t size, bool 
     incoming->cost = OVERHEAD_BYTES + 2 * size; /* cJSON copies the strings */
     return incoming;
 }
-
-/* Sets `id`, and `message` or `error`. May run off the loop. */
-static void incoming_parse(struct incoming *incoming)
-{
-    json_arena = incoming->arena;
-    if (json_check_line((char *)incoming->line.data, &incoming->line.size, incoming->id,
-                        &incoming->error))
-        message_parse(&incoming->message, incoming->line, &incoming->error);
-}
-
-/* The channel's input must have all of them. */
-static void incoming_take_blobs(struct incoming *incoming, struct channel *channel)
-{
-    size_t size = incoming->message.blob_size;
-    if (size)
-        incoming->message.blobs = take(incoming, channel, size);
-    incoming->bytes += size;
-}
-
-/* The connection. */
 
 /* With this much unread, a client's further requests wait until it reads. */
 #define BACKLOG_BYTES (4 * MIB)
@@ -182,8 +115,7 @@ void connection_decoded(struct connection *connection)
 
 static void stop_reading(struct connection *connection, const struct error *error)
 {
-    struct writer writer = reply_begin("null", error);
-    channel_send(&connection->channel, writer_finish(&writer));
+    channel_send(&connection->channel, reply_error("null", error));
     connection->reading = READING_NOTHING;
 }
 
@@ -194,10 +126,15 @@ static void drop_arriving(void *context)
     connection->arriving = NULL;
 }
 
+/* Sets `id`, and `message` or `error`. May run off the loop. */
 static void parse(void *context)
 {
     const struct connection *connection = context;
-    incoming_parse(connection->arriving);
+    struct incoming *incoming = connection->arriving;
+    json_arena = incoming->arena;
+    if (json_check_line((char *)incoming->line.data, &incoming->line.size, incoming->id,
+                        &incoming->error))
+        message_parse(&incoming->message, incoming->line, &incoming->error);
 }
 
 static void on_parsed(void *context)
@@ -281,11 +218,12 @@ static bool take_blobs(struct connection *connection)
     if (error->code == CODE_OK && have < size)
         return false;
 
-    if (error->code == CODE_OK) {
-        incoming_take_blobs(incoming, &connection->channel);
-        add_cost(connection, incoming, size);
-    } else {
+    if (error->code != CODE_OK) {
         connection->skipping = size;
+    } else if (size) {
+        incoming->message.blobs = take(incoming, &connection->channel, size);
+        incoming->bytes += size;
+        add_cost(connection, incoming, size);
     }
     connection->reading = connection->skipping ? READING_SKIP : READING_LINE;
     connection->arriving = NULL;
@@ -387,16 +325,13 @@ void connection_drain(struct connection *connection, uint64_t patience_ms)
 
 void connection_hand_back(struct connection *connection)
 {
-    struct error error;
-    error_set(&error, CODE_UNAVAILABLE,
-              "the daemon is stopping, and others wait for its successor");
-    error_hint(&error, "send the request again on a new connection");
+    static const struct error error = {CODE_UNAVAILABLE,
+                                       "the daemon is stopping, and others wait for its successor",
+                                       "send the request again on a new connection"};
     LIST_EACH (incoming, struct incoming, link, &connection->messages) {
         if (!incoming->cancel || incoming == connection->arriving)
             continue;
-        struct writer writer = reply_begin(incoming->id, &error);
-        writer_bool(&writer, "stopping", true);
-        channel_send(&connection->channel, writer_finish(&writer));
+        channel_send(&connection->channel, reply_stopping(incoming->id, &error));
         incoming->cancel(incoming->context);
     }
 }

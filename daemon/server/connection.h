@@ -1,17 +1,12 @@
 /* One client's connection: cuts its input into messages, and sends what is said to it. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "daemon/base/channel.h"
-#include "daemon/base/list.h"
-#include "daemon/base/memory.h"
 #include "daemon/files/client.h"
 #include "daemon/server/json_check.h"
 #include "proto/message.h"
 
 /* What each connected user holds of the daemon's descriptors and memory. */
-
 struct user {
     struct link link;
     uid_t uid;
@@ -19,19 +14,7 @@ struct user {
     size_t programs; /* its `program` requests that have no reply yet */
 };
 
-struct users {
-    struct link list;
-    size_t connections;      /* of all */
-    size_t connection_limit; /* for each */
-};
-
-void users_init(struct users *users);
-/* Counts a connection. NULL if its user has too many. */
-struct user *users_admit(struct users *users, uid_t uid);
-void users_release(struct users *users, struct user *user);
-
 /* One message from a client, from its first byte until it has been dealt with. */
-
 struct incoming {
     struct link link;    /* in its connection's list */
     struct arena *arena; /* it lies in this, and a task may keep that for longer */

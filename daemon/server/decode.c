@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/strings.h"
 #include "daemon/build/plan.h"
 #include "daemon/server/json_check.h"
 
@@ -48,7 +47,6 @@ static bool field_outputs(struct decoder *decoder, const struct field *field, cJ
     return !member;
 }
 
-/* These finish what the fields began. They hash, and may run off the loop. */
 static bool action_make_job(struct action *action, struct arena *arena, struct error *error)
 {
     if (!action->kind || !action->command.data || !action->source.data)
@@ -109,8 +107,6 @@ static bool action_check_progress(struct progress *progress, struct answer *answ
         return error_limit(error, CODE_TOO_LARGE, "the paths of this result", LIMIT_SERVED_PATHS);
     return check_sizes(answer, paths, error);
 }
-
-/* Commands. */
 
 static word_list op_words = {"build",   "answer",   "ping",   "stats",    "devices",
                              "inspect", "clear",    "stop",   "adopt",    "bring",
@@ -426,8 +422,9 @@ static bool decode_offer(struct command *command, struct arena *arena, struct er
         return error_set(error, CODE_BAD_REQUEST,
                          "bring needs a stamp, a size, and a path of under %d bytes", PATH_MAX);
     offer->stamp = digest_of(command->stamp);
-    if (!user_files_check_size(offer->size, error))
-        return false;
+    if (offer->size > LIMIT_USER_TOOLKIT_BYTES)
+        return error_limit(error, CODE_TOO_LARGE, "NVRTC with its builtins",
+                           LIMIT_USER_TOOLKIT_BYTES);
     if (!library.data && !builtins.data)
         return true;
     if (!library.size || !builtins.size || library.size + builtins.size != offer->size)

@@ -8,8 +8,7 @@
 #include "daemon/toolkit/uploads.h"
 #include "proto/message.h"
 
-/* The messages about an action, which is work that a client does by itself, decoded. */
-
+/* Work that a client does by itself. */
 struct action {
     const char *kind, *name;
     struct bytes command, source;

@@ -62,15 +62,10 @@ static void ask_for_time(void *context)
     sd_notifyf(false, "EXTEND_TIMEOUT_USEC=%" PRIu64, manager->wanted_ms * 1000);
 }
 
-static void on_asked(void *context)
-{
-    (void)context;
-}
-
 void manager_ask_for_time(struct manager *manager, uint64_t milliseconds)
 {
     manager->wanted_ms = milliseconds;
-    loop_offload(SIZE_MAX, ask_for_time, on_asked, manager);
+    loop_offload(SIZE_MAX, ask_for_time, NULL, manager);
 }
 
 void manager_close(struct manager *manager, uint64_t milliseconds)

@@ -4,7 +4,26 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
+#include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
+
+/* One request, from its whole message to its reply. */
+struct exchange {
+    struct ops *ops;
+    struct service *service;
+    struct connection *connection;
+    struct incoming *incoming;
+    struct error *error; /* the message's */
+    struct command command;
+
+    uint64_t began_at;
+    struct build build; /* a program has only its origin */
+    struct step step;   /* a program's */
+    struct deferred deferred;
+    struct buffer reply;
+};
+
+static void run(struct deferred *deferred);
 
 /* Each of these takes the exchange. */
 static void exchange_reply(struct exchange *exchange, struct buffer reply)
@@ -15,8 +34,7 @@ static void exchange_reply(struct exchange *exchange, struct buffer reply)
 /* Replies with its error. */
 static void exchange_fail(struct exchange *exchange)
 {
-    struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
-    exchange_reply(exchange, writer_finish(&writer));
+    exchange_reply(exchange, reply_error(exchange->incoming->id, exchange->error));
 }
 
 static void on_reply_written(void *context)
@@ -35,85 +53,10 @@ static void exchange_reply_with(struct exchange *exchange, size_t size, loop_cal
         exchange_fail(exchange);
 }
 
-static void cancel(void *context)
+/* Runs it again when a toolkit, an upload or the list of GPUs has changed. */
+static void exchange_wait(struct exchange *exchange)
 {
-    struct exchange *exchange = context;
-    defer_cancel(&exchange->deferred);
-    build_cancel(&exchange->build);
-    step_cancel(&exchange->step);
-    exchange_reply(exchange, (struct buffer){0});
-}
-
-static void run_again(struct deferred *deferred)
-{
-    struct exchange *exchange = OWNER(deferred, struct exchange, deferred);
-    exchange->run(exchange);
-}
-
-/* Runs it again after `event`. */
-static void exchange_wait(struct exchange *exchange, struct link *event)
-{
-    exchange->incoming->cancel = cancel;
-    defer_until(event, &exchange->deferred, run_again);
-}
-
-/* Starts its build, which is set up. */
-static void exchange_build(struct exchange *exchange)
-{
-    exchange->incoming->cancel = cancel;
-    build_start(&exchange->build);
-}
-
-/* Likewise for its step. */
-static void exchange_step(struct exchange *exchange)
-{
-    exchange->incoming->cancel = cancel;
-    step_start(&exchange->step);
-}
-
-static void decode(void *context)
-{
-    struct exchange *exchange = context;
-    struct incoming *incoming = exchange->incoming;
-    if (incoming->error.code == CODE_OK)
-        decode_command(&incoming->message, incoming->arena, &exchange->command, &incoming->error);
-    exchange->command.progress.size = incoming->bytes;
-}
-
-static void on_decoded(void *context)
-{
-    struct exchange *exchange = context;
-    connection_decoded(exchange->connection);
-    if (exchange->connection->closed)
-        exchange_reply(exchange, (struct buffer){0});
-    else
-        exchange->run(exchange);
-}
-
-void exchange_begin(struct connection *connection, struct incoming *incoming,
-                    void (*run)(struct exchange *exchange), void *context)
-{
-    struct exchange *exchange = arena_zeroed(incoming->arena, 1, sizeof *exchange);
-    exchange->connection = connection;
-    exchange->incoming = incoming;
-    exchange->error = &incoming->error;
-    exchange->run = run;
-    exchange->context = context;
-    exchange->began_at = loop_now();
-    incoming->context = exchange;
-    loop_offload(incoming->bytes, decode, on_decoded, exchange);
-}
-
-/* The ops. */
-
-static struct ops *ops_of(const struct exchange *exchange)
-{
-    return exchange->context;
-}
-
-static struct service *service_of(const struct exchange *exchange)
-{
-    return ops_of(exchange)->service;
+    defer_until(&exchange->service->toolkits.changed, &exchange->deferred, run);
 }
 
 static void deny(struct exchange *exchange, const char *why)
@@ -131,7 +74,7 @@ static void write_build(void *context)
 static void on_built(struct build *build)
 {
     struct exchange *exchange = OWNER(build, struct exchange, build);
-    counters_add_build(&ops_of(exchange)->counters, build,
+    counters_add_build(&exchange->ops->counters, build,
                        (uv_hrtime() - exchange->incoming->began_ns) / 1000);
     exchange_reply_with(exchange, reply_build_size(build), write_build);
 }
@@ -139,12 +82,10 @@ static void on_built(struct build *build)
 /* If the daemon is stopping, tells the client to send the request to the next one. */
 static bool turn_away_if_stopping(struct exchange *exchange)
 {
-    if (!ops_of(exchange)->stopping)
+    if (!exchange->ops->stopping)
         return false;
     error_set(exchange->error, CODE_UNAVAILABLE, "the daemon is stopping");
-    struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
-    writer_bool(&writer, "stopping", true);
-    exchange_reply(exchange, writer_finish(&writer));
+    exchange_reply(exchange, reply_stopping(exchange->incoming->id, exchange->error));
     return true;
 }
 
@@ -161,12 +102,12 @@ static void op_build(struct exchange *exchange)
         return;
     }
     struct build *build = &exchange->build;
-    build->service = service_of(exchange);
+    build->service = exchange->service;
     build->request = &exchange->command.build;
     build->origin = (struct origin){&exchange->connection->client, exchange->incoming->id,
                                     .serves = build->request->files};
     build->done = on_built;
-    exchange_build(exchange);
+    build_start(build);
 }
 
 static void write_program(void *context)
@@ -177,9 +118,9 @@ static void write_program(void *context)
 
 static void on_program_done(struct step *step)
 {
-    struct exchange *exchange = step->context;
+    struct exchange *exchange = OWNER(step, struct exchange, step);
     const struct action *action = &exchange->command.action;
-    counters_add_action(&ops_of(exchange)->counters, step, action->kind, action->name,
+    counters_add_action(&exchange->ops->counters, step, action->kind, action->name,
                         (uv_hrtime() - exchange->incoming->began_ns) / 1000);
     exchange_reply_with(exchange, step->tier == TIER_MISS ? 0 : step->entry->body.size,
                         write_program);
@@ -187,7 +128,7 @@ static void on_program_done(struct step *step)
 
 static void op_program(struct exchange *exchange)
 {
-    if (!service_of(exchange)->config->program_results) {
+    if (!exchange->service->config->program_results) {
         deny(exchange, "it runs with --program-results off");
         return;
     }
@@ -203,12 +144,11 @@ static void op_program(struct exchange *exchange)
     exchange->incoming->is_program = true;
     exchange->build.origin = (struct origin){&exchange->connection->client, exchange->incoming->id,
                                              exchange->command.action.lease_ms, .serves = true};
-    exchange->step = (struct step){.service = service_of(exchange),
+    exchange->step = (struct step){.service = exchange->service,
                                    .origin = &exchange->build.origin,
                                    .job = exchange->command.action.job,
-                                   .done = on_program_done,
-                                   .context = exchange};
-    exchange_step(exchange);
+                                   .done = on_program_done};
+    step_start(&exchange->step);
 }
 
 static void op_answer(struct exchange *exchange)
@@ -240,8 +180,8 @@ static void op_tenant(struct exchange *exchange)
         exchange_fail(exchange);
         return;
     }
-    tenants_introduce(&ops_of(exchange)->tenants, &connection->client,
-                      &exchange->command.introduction, connection->namespace);
+    tenants_introduce(&exchange->ops->tenants, &connection->client, &exchange->command.introduction,
+                      connection->namespace);
     struct writer writer = reply_with_tenant(exchange);
     exchange_reply(exchange, writer_finish(&writer));
 }
@@ -252,13 +192,12 @@ static void op_checksum(struct exchange *exchange)
 {
     const struct client *client = &exchange->connection->client;
     const struct command *command = &exchange->command;
-    struct stamps *stamps = service_of(exchange)->stamps;
+    struct stamps *stamps = exchange->service->stamps;
     struct stamp stamp = {.kind = STAMP_FILE, .trust = TRUST_TENANT, .ctime_ns = -1};
     memcpy(&stamp.device, &command->offer.stamp, sizeof command->offer.stamp);
     if (command->checksum.data)
-        stamps_put(stamps, &client->tenant, 0, &stamp,
-                   (const struct digest *)command->checksum.data);
-    const struct digest *known = stamps_get(stamps, &client->tenant, 0, &stamp);
+        stamps_put(stamps, client, &stamp, (const struct digest *)command->checksum.data);
+    const struct digest *known = stamps_get(stamps, client, &stamp);
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
     if (known)
         writer_string(&writer, "checksum", (struct bytes){(const char *)known, sizeof *known});
@@ -268,31 +207,31 @@ static void op_checksum(struct exchange *exchange)
 static void op_ping(struct exchange *exchange)
 {
     if (exchange->command.wait &&
-        toolkits_are_unsettled(&service_of(exchange)->toolkits, exchange->began_at)) {
-        exchange_wait(exchange, &service_of(exchange)->toolkits.changed);
+        toolkits_are_unsettled(&exchange->service->toolkits, exchange->began_at)) {
+        exchange_wait(exchange);
         return;
     }
     struct writer writer = reply_with_tenant(exchange);
-    describe_service(&writer, service_of(exchange), ops_of(exchange)->users->connection_limit);
+    describe_service(&writer, exchange->service, exchange->ops->connection_limit);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
 static void op_devices(struct exchange *exchange)
 {
-    if (!gpus_known(&service_of(exchange)->gpus)) {
-        exchange_wait(exchange, &service_of(exchange)->toolkits.changed);
+    if (!gpus_known(&exchange->service->gpus)) {
+        exchange_wait(exchange);
         return;
     }
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
-    describe_devices(&writer, service_of(exchange));
+    describe_devices(&writer, exchange->service);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
 static void op_stats(struct exchange *exchange)
 {
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
-    stats_write(&writer, service_of(exchange), &ops_of(exchange)->counters, ops_of(exchange)->users,
-                &exchange->connection->client, exchange->command.prometheus);
+    stats_write(&writer, exchange->service, &exchange->ops->counters, &exchange->connection->client,
+                exchange->command.prometheus);
     exchange_reply(exchange, writer_finish(&writer));
 }
 
@@ -311,7 +250,7 @@ static void op_inspect(struct exchange *exchange)
 static void op_clear(struct exchange *exchange)
 {
     const struct client *client = &exchange->connection->client;
-    struct service *service = service_of(exchange);
+    struct service *service = exchange->service;
     struct tenant owner = service_owner(service, &client->tenant);
     bool shared = tenant_is_everybody(&owner);
     /* Even then, what a tenant's clients have made is that tenant's own. */
@@ -333,8 +272,8 @@ static void op_stop(struct exchange *exchange)
              "only the daemon's owner or root may stop it, and not from another PID namespace");
         return;
     }
-    if (!ops_of(exchange)->stopping)
-        ops_of(exchange)->stop(ops_of(exchange));
+    if (!exchange->ops->stopping)
+        exchange->ops->stop(exchange->ops);
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
     exchange_reply(exchange, writer_finish(&writer));
 }
@@ -342,7 +281,7 @@ static void op_stop(struct exchange *exchange)
 /* A library is code, and it runs outside the sandbox while it loads. */
 static void op_adopt(struct exchange *exchange)
 {
-    struct service *service = service_of(exchange);
+    struct service *service = exchange->service;
     const struct client *client = &exchange->connection->client;
     if (!service->config->private || client->tenant.uid != geteuid() || !is_owner(client)) {
         deny(exchange, "only a private daemon adopts a library, and only its own user's; another "
@@ -352,7 +291,7 @@ static void op_adopt(struct exchange *exchange)
     struct toolkit *toolkit =
         toolkits_adopt(&service->toolkits, exchange->command.library, exchange->error);
     if (toolkit && toolkit_is_unsettled(toolkit, exchange->began_at)) {
-        exchange_wait(exchange, &service_of(exchange)->toolkits.changed);
+        exchange_wait(exchange);
         return;
     }
     const char *problem = toolkit ? toolkit->server->report.problem : "";
@@ -369,7 +308,7 @@ static void op_adopt(struct exchange *exchange)
 
 static void op_bring(struct exchange *exchange)
 {
-    struct service *service = service_of(exchange);
+    struct service *service = exchange->service;
     if (!service->config->user_toolkits) {
         deny(exchange, "it runs with --user-toolkits off");
         return;
@@ -380,7 +319,7 @@ static void op_bring(struct exchange *exchange)
     enum offer_state state = uploads_offer(&service->uploads, &exchange->connection->client,
                                            &exchange->command.offer, &toolkit, exchange->error);
     if (state == OFFER_WAITING) {
-        exchange_wait(exchange, &service->toolkits.changed);
+        exchange_wait(exchange);
         return;
     }
     struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
@@ -402,14 +341,23 @@ static void refuse(struct exchange *exchange)
         client_give_up(client);
     /* What follows must not be taken for its uid's. */
     else if (op == OP_TENANT && !exchange->connection->has_begun)
-        tenants_introduce(&ops_of(exchange)->tenants, client, &(struct introduction){.alone = true},
+        tenants_introduce(&exchange->ops->tenants, client, &(struct introduction){.alone = true},
                           -1);
     else if (op == OP_BUILD)
-        counters_add_refusal(&ops_of(exchange)->counters, client, exchange->error);
+        counters_add_refusal(&exchange->ops->counters, client, exchange->error);
     exchange_fail(exchange);
 }
 
-void ops_run(struct exchange *exchange)
+static void cancel(void *context)
+{
+    struct exchange *exchange = context;
+    defer_cancel(&exchange->deferred);
+    build_cancel(&exchange->build);
+    step_cancel(&exchange->step);
+    exchange_reply(exchange, (struct buffer){0});
+}
+
+static void run(struct deferred *deferred)
 {
     static void (*const ops[OP_COUNT])(struct exchange *) = {
         [OP_BUILD] = op_build,   [OP_ANSWER] = op_answer,    [OP_PING] = op_ping,
@@ -417,8 +365,42 @@ void ops_run(struct exchange *exchange)
         [OP_CLEAR] = op_clear,   [OP_STOP] = op_stop,        [OP_ADOPT] = op_adopt,
         [OP_BRING] = op_bring,   [OP_PROGRAM] = op_program,  [OP_PROGRESS] = op_answer,
         [OP_TENANT] = op_tenant, [OP_CHECKSUM] = op_checksum};
+    struct exchange *exchange = OWNER(deferred, struct exchange, deferred);
     struct connection *connection = exchange->connection; /* it is freed later, from the loop */
+    exchange->incoming->cancel = cancel;
     (exchange->error->code == CODE_OK ? ops[exchange->command.op] : refuse)(exchange);
     connection->has_begun = true;
     descriptor_close(&connection->namespace);
+}
+
+static void decode(void *context)
+{
+    struct exchange *exchange = context;
+    struct incoming *incoming = exchange->incoming;
+    if (incoming->error.code == CODE_OK)
+        decode_command(&incoming->message, incoming->arena, &exchange->command, &incoming->error);
+    exchange->command.progress.size = incoming->bytes;
+}
+
+static void on_decoded(void *context)
+{
+    struct exchange *exchange = context;
+    connection_decoded(exchange->connection);
+    if (exchange->connection->closed)
+        exchange_reply(exchange, (struct buffer){0});
+    else
+        run(&exchange->deferred);
+}
+
+void ops_take(struct ops *ops, struct connection *connection, struct incoming *incoming)
+{
+    struct exchange *exchange = arena_zeroed(incoming->arena, 1, sizeof *exchange);
+    exchange->ops = ops;
+    exchange->service = ops->service;
+    exchange->connection = connection;
+    exchange->incoming = incoming;
+    exchange->error = &incoming->error;
+    exchange->began_at = loop_now();
+    incoming->context = exchange;
+    loop_offload(incoming->bytes, decode, on_decoded, exchange);
 }

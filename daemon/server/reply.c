@@ -25,6 +25,19 @@ struct writer reply_begin(const char *id, const struct error *error)
     return writer;
 }
 
+struct buffer reply_error(const char *id, const struct error *error)
+{
+    struct writer writer = reply_begin(id, error);
+    return writer_finish(&writer);
+}
+
+struct buffer reply_stopping(const char *id, const struct error *error)
+{
+    struct writer writer = reply_begin(id, error);
+    writer_bool(&writer, "stopping", true);
+    return writer_finish(&writer);
+}
+
 /* Writes major * 100 + minor as "major.minor", after `prefix`. */
 static void reply_version(struct writer *writer, const char *key, const char *prefix,
                           unsigned version)

@@ -1,11 +1,13 @@
 #include "daemon/server/server.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/base/descriptor.h"
 #include "daemon/base/log.h"
 #include "daemon/server/reply.h"
 
@@ -23,20 +25,25 @@ enum {
 static void wait_while_idle(struct server *server)
 {
     uint64_t idle_ms = server->ops.service->config->idle_exit_ms;
-    if (!server->users.connections && (idle_ms || server->ops.stopping))
+    if (!server->ops.counters.connections && (idle_ms || server->ops.stopping))
         timer_start(server->timer, server->ops.stopping ? 0 : idle_ms);
 }
 
 static void on_arrived(void *context, struct connection *connection, struct incoming *incoming)
 {
     struct server *server = context;
-    exchange_begin(connection, incoming, ops_run, &server->ops);
+    ops_take(&server->ops, connection, incoming);
 }
 
 static void on_gone(void *context, struct user *user)
 {
     struct server *server = context;
-    users_release(&server->users, user);
+    server->ops.counters.connections--;
+    if (--user->connections == 0) {
+        assert(!user->buffered);
+        list_remove(&user->link);
+        free(user);
+    }
     wait_while_idle(server);
 }
 
@@ -44,11 +51,21 @@ static void turn_away(int fd, const char *why, size_t limit)
 {
     struct error error;
     error_set(&error, CODE_BUSY, "%s: over the limit connections (%zu)", why, limit);
-    struct writer writer = reply_begin("null", &error);
-    struct buffer reply = writer_finish(&writer);
+    struct buffer reply = reply_error("null", &error);
     send(fd, reply.data, reply.size, MSG_NOSIGNAL | MSG_DONTWAIT);
     buffer_free(&reply);
     close(fd);
+}
+
+static struct user *find_or_add_user(struct server *server, uid_t uid)
+{
+    LIST_EACH (user, struct user, link, &server->users)
+        if (user->uid == uid)
+            return user;
+    struct user *user = NEW(struct user);
+    user->uid = uid;
+    list_append(&server->users, &user->link);
+    return user;
 }
 
 static void admit(struct server *server, int fd)
@@ -58,11 +75,13 @@ static void admit(struct server *server, int fd)
         close(fd);
         return;
     }
-    struct user *user = users_admit(&server->users, peer.uid);
-    if (!user) {
-        turn_away(fd, "this user's connections", server->users.connection_limit);
+    struct user *user = find_or_add_user(server, peer.uid);
+    if (user->connections >= server->ops.connection_limit) {
+        turn_away(fd, "this user's connections", server->ops.connection_limit);
         return;
     }
+    user->connections++;
+    server->ops.counters.connections++;
     static const struct connection_events events = {on_arrived, on_gone};
     struct connection *connection = connection_open(
         fd, user, peer.pid, server->ops.service->config->job_timeout_ms, &events, server);
@@ -81,7 +100,8 @@ static void on_acceptable(void *context, int events)
         } else if (errno == EMFILE || errno == ENFILE) {
             descriptor_close(&server->spare);
             if ((fd = accept4(server->listener.fd, NULL, NULL, SOCK_CLOEXEC)) >= 0)
-                turn_away(fd, "the daemon has no descriptor left", server->users.connections);
+                turn_away(fd, "the daemon has no descriptor left",
+                          server->ops.counters.connections);
             server->spare = open("/dev/null", O_RDONLY | O_CLOEXEC);
         } else {
             return;
@@ -141,9 +161,9 @@ static void on_timer(void *context)
 {
     struct server *server = context;
     if (!server->ops.stopping) {
-        if (!server->users.connections)
+        if (!server->ops.counters.connections)
             server_drain(server);
-    } else if (server->users.connections) {
+    } else if (server->ops.counters.connections) {
         timer_start(server->timer, DRAIN_TICK_MS);
         drain_connections(server);
     } else {
@@ -176,13 +196,21 @@ static void on_stop_op(struct ops *ops)
     server_drain(OWNER(ops, struct server, ops));
 }
 
+/* Half of the descriptors stay for other users, the workers and the caches. */
+static size_t raise_connection_limit(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    size_t half = limit.rlim_cur / 2;
+    return half < LIMIT_CONNECTIONS ? half : LIMIT_CONNECTIONS;
+}
+
 void server_start(struct server *server, struct service *service, struct listener listener,
                   const struct server_events *events, void *context)
 {
-    *server = (struct server){.ops = {.service = service,
-                                      .users = &server->users,
-
-                                      .stop = on_stop_op},
+    *server = (struct server){.ops = {.service = service, .stop = on_stop_op},
                               .listener = listener,
                               .spare = open("/dev/null", O_RDONLY | O_CLOEXEC),
                               .timer = timer_new(on_timer, server),
@@ -191,8 +219,9 @@ void server_start(struct server *server, struct service *service, struct listene
                               .context = context};
     counters_init(&server->ops.counters);
     incoming_set_up();
-    users_init(&server->users);
-    tenants_open(&server->ops.tenants, service->config, server->users.connection_limit / 4);
+    server->ops.connection_limit = raise_connection_limit();
+    tenants_open(&server->ops.tenants, service->config, server->ops.connection_limit / 4);
+    list_init(&server->users);
     list_init(&server->connections);
     accept_from_listener(server);
     if (listener.path)

@@ -11,8 +11,7 @@ struct server_events {
 
 struct server {
     struct ops ops;
-    struct users users;
-    struct link connections;
+    struct link users, connections;
     struct listener listener;
     struct watch *accepting; /* NULL once it is draining */
     int spare;               /* given up to turn a connection away when there are no descriptors */

@@ -10,7 +10,8 @@
 
 #define OTHER_KINDS "other"
 
-const uint64_t latency_bounds_us[LATENCY_BUCKETS] = {
+/* The upper bounds; one more bucket holds the rest. */
+static const uint64_t latency_bounds_us[LATENCY_BUCKETS] = {
     25, 100, 250, 1000, 5000, 25000, 100000, 250000, 1000000, 5000000, 25000000, 100000000};
 
 static void observe(struct histogram *histogram, uint64_t latency_us)
@@ -285,8 +286,7 @@ static void write_prometheus(struct writer *writer, const struct figure *figures
 }
 
 void stats_write(struct writer *writer, const struct service *service,
-                 const struct counters *counters, const struct users *users,
-                 const struct client *client, bool prometheus)
+                 const struct counters *counters, const struct client *client, bool prometheus)
 {
     const struct tasks *tasks = &service->tasks;
     const size_t *tickets = tasks->queues[IN_SANDBOX].all.tickets;
@@ -308,7 +308,7 @@ void stats_write(struct writer *writer, const struct service *service,
     const struct figure figures[] = {
         {NULL, "uptime_seconds", "uptime_seconds", (loop_now() - counters->started_at) / 1000,
          "Time since the daemon started.", NULL},
-        {NULL, "connections", "connections", users->connections,
+        {NULL, "connections", "connections", counters->connections,
          "Open connections.", NULL},
         {NULL, "requests", "requests_total", counters->requests,
          "Builds asked for.", NULL},

@@ -2,17 +2,11 @@
 #pragma once
 
 #include "daemon/build/build.h"
-#include "daemon/server/connection.h"
 #include "proto/message.h"
-
-/* Counts finished builds and actions, and logs the misses and failures among them. */
 
 enum {
     LATENCY_BUCKETS = 12
 };
-
-/* The upper bounds; one more bucket holds the rest. */
-extern const uint64_t latency_bounds_us[LATENCY_BUCKETS];
 
 struct histogram {
     uint64_t buckets[LATENCY_BUCKETS + 1];
@@ -35,6 +29,7 @@ struct kind_counters {
 
 struct counters {
     uint64_t started_at;
+    size_t connections; /* that are open */
     uint64_t requests;
     uint64_t by_code[CODE_COUNT];
     struct histogram by_tier[TIER_COUNT];
@@ -43,6 +38,7 @@ struct counters {
 };
 
 void counters_init(struct counters *counters);
+/* These count what has finished, and log the misses and failures. */
 void counters_add_build(struct counters *counters, const struct build *build, uint64_t latency_us);
 void counters_add_action(struct counters *counters, const struct step *step, const char *kind,
                          const char *name, uint64_t latency_us);
@@ -50,9 +46,7 @@ void counters_add_action(struct counters *counters, const struct step *step, con
 void counters_add_refusal(struct counters *counters, const struct client *client,
                           const struct error *error);
 
-/* The daemon's figures, from one table, as JSON or as Prometheus text. */
-
-/* Names only what is the client's own, except that the daemon's owner sees all users' NVRTCs. */
+/* As JSON or as Prometheus text. Names only what is the client's own, except that the daemon's
+ * owner sees all users' NVRTCs. */
 void stats_write(struct writer *writer, const struct service *service,
-                 const struct counters *counters, const struct users *users,
-                 const struct client *client, bool prometheus);
+                 const struct counters *counters, const struct client *client, bool prometheus);

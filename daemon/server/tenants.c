@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "util/descriptors.h"
 
 /* From Linux 6.5, and so newer than the oldest headers that cupj is built with. */
 #ifndef SO_PEERPIDFD

@@ -2,7 +2,6 @@
  *
  * If the leader leaves, the next waiter runs it from the start. If it stalls, the others go and
  * start a flight of their own, and it may still finish this one. */
-#include "daemon/files/check.h"
 #include "daemon/step/flight.h"
 
 static const struct error changed = {
@@ -147,8 +146,7 @@ static void clear(struct flight *flight)
 {
     struct client_flight *self = self_of(flight);
     check_clear(&self->check);
-    if (self->arena)
-        arena_release(self->arena);
+    arena_release(self->arena);
     self->arena = NULL;
 }
 

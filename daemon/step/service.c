@@ -1,5 +1,7 @@
 #include "daemon/step/service.h"
 
+#include <stdlib.h>
+
 bool service_open(struct service *service, const struct config *config, struct error *error)
 {
     *service = (struct service){.config = config, .stamps = stamps_new()};
@@ -30,7 +32,7 @@ static void on_no_task_left(struct deferred *deferred)
     fleet_close(service->fleet);
     disk_close(service->disk);
     memory_cache_close(&service->memory);
-    stamps_free(service->stamps);
+    free(service->stamps);
     table_free(&service->flights);
 }
 

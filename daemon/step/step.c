@@ -15,13 +15,6 @@ enum {
 
 static void advance(struct step *step);
 
-static struct tenant owner_of(const struct step *step)
-{
-    const struct tenant *tenant = &step->origin->client->tenant;
-    return kind_of(step->job)->runs_in == IN_CLIENT ? *tenant
-                                                    : service_owner(step->service, tenant);
-}
-
 static void compute_key(struct step *step)
 {
     const struct kind *kind = kind_of(step->job);
@@ -215,13 +208,15 @@ static void advance(struct step *step)
 
 void step_start(struct step *step)
 {
+    const struct kind *kind = kind_of(step->job);
+    const struct tenant *tenant = &step->origin->client->tenant;
     step->check = (struct check){.origin = step->origin,
                                  .known = step->service->stamps,
                                  .folder = job_unkeyed_folder(step->job),
                                  .done = on_checked};
-    step->owner = owner_of(step);
+    step->owner = kind->runs_in == IN_CLIENT ? *tenant : service_owner(step->service, tenant);
     step->waiter = (struct waiter){.origin = step->origin, .ended = on_flight_ended};
-    if (kind_is_cached(kind_of(step->job)))
+    if (kind_is_cached(kind))
         compute_key(step);
     advance(step);
 }

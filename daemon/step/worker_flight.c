@@ -75,8 +75,7 @@ static void serve(struct worker_flight *self, const struct stamp *stamp,
 {
     const struct client *client = leader(self)->origin->client;
     if (content)
-        stamps_put(self->flight.service->stamps, &client->tenant, client->connection, stamp,
-                   digest);
+        stamps_put(self->flight.service->stamps, client, stamp, digest);
     struct error error;
     const struct served_path *path =
         served_add(self->task->served, self->task->wanted, stamp, digest, content, &error);

@@ -28,12 +28,6 @@ static void release(void *user_files)
     user_files_close(user_files);
 }
 
-bool user_files_check_size(uint64_t size, struct error *error)
-{
-    return size <= LIMIT_USER_TOOLKIT_BYTES ||
-           error_limit(error, CODE_TOO_LARGE, "NVRTC with its builtins", LIMIT_USER_TOOLKIT_BYTES);
-}
-
 struct user_files *user_files_new(const struct bytes *contents, struct arena *arena,
                                   struct error *error)
 {

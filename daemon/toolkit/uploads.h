@@ -19,7 +19,6 @@ struct user_files {
     struct digest identity; /* of their bytes, whatever those say of themselves */
 };
 
-bool user_files_check_size(uint64_t size, struct error *error);
 /* `contents` has USER_FILE_COUNT files. The upload and its descriptors are the arena's. May run off
  * the loop. */
 struct user_files *user_files_new(const struct bytes *contents, struct arena *arena,
