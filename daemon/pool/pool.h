@@ -5,14 +5,10 @@
  * NVRTC and nvJitLink keep some of a job's options for the life of a process. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "daemon/base/channel.h"
 #include "daemon/base/config.h"
 #include "daemon/pool/fork_server.h"
 #include "proto/protocol.h"
-
-/* The daemon's end of one worker process. It distrusts all that the worker sends. */
 
 enum worker_state {
     WORKER_IDLE,
@@ -21,32 +17,20 @@ enum worker_state {
     WORKER_ENDING
 };
 
-struct worker;
-
 /* An outcome's encoding, and the buffer that it lies in. */
 struct delivery {
     struct buffer owner;
     struct bytes outcome;
 };
 
-struct worker_events {
-    void (*started)(struct worker *worker);
-    /* A NUL follows each path in `guesses`. */
-    void (*asked)(struct worker *worker, const char *path, struct bytes guesses);
-    /* Takes the delivery. */
-    void (*finished)(struct worker *worker, struct delivery delivery);
-    /* The worker is freed after this returns. `cause` says why it ended. */
-    void (*ended)(struct worker *worker);
-};
-
+/* The daemon's end of one worker process. It distrusts all that the worker sends. */
 struct worker {
     enum worker_state state;
     struct fork_server *server;
-    bool was_idle; /* it was not forked for its current job */
-    bool started;  /* it has received that job */
-    struct error cause;
+    bool was_idle;      /* it was not forked for its current job */
+    bool started;       /* it has received that job */
+    struct error cause; /* why it ends */
 
-    /* The pool's. */
     struct link link;
     struct pool *pool;
     struct worker_user *user; /* or NULL */
@@ -55,19 +39,19 @@ struct worker {
 
     struct child child;
     struct channel channel;
-    const struct worker_events *events;
 };
 
 /* These two take the frame. `fd`, or -1, stays the caller's. */
 void worker_start(struct worker *worker, struct buffer frame, int fd);
 void worker_answer(struct worker *worker, struct buffer frame);
-/* Likewise, and `cause` is why. */
+/* Ends the worker. Its user's died() follows, from the loop, with `cause`. */
 void worker_fail(struct worker *worker, const struct error *cause);
 
 extern const struct error worker_nonsense;
 
 /* Whoever has taken a worker. After finished() or died(), the worker is the pool's again. */
 struct worker_user {
+    /* A NUL follows each path in `guesses`. */
     void (*asked)(struct worker_user *user, const char *path, struct bytes guesses);
     void (*finished)(struct worker_user *user, struct delivery delivery); /* takes the delivery */
     /* `cause` is NULL if it died while it was idle, which is no fault of the job's. */

@@ -22,8 +22,6 @@ bool driver_is_too_old(const struct fork_server *driver, const struct report *to
     return true;
 }
 
-/* Keeping them loaded. */
-
 enum {
     RETRY_NEEDED_MS = 2000,       /* after it failed, for a broken toolkit that is waited for */
     RETRY_UNNEEDED_MS = 30000,    /* and for one that is passed over */
@@ -163,8 +161,6 @@ static void refresh(struct toolkit *toolkit, uint64_t retry_after_ms)
         start_server(toolkit, &toolkit->retry);
 }
 
-/* These tell a request that has waited `since` that time whether to wait for `changed` and ask
- * again. They also start loading what is stale, or has been broken for a while. */
 static bool toolkit_is_loading(struct toolkit *toolkit, uint64_t since)
 {
     refresh(toolkit, RETRY_UNNEEDED_MS);

@@ -5,9 +5,7 @@
 #include "daemon/pool/fork_server.h"
 #include "proto/protocol.h"
 
-/* Whether the node's driver can load what a toolkit makes. */
-
-/* If it is, `text` says so to the user. */
+/* Whether the node's driver cannot load what a toolkit makes. If so, `text` tells the user. */
 bool driver_is_too_old(const struct fork_server *driver, const struct report *toolkit, bool ptx,
                        char text[256]);
 
@@ -34,11 +32,10 @@ void toolkits_close(struct toolkits *toolkits);
 /* Adds the NVRTC at `library`, unless it is there. */
 struct toolkit *toolkits_adopt(struct toolkits *toolkits, const char *library, struct error *error);
 
-/* Either of the two. */
+/* These tell a request that has waited `since` that time whether to wait for `changed` and ask
+ * again. They also start loading what is stale, or has been broken for a while. */
 bool toolkit_is_unsettled(struct toolkit *toolkit, uint64_t since);
 bool toolkits_are_unsettled(struct toolkits *toolkits, uint64_t since);
-
-/* Which toolkit serves a build. */
 
 /* The toolkit that `wanted` names, or for NULL the default: the first that works and that the
  * driver is new enough for. NULL with no error if that cannot be told until more has loaded. A

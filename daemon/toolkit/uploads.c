@@ -1,14 +1,14 @@
 #include "daemon/toolkit/uploads.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "daemon/base/descriptor.h"
 #include "daemon/base/log.h"
+
+static void review(struct uploads *uploads);
 
 static bool store(struct bytes content, int *fd)
 {
@@ -17,15 +17,11 @@ static bool store(struct bytes content, int *fd)
            fcntl(*fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0;
 }
 
-static void user_files_close(struct user_files *user_files)
+static void user_files_close(void *context)
 {
+    struct user_files *user_files = context;
     for (size_t i = 0; i < USER_FILE_COUNT; i++)
         descriptor_close(&user_files->files[i]);
-}
-
-static void release(void *user_files)
-{
-    user_files_close(user_files);
 }
 
 struct user_files *user_files_new(const struct bytes *contents, struct arena *arena,
@@ -33,7 +29,7 @@ struct user_files *user_files_new(const struct bytes *contents, struct arena *ar
 {
     struct user_files *user_files = arena_take(arena, sizeof *user_files);
     *user_files = (struct user_files){{-1, -1}, contents[0].size + contents[1].size, {{0}}};
-    arena_own(arena, release, user_files);
+    arena_own(arena, user_files_close, user_files);
     struct hasher hasher;
     hasher_init(&hasher);
     hasher_text(&hasher, "user toolkit");
@@ -46,15 +42,6 @@ struct user_files *user_files_new(const struct bytes *contents, struct arena *ar
     }
     user_files->identity = hasher_result(&hasher);
     return user_files;
-}
-
-/* The caller closes what this returns. */
-static struct user_files user_files_move(struct user_files *user_files)
-{
-    struct user_files moved = *user_files;
-    for (size_t i = 0; i < USER_FILE_COUNT; i++)
-        user_files->files[i] = -1;
-    return moved;
 }
 
 enum user_toolkit_state user_toolkit_state(const struct user_toolkit *toolkit)
@@ -79,13 +66,13 @@ static void on_changed(void *context)
 {
     struct user_toolkit *toolkit = context;
     take_report(toolkit);
-    toolkit->changed(toolkit->context);
+    review(toolkit->uploads);
 }
 
 static void start_server(struct user_toolkit *toolkit)
 {
     toolkit->server = fork_server_start_users(
-        toolkit->user_files.files, toolkit->pool->config->job_memory, on_changed, toolkit);
+        toolkit->user_files.files, toolkit->uploads->pool->config->job_memory, on_changed, toolkit);
     take_report(toolkit);
 }
 
@@ -93,41 +80,25 @@ static void let_server_go(struct user_toolkit *toolkit)
 {
     toolkit->server->changed = NULL;
     toolkit->server->stale = true;
-    pool_end_stale_spares(toolkit->pool);
+    pool_end_stale_spares(toolkit->uploads->pool);
     fork_server_release(toolkit->server);
 }
 
-/* Starts another fork server if the last has died, and says whether it did. */
-static bool user_toolkit_revive(struct user_toolkit *toolkit)
-{
-    if (!toolkit->server->stale)
-        return false;
-    let_server_go(toolkit);
-    start_server(toolkit);
-    return true;
-}
-
-/* Takes the upload's files, and starts the start-up test. changed(context) is called from the loop
- * when the state may differ. */
-static struct user_toolkit *user_toolkit_new(struct user_files *user_files, struct pool *pool,
-                                             loop_callback *changed, void *context)
+/* Takes the files, and starts the start-up test. */
+static struct user_toolkit *user_toolkit_new(struct uploads *uploads, uid_t uid,
+                                             struct user_files *user_files)
 {
     struct user_toolkit *toolkit = NEW(struct user_toolkit);
     *toolkit = (struct user_toolkit){.holders = 1,
+                                     .brought_by = uid,
                                      .name = USER_TOOLKIT_PREFIX,
-                                     .user_files = user_files_move(user_files),
-                                     .pool = pool,
-                                     .changed = changed,
-                                     .context = context};
-    list_init(&toolkit->link);
+                                     .user_files = *user_files,
+                                     .uploads = uploads};
+    for (size_t i = 0; i < USER_FILE_COUNT; i++)
+        user_files->files[i] = -1;
     digest_hex(strchr(toolkit->name, '\0'), &user_files->identity, sizeof user_files->identity);
     start_server(toolkit);
-    return toolkit;
-}
-
-static struct user_toolkit *user_toolkit_hold(struct user_toolkit *toolkit)
-{
-    toolkit->holders++;
+    list_append(&uploads->toolkits, &toolkit->link);
     return toolkit;
 }
 
@@ -149,17 +120,13 @@ static void user_toolkit_release(struct user_toolkit *toolkit)
     let_server_go(toolkit);
 }
 
-/* Whether a build or a worker has its fork server, so that letting it go would free no memory. */
-static bool user_toolkit_is_busy(const struct user_toolkit *toolkit)
-{
-    return !toolkit->holders || toolkit->server->holders > 1;
-}
-
 #define TURN_MS (15 * 1000)
 
+/* A client that has been told to send its NVRTC. Each user has one at a time, so that many ranks
+ * make one upload. */
 struct sender {
     struct link link;
-    struct senders *senders;
+    struct uploads *uploads;
     uid_t uid;
     struct timer *deadline;
     struct deferred on_gone;
@@ -168,7 +135,7 @@ struct sender {
 static void end_turn(void *context)
 {
     struct sender *sender = context;
-    defer_announce(sender->senders->changed);
+    defer_announce(sender->uploads->changed);
     defer_cancel(&sender->on_gone);
     timer_free(sender->deadline);
     list_remove(&sender->link);
@@ -180,42 +147,23 @@ static void on_gone(struct deferred *deferred)
     end_turn(OWNER(deferred, struct sender, on_gone));
 }
 
-static void senders_open(struct senders *senders, struct link *changed)
+static struct sender *sender_of(const struct uploads *uploads, uid_t uid)
 {
-    list_init(&senders->list);
-    senders->changed = changed;
-}
-
-static void senders_close(struct senders *senders)
-{
-    LIST_EACH (sender, struct sender, link, &senders->list)
-        end_turn(sender);
-}
-
-static bool senders_have(const struct senders *senders, uid_t uid)
-{
-    LIST_EACH (sender, struct sender, link, &senders->list)
+    LIST_EACH (sender, struct sender, link, &uploads->senders)
         if (sender->uid == uid)
-            return true;
-    return false;
+            return sender;
+    return NULL;
 }
 
 /* Its turn ends by itself when its connection closes, or when it has taken too long. */
-static void senders_add(struct senders *senders, struct client *client)
+static void begin_turn(struct uploads *uploads, struct client *client)
 {
     struct sender *sender = NEW(struct sender);
     *sender = (struct sender){
-        .senders = senders, .uid = client->tenant.uid, .deadline = timer_new(end_turn, sender)};
-    list_append(&senders->list, &sender->link);
+        .uploads = uploads, .uid = client->tenant.uid, .deadline = timer_new(end_turn, sender)};
+    list_append(&uploads->senders, &sender->link);
     timer_start(sender->deadline, TURN_MS);
     defer_until(&client->gone, &sender->on_gone, on_gone);
-}
-
-static void senders_remove(struct senders *senders, uid_t uid)
-{
-    LIST_EACH (sender, struct sender, link, &senders->list)
-        if (sender->uid == uid)
-            end_turn(sender);
 }
 
 enum {
@@ -278,9 +226,8 @@ static void log_state(struct uploads *uploads, struct upload *upload)
     }
 }
 
-static void review(void *context)
+static void review(struct uploads *uploads)
 {
-    struct uploads *uploads = context;
     LIST_EACH (upload, struct upload, link, &uploads->list)
         if (!is_in(upload, upload->logged) && !is_in(upload, USER_TOOLKIT_LOADING))
             log_state(uploads, upload);
@@ -294,14 +241,15 @@ void uploads_open(struct uploads *uploads, struct pool *pool, struct link *chang
     uploads->expiry = timer_new(on_expiry, uploads);
     list_init(&uploads->list);
     list_init(&uploads->toolkits);
-    senders_open(&uploads->senders, changed);
+    list_init(&uploads->senders);
 }
 
 void uploads_close(struct uploads *uploads)
 {
     LIST_EACH (upload, struct upload, link, &uploads->list)
         drop(uploads, upload);
-    senders_close(&uploads->senders);
+    LIST_EACH (sender, struct sender, link, &uploads->senders)
+        end_turn(sender);
     timer_free(uploads->expiry);
 }
 
@@ -331,7 +279,8 @@ static bool is_in_use(const struct uploads *uploads, const struct user_toolkit *
     LIST_EACH (upload, struct upload, link, &uploads->list)
         if (upload->toolkit == toolkit && loop_now() - upload->used_at < IN_USE_MS)
             return true;
-    return user_toolkit_is_busy(toolkit);
+    /* While a build or a worker has its fork server, letting it go would free no memory. */
+    return !toolkit->holders || toolkit->server->holders > 1;
 }
 
 static bool is_users(const struct uploads *uploads, const struct user_toolkit *toolkit, uid_t uid)
@@ -394,10 +343,13 @@ static bool is_being_tested(const struct uploads *uploads, uid_t uid)
 static struct user_toolkit *toolkit_for(struct uploads *uploads, uid_t uid,
                                         struct user_files *user_files, struct error *error)
 {
-    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits)
+    LIST_EACH (toolkit, struct user_toolkit, link, &uploads->toolkits) {
         if (toolkit->holders && user_toolkit_state(toolkit) != USER_TOOLKIT_REFUSED &&
-            digest_equal(&toolkit->user_files.identity, &user_files->identity))
-            return user_toolkit_hold(toolkit);
+            digest_equal(&toolkit->user_files.identity, &user_files->identity)) {
+            toolkit->holders++;
+            return toolkit;
+        }
+    }
     if (is_being_tested(uploads, uid)) {
         error_set(error, CODE_BUSY, "another NVRTC of this user's is being tested");
         error_hint(error, "offer it without its files, and send those when the reply says so");
@@ -406,10 +358,7 @@ static struct user_toolkit *toolkit_for(struct uploads *uploads, uid_t uid,
     if (!has_room(uploads, uid, user_files->size, error))
         return NULL;
     make_room(uploads, user_files->size);
-    struct user_toolkit *toolkit = user_toolkit_new(user_files, uploads->pool, review, uploads);
-    toolkit->brought_by = uid;
-    list_append(&uploads->toolkits, &toolkit->link);
-    return toolkit;
+    return user_toolkit_new(uploads, uid, user_files);
 }
 
 static struct upload *find(const struct uploads *uploads, const struct tenant *tenant,
@@ -467,15 +416,20 @@ static bool receive(struct uploads *uploads, const struct tenant *tenant, struct
         add(uploads, tenant, offer, toolkit);
     user_files_close(offer->user_files);
     offer->user_files = NULL;
-    senders_remove(&uploads->senders, tenant->uid);
+    struct sender *sender = sender_of(uploads, tenant->uid);
+    if (sender)
+        end_turn(sender);
     review(uploads);
     return toolkit != NULL;
 }
 
 static enum offer_state use(struct uploads *uploads, struct upload *upload, struct error *error)
 {
-    if (user_toolkit_revive(upload->toolkit))
+    if (upload->toolkit->server->stale) { /* it has died */
+        let_server_go(upload->toolkit);
+        start_server(upload->toolkit);
         review(uploads);
+    }
     if (is_in(upload, USER_TOOLKIT_REFUSED)) {
         error_set(error, CODE_DENIED, "it failed its start-up test: %s",
                   upload->toolkit->server->report.problem);
@@ -496,12 +450,11 @@ enum offer_state uploads_offer(struct uploads *uploads, struct client *client, s
         *toolkit = upload->toolkit;
         return use(uploads, upload, error);
     }
-    if (senders_have(&uploads->senders, client->tenant.uid) ||
-        is_being_tested(uploads, client->tenant.uid))
+    if (sender_of(uploads, client->tenant.uid) || is_being_tested(uploads, client->tenant.uid))
         return OFFER_WAITING;
     if (!may_fit(uploads, client->tenant.uid, offer->size, error))
         return OFFER_REFUSED;
-    senders_add(&uploads->senders, client);
+    begin_turn(uploads, client);
     return OFFER_WANTED;
 }
 

@@ -5,14 +5,11 @@
  * daemon puts its own hash of it into the keys. */
 #pragma once
 
-#include "daemon/base/memory.h"
 #include "daemon/files/client.h"
 #include "daemon/job/frames.h"
 #include "daemon/pool/pool.h"
-#include "proto/protocol.h"
 
 /* The files of an NVRTC, as a client has sent them. */
-
 struct user_files {
     int files[USER_FILE_COUNT]; /* sealed, and in memory */
     size_t size;
@@ -24,10 +21,9 @@ struct user_files {
 struct user_files *user_files_new(const struct bytes *contents, struct arena *arena,
                                   struct error *error);
 
-/* One NVRTC that users have brought, and its fork server. All who sent the same bytes share it. */
-
 #define USER_TOOLKIT_PREFIX "user-"
 
+/* One NVRTC that users have brought, and its fork server. All who sent the same bytes share it. */
 struct user_toolkit {
     struct link link;
     unsigned holders;
@@ -35,9 +31,7 @@ struct user_toolkit {
     char name[sizeof USER_TOOLKIT_PREFIX + DIGEST_HEX_SIZE]; /* for a build's `toolkit` */
     struct user_files user_files; /* closed, and of size 0, once the library is refused */
     struct fork_server *server;
-    struct pool *pool;
-    loop_callback *changed;
-    void *context;
+    struct uploads *uploads;
 };
 
 enum user_toolkit_state {
@@ -49,19 +43,10 @@ enum user_toolkit_state {
 /* One whose fork server has died counts as loading. */
 enum user_toolkit_state user_toolkit_state(const struct user_toolkit *toolkit);
 
-/* The clients that have been told to send their NVRTC. Each user has one at a time, so that many
- * ranks make one upload. */
-
-struct senders {
-    struct link list;
-    struct link *changed; /* the event that is announced when a sender's turn ends */
-};
-
 /* Who has brought which NVRTC, and how long each stays.
  *
  * An upload says that one tenant's files, known by their stamp, are one user toolkit. Only a tenant
  * who has sent the bytes has an upload of them, and a toolkit leaves with its last upload. */
-
 struct upload {
     struct link link;
     struct tenant tenant;
@@ -76,7 +61,7 @@ struct uploads {
     struct pool *pool;
     struct link list; /* the least recently used first */
     struct link toolkits;
-    struct senders senders;
+    struct link senders;
     struct link *changed; /* the event that is announced when a wait may be over */
     struct timer *expiry;
     uint64_t received, refusals;
