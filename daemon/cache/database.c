@@ -68,7 +68,8 @@ static const char *const queries[QUERY_COUNT] = {
 /* clang-format on */
 
 struct database {
-    char *folder, *path;
+    const char *folder;
+    char *path;
     size_t limit;
     sqlite3 *handle; /* or NULL */
     struct file_id file;
@@ -87,7 +88,7 @@ struct arguments {
 struct database *database_new(const char *folder, size_t limit)
 {
     struct database *database = NEW(struct database);
-    database->folder = memory_text(bytes_of(folder));
+    database->folder = folder;
     database->path = memory_printf("%s%s/cache.sqlite", folder[0] == '/' ? "" : "./", folder);
     database->limit = limit;
     return database;
@@ -106,7 +107,6 @@ static void close_file(struct database *database)
 void database_free(struct database *database)
 {
     close_file(database);
-    free(database->folder);
     free(database->path);
     free(database);
 }
@@ -271,12 +271,6 @@ static bool is_open(struct database *database)
     return open_file(database) || (database->status.damaged > damaged && open_file(database));
 }
 
-void database_open(struct database *database)
-{
-    if (is_open(database) && sqlite3_db_readonly(database->handle, "main"))
-        set_problem(database, sqlite3_errstr(SQLITE_READONLY));
-}
-
 /* It covers the key too, so a body cannot turn up under another. */
 static struct digest checksum(const struct digest *key, struct bytes body)
 {
@@ -303,10 +297,8 @@ static struct entry *read_entry(sqlite3_stmt *row, const struct fetch *fetch)
     return entry_new(&fetch->key, &fetch->tenant, memory_take(&body));
 }
 
-void database_get(struct database *database, struct fetch *fetch)
+static void get(struct database *database, struct fetch *fetch)
 {
-    if (!is_open(database))
-        return;
     int64_t damaged[MOST_VARIANTS];
     size_t damaged_count = 0;
     sqlite3_stmt *rows =
@@ -325,14 +317,15 @@ void database_get(struct database *database, struct fetch *fetch)
     while (damaged_count)
         database->status.entries -=
             run(database, DROP, (struct arguments){.number = damaged[--damaged_count]});
-    settle(database);
 }
 
-void database_put(struct database *database, const struct entry *entry)
+static size_t size_on_disk(const struct entry *entry)
 {
-    size_t size = entry->body.size + entry->body.size / 256 + ROW_BYTES;
-    if (size + 4 * ROW_BYTES > database->limit || !is_open(database))
-        return;
+    return entry->body.size + entry->body.size / 256 + ROW_BYTES;
+}
+
+static void put(struct database *database, const struct entry *entry)
+{
     struct bytes key = bytes_of_digest(&entry->key), variant = bytes_of_digest(&entry->variant);
     struct digest sum = checksum(&entry->key, entry->body);
     run(database, BEGIN, none);
@@ -340,45 +333,53 @@ void database_put(struct database *database, const struct entry *entry)
         run(database, MAKE_WAY, (struct arguments){key, variant, MOST_VARIANTS - 1});
     /* What is over the bound already is database_trim()'s to evict. */
     size_t bytes = run(database, BYTES, none);
-    make_room(database, size, bytes > database->limit ? bytes : database->limit, SIZE_MAX);
+    make_room(database, size_on_disk(entry), bytes > database->limit ? bytes : database->limit,
+              SIZE_MAX);
     database->status.entries +=
         run(database, ADD, (struct arguments){key, variant, (int64_t)entry->tenant.number});
     run(database, ADD_BODY, (struct arguments){bytes_of_digest(&sum), entry->body, 0});
     run(database, COMMIT, none);
-    if (settle(database))
+}
+
+void database_perform(struct database *database, struct database_operation *operation)
+{
+    const struct entry *entry = operation->entry;
+    bool is_put = operation->verb == DATABASE_PUT;
+    if ((is_put && size_on_disk(entry) + 4 * ROW_BYTES > database->limit) || !is_open(database))
+        return;
+    switch (operation->verb) {
+    case DATABASE_OPEN:
+        if (sqlite3_db_readonly(database->handle, "main"))
+            set_problem(database, sqlite3_errstr(SQLITE_READONLY));
+        return;
+    case DATABASE_GET:
+        get(database, &operation->fetch);
+        break;
+    case DATABASE_PUT:
+        put(database, entry);
+        break;
+    case DATABASE_TOUCH:
+        if (database->status.problem[0])
+            return;
+        run(database, TOUCH,
+            (struct arguments){bytes_of_digest(&entry->key), bytes_of_digest(&entry->variant), 0});
+        break;
+    case DATABASE_CLEAR:
+        database->status.entries -=
+            run(database, CLEAR, (struct arguments){.number = (int64_t)operation->tenant.number});
+        break;
+    case DATABASE_TRIM:
+        run(database, BEGIN, none);
+        make_room(database, 0, database->limit, EVICTIONS_A_TRIM);
+        run(database, COMMIT, none);
+        break;
+    }
+    if (settle(database) && is_put)
         set_problem(database, "");
-}
-
-void database_touch(struct database *database, const struct entry *entry)
-{
-    if (!is_open(database) || database->status.problem[0])
-        return;
-    run(database, TOUCH,
-        (struct arguments){bytes_of_digest(&entry->key), bytes_of_digest(&entry->variant), 0});
-    settle(database);
-}
-
-void database_clear(struct database *database, const struct tenant *tenant)
-{
-    if (!is_open(database))
-        return;
-    database->status.entries -=
-        run(database, CLEAR, (struct arguments){.number = (int64_t)tenant->number});
-    settle(database);
 }
 
 bool database_needs_trim(const struct database *database)
 {
     const struct database_status *status = &database->status;
     return status->bytes > database->limit && status->entries && !status->problem[0];
-}
-
-void database_trim(struct database *database)
-{
-    if (!is_open(database))
-        return;
-    run(database, BEGIN, none);
-    make_room(database, 0, database->limit, EVICTIONS_A_TRIM);
-    run(database, COMMIT, none);
-    settle(database);
 }

@@ -11,19 +11,27 @@ struct database_status {
     uint64_t entries, bytes, damaged;
 };
 
+struct database_operation {
+    enum {
+        DATABASE_OPEN,
+        DATABASE_GET,
+        DATABASE_PUT,
+        DATABASE_TOUCH,
+        DATABASE_CLEAR,
+        DATABASE_TRIM /* evicts a few entries, if the file is over its bound */
+    } verb;
+    struct fetch fetch;   /* to fill */
+    struct entry *entry;  /* to put or touch */
+    struct tenant tenant; /* to clear */
+};
+
 struct database;
 
-/* Touches nothing until it is first used. */
+/* Touches nothing until it is first used. `folder` must outlast it. */
 struct database *database_new(const char *folder, size_t limit);
 void database_free(struct database *database);
 const struct database_status *database_status(const struct database *database);
 
-void database_open(struct database *database);
-void database_get(struct database *database, struct fetch *fetch);
-void database_put(struct database *database, const struct entry *entry);
-void database_touch(struct database *database, const struct entry *entry);
-void database_clear(struct database *database, const struct tenant *tenant);
-/* Evicts a few entries, if the file is over its bound. */
-void database_trim(struct database *database);
+void database_perform(struct database *database, struct database_operation *operation);
 /* This one does not block. */
 bool database_needs_trim(const struct database *database);

@@ -18,23 +18,11 @@ enum {
     TOUCH_EVERY_MS = 60 * 1000 /* since another daemon's stores evict too */
 };
 
-enum verb {
-    OPEN,
-    GET,
-    PUT,
-    TOUCH,
-    CLEAR,
-    TRIM
-};
-
 struct operation {
     struct link link;
-    enum verb verb;
     uint64_t queued_at;
-    struct fetch *fetch; /* NULL once it has been finished */
-    struct fetch copy;   /* the one that the thread fills */
-    struct entry *entry;
-    struct tenant tenant;
+    struct fetch *fetch;            /* the caller's; NULL once it has been finished */
+    struct database_operation work; /* with the copy of it that the thread fills */
 };
 
 struct disk {
@@ -54,27 +42,7 @@ static void run_next(struct disk *disk);
 static void perform(void *context)
 {
     struct disk *disk = context;
-    struct operation *operation = disk->running;
-    switch (operation->verb) {
-    case OPEN:
-        database_open(disk->database);
-        break;
-    case GET:
-        database_get(disk->database, &operation->copy);
-        break;
-    case PUT:
-        database_put(disk->database, operation->entry);
-        break;
-    case TOUCH:
-        database_touch(disk->database, operation->entry);
-        break;
-    case CLEAR:
-        database_clear(disk->database, &operation->tenant);
-        break;
-    case TRIM:
-        database_trim(disk->database);
-        break;
-    }
+    database_perform(disk->database, &disk->running->work);
 }
 
 static void update_status(struct disk *disk, const struct database_status *status)
@@ -108,11 +76,6 @@ static void finish_fetch(struct operation *operation)
         fetch_finish(fetch);
 }
 
-static uint64_t waited_ms(const struct operation *operation)
-{
-    return loop_now() - operation->queued_at;
-}
-
 /* The running operation is the oldest, so this is also the deadline of each that is queued. */
 static void on_deadline(void *context)
 {
@@ -124,7 +87,7 @@ static void on_deadline(void *context)
     disk->stalled = true;
     finish_fetch(disk->running);
     LIST_EACH (operation, struct operation, link, &disk->queue) {
-        if (operation->verb == GET) {
+        if (operation->work.verb == DATABASE_GET) {
             list_remove(&operation->link);
             finish_fetch(operation);
             free(operation);
@@ -132,7 +95,18 @@ static void on_deadline(void *context)
     }
 }
 
-static void enqueue(struct disk *disk, struct operation wanted);
+static void enqueue(struct disk *disk, struct operation wanted)
+{
+    if (wanted.work.entry && disk->queued_bytes > MOST_QUEUED_BYTES)
+        return;
+    if (wanted.work.entry)
+        disk->queued_bytes += entry_footprint(entry_hold(wanted.work.entry));
+    struct operation *operation = NEW(struct operation);
+    *operation = wanted;
+    operation->queued_at = loop_now();
+    list_append(&disk->queue, &operation->link);
+    run_next(disk);
+}
 
 static void on_performed(void *context)
 {
@@ -143,18 +117,18 @@ static void on_performed(void *context)
     if (!disk->stalled)
         update_status(disk, database_status(disk->database));
     if (operation->fetch) {
-        operation->fetch->found = operation->copy.found;
-        operation->copy.found.count = 0;
+        operation->fetch->found = operation->work.fetch.found;
+        operation->work.fetch.found.count = 0;
     }
     finish_fetch(operation);
-    entries_release(&operation->copy.found);
-    if (operation->entry)
-        disk->queued_bytes -= entry_footprint(operation->entry);
-    entry_release(operation->entry);
+    entries_release(&operation->work.fetch.found);
+    if (operation->work.entry)
+        disk->queued_bytes -= entry_footprint(operation->work.entry);
+    entry_release(operation->work.entry);
     free(operation);
     /* A cache that is far over its bound shrinks in small steps, and look-ups go in between. */
     if (list_empty(&disk->queue) && !disk->closing && database_needs_trim(disk->database))
-        enqueue(disk, (struct operation){.verb = TRIM});
+        enqueue(disk, (struct operation){.work = {.verb = DATABASE_TRIM}});
     disk->running = NULL;
     run_next(disk);
     free_if_done(disk);
@@ -166,22 +140,9 @@ static void run_next(struct disk *disk)
         return;
     disk->running = LIST_FIRST(struct operation, link, &disk->queue);
     list_remove(&disk->running->link);
-    uint64_t waited = waited_ms(disk->running);
+    uint64_t waited = loop_now() - disk->running->queued_at;
     timer_start(disk->deadline, waited < PATIENCE_MS ? PATIENCE_MS - waited : 0);
     loop_offload(SIZE_MAX, perform, on_performed, disk);
-}
-
-static void enqueue(struct disk *disk, struct operation wanted)
-{
-    if (wanted.entry && disk->queued_bytes > MOST_QUEUED_BYTES)
-        return;
-    if (wanted.entry)
-        disk->queued_bytes += entry_footprint(entry_hold(wanted.entry));
-    struct operation *operation = NEW(struct operation);
-    *operation = wanted;
-    operation->queued_at = loop_now();
-    list_append(&disk->queue, &operation->link);
-    run_next(disk);
 }
 
 struct disk *disk_open(const char *folder, size_t limit)
@@ -191,7 +152,7 @@ struct disk *disk_open(const char *folder, size_t limit)
     disk->database = database_new(folder, limit);
     disk->deadline = timer_new(on_deadline, disk);
     list_init(&disk->queue);
-    enqueue(disk, (struct operation){.verb = OPEN});
+    enqueue(disk, (struct operation){.work = {.verb = DATABASE_OPEN}});
     return disk;
 }
 
@@ -211,7 +172,7 @@ const struct database_status *disk_status(const struct disk *disk)
 bool disk_get(struct disk *disk, struct fetch *fetch)
 {
     if (!disk->stalled)
-        enqueue(disk, (struct operation){.verb = GET, .fetch = fetch, .copy = *fetch});
+        enqueue(disk, (struct operation){.fetch = fetch, .work = {DATABASE_GET, .fetch = *fetch}});
     return !disk->stalled;
 }
 
@@ -225,7 +186,7 @@ void disk_put(struct disk *disk, struct entry *entry)
 {
     disk->puts++;
     entry->touched = epoch(disk);
-    enqueue(disk, (struct operation){.verb = PUT, .entry = entry});
+    enqueue(disk, (struct operation){.work = {.verb = DATABASE_PUT, .entry = entry}});
 }
 
 /* An entry's place needs saying once in an epoch. */
@@ -234,10 +195,10 @@ void disk_touch(struct disk *disk, struct entry *entry)
     if (entry->touched == epoch(disk) || disk->queued_bytes > BUSY_BYTES)
         return;
     entry->touched = epoch(disk);
-    enqueue(disk, (struct operation){.verb = TOUCH, .entry = entry});
+    enqueue(disk, (struct operation){.work = {.verb = DATABASE_TOUCH, .entry = entry}});
 }
 
 void disk_clear(struct disk *disk, const struct tenant *tenant)
 {
-    enqueue(disk, (struct operation){.verb = CLEAR, .tenant = *tenant});
+    enqueue(disk, (struct operation){.work = {.verb = DATABASE_CLEAR, .tenant = *tenant}});
 }

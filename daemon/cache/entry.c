@@ -3,9 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/image/image.h"
-#include "proto/protocol.h"
-
 void manifest_encode(const struct manifest *manifest, struct buffer *out)
 {
     struct buffer paths = {0};
@@ -55,8 +52,6 @@ static void manifest_decode(struct manifest *manifest, struct reader *reader, st
     }
     reader->failed |= !reader_done(&paths);
 }
-
-/* Entries. */
 
 /* An arena's first chunk and its slack, and the allocator's share. */
 #define OVERHEAD_BYTES (12 * KIB)

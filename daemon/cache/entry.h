@@ -10,9 +10,6 @@
 #include "daemon/image/image.h"
 #include "daemon/job/outcome.h"
 
-/* Every path that a compile asked its client for, and what was there. A result is good for any
- * client for whom its manifest holds. */
-
 struct manifest_item {
     const char *path;
     uint32_t kind;  /* enum stamp_kind; the rest is for STAMP_FILE only */
@@ -22,6 +19,8 @@ struct manifest_item {
     struct digest digest;
 };
 
+/* Every path that a compile asked its client for, and what was there. A result is good for any
+ * client for whom its manifest holds. */
 struct manifest {
     bool timed; /* the result records the files' times */
     /* For a step whose key leaves out its source's folder: that folder, and whether the result

@@ -4,7 +4,6 @@
 #include <openssl/hmac.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "daemon/base/loop.h"
 #include "daemon/cache/redis.h"
@@ -111,15 +110,14 @@ struct fleet *fleet_open(const struct config *config, struct error *error)
 {
     struct fleet *fleet = NEW(struct fleet);
     *fleet = (struct fleet){.holders = 1, .config = config};
-    char token[sizeof fleet->token / 2];
-    if (getentropy(token, sizeof token) != 0)
-        error_set(error, CODE_UNAVAILABLE, "the kernel gives no random numbers");
-    else if (fleet_settings_read(&fleet->settings, config, error))
+    if (fleet_settings_read(&fleet->settings, config, error))
         fleet->redis = redis_open(&fleet->settings, &checks, error);
     if (!fleet->redis) {
         free(fleet);
         return NULL;
     }
+    char token[sizeof fleet->token / 2];
+    memory_randomize(token, sizeof token);
     digest_hex(fleet->token, token, sizeof token);
     digest_hex(fleet->signer, sign(fleet, &(struct digest){0}, bytes_of("")).bytes,
                sizeof fleet->signer / 2);
@@ -138,8 +136,8 @@ void fleet_close(struct fleet *fleet)
 struct fleet_status fleet_status(const struct fleet *fleet)
 {
     struct fleet_status status = fleet->status;
-    status.errors = redis_errors(fleet->redis);
-    status.problem = redis_problem(fleet->redis);
+    status.errors = redis_status(fleet->redis).errors;
+    status.problem = redis_status(fleet->redis).problem;
     return status;
 }
 
@@ -244,7 +242,7 @@ static void on_value_made(void *context)
 
 bool fleet_put(struct fleet *fleet, struct entry *entry)
 {
-    if (!redis_is_connected(fleet->redis) || entry->body.size > LARGEST_ENTRY)
+    if (!redis_status(fleet->redis).connected || entry->body.size > LARGEST_ENTRY)
         return false;
     struct transfer *transfer = transfer_new(fleet);
     transfer->entry = entry_hold(entry);

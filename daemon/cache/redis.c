@@ -3,13 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <hiredis/async.h>
-#include <hiredis/hiredis.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/base/list.h"
 #include "daemon/base/log.h"
 #include "daemon/base/loop.h"
 #include "util/text.h"
@@ -101,7 +99,6 @@ struct tls;
 
 #include <hiredis/hiredis_ssl.h>
 #include <openssl/ssl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 struct tls {
@@ -580,17 +577,8 @@ void redis_close(struct redis *redis)
     defer(&redis->end, on_closed);
 }
 
-bool redis_is_connected(const struct redis *redis)
+struct redis_status redis_status(const struct redis *redis)
 {
-    return redis->ready;
-}
-
-const char *redis_problem(const struct redis *redis)
-{
-    return redis->reported[0] ? redis->reported : NULL;
-}
-
-uint64_t redis_errors(const struct redis *redis)
-{
-    return redis->errors;
+    const char *problem = redis->reported[0] ? redis->reported : NULL;
+    return (struct redis_status){redis->ready, problem, redis->errors};
 }

@@ -10,7 +10,6 @@
 #include "proto/protocol.h"
 
 /* The --remote flags, read and checked. */
-
 struct fleet_settings {
     const char *user; /* or "" */
     const char *host;
@@ -37,16 +36,18 @@ struct redis_checks {
     const char *const *writing;
 };
 
-/* Fails only for settings that cannot work.  */
+struct redis_status {
+    bool connected;
+    const char *problem; /* why it is not, or else what the store refuses; NULL if all is well */
+    uint64_t errors;     /* how many commands have failed */
+};
+
+/* Fails only for settings that cannot work. */
 struct redis *redis_open(const struct fleet_settings *settings, const struct redis_checks *checks,
                          struct error *error);
 /* The loop runs on until the commands that were sent are answered, or late. */
 void redis_close(struct redis *redis);
-bool redis_is_connected(const struct redis *redis);
-/* Why it is not connected, or else what the store refuses. NULL if all is well. */
-const char *redis_problem(const struct redis *redis);
-/* How many commands have failed. */
-uint64_t redis_errors(const struct redis *redis);
+struct redis_status redis_status(const struct redis *redis);
 
 /* False, and no callback follows, if it is not connected or is far behind. `callback` may be NULL.
  */
