@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 
 #include "daemon/base/descriptor.h"
-#include "proto/protocol.h"
 
 #define SMALL_READ (8 * KIB)
 #define LARGE_READ (256 * KIB)

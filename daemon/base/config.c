@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <limits.h>
 #include <sched.h>
-#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,35 +76,33 @@ enum {
 };
 
 /* Each takes a flag's text and its destination, and returns NULL or what it expected. */
-typedef const char *value_parser(const char *text, void *out, struct arena *arena);
+typedef const char *value_parser(const char *text, void *out);
 
-static const char *parse_text(const char *text, void *out, struct arena *arena)
+static const char *parse_text(const char *text, void *out)
 {
-    (void)arena;
     *(const char **)out = text;
     return *text ? NULL : "a value";
 }
 
-static const char *parse_toolkit(const char *text, void *out, struct arena *arena)
+static const char *parse_toolkit(const char *text, void *out)
 {
+    struct arena *arena = OWNER(out, struct config, toolkits)->arena;
     char *cwd = text[0] == '/' ? NULL : getcwd(NULL, 0);
     strings_add(out, arena, cwd ? arena_printf(arena, "%s/%s", cwd, text) : text);
     free(cwd);
     return *text ? NULL : "a folder";
 }
 
-static const char *parse_workers(const char *text, void *out, struct arena *arena)
+static const char *parse_workers(const char *text, void *out)
 {
-    (void)arena;
     char *end;
     unsigned long count = strtoul(text, &end, 10);
     *(unsigned *)out = (unsigned)count;
     return *end || count < 1 || count > MOST_WORKERS ? "a number from 1 to 1024" : NULL;
 }
 
-static const char *parse_seconds(const char *text, void *out, struct arena *arena)
+static const char *parse_seconds(const char *text, void *out)
 {
-    (void)arena;
     char *end;
     double seconds = strtod(text, &end);
     if ((*end && strcmp(end, "s") != 0) || !(seconds >= 0.001 && seconds <= 1e9))
@@ -114,9 +111,8 @@ static const char *parse_seconds(const char *text, void *out, struct arena *aren
     return NULL;
 }
 
-static const char *parse_size(const char *text, void *out, struct arena *arena)
+static const char *parse_size(const char *text, void *out)
 {
-    (void)arena;
     static const char units[] = "KMGT";
     char *end;
     double size = strtod(text, &end);
@@ -131,17 +127,15 @@ static const char *parse_size(const char *text, void *out, struct arena *arena)
     return NULL;
 }
 
-static const char *parse_gpu(const char *text, void *out, struct arena *arena)
+static const char *parse_gpu(const char *text, void *out)
 {
-    (void)arena;
     int mode = word_find((word_list){"auto", "hold", "off", NULL}, text);
     *(enum gpu_mode *)out = mode < 0 ? GPU_AUTO : (enum gpu_mode)mode;
     return mode < 0 ? "auto, hold or off" : NULL;
 }
 
-static const char *parse_on_off(const char *text, void *out, struct arena *arena)
+static const char *parse_on_off(const char *text, void *out)
 {
-    (void)arena;
     int on = word_find((word_list){"off", "on", NULL}, text);
     *(bool *)out = on > 0;
     return on < 0 ? "on or off" : NULL;
@@ -260,7 +254,7 @@ void config_parse(struct config *config, char **arguments, struct arena *arena)
             *(bool *)out = true;
             continue;
         }
-        const char *expected = setting->parse(taken.value, out, arena);
+        const char *expected = setting->parse(taken.value, out);
         if (expected) {
             log_error("%s takes %s, not '%s'", taken.flag->name, expected, taken.value);
             exit(EXIT_USAGE);

@@ -6,8 +6,6 @@
 
 #include "util/descriptors.h"
 
-/* Giving descriptors up. */
-
 /* Closes `*fd` unless it is -1, and sets it to that. */
 void descriptor_close(int *fd);
 /* For one that a client has passed, whose close() may wait for that client's own file system. */
@@ -15,9 +13,8 @@ void descriptor_discard(int fd);
 /* False while too many of those wait. Take no more from clients then. */
 bool descriptor_can_discard(void);
 
-/* Tells a file that the daemon holds from another that has taken its name. */
-
-/* Zero is no file. An inode's number is not used again while the file is open. */
+/* Tells a file that the daemon holds from another that has taken its name. Zero is no file. An
+ * inode's number is not used again while the file is open. */
 struct file_id {
     dev_t device;
     ino_t inode;

@@ -17,7 +17,6 @@ struct buffer memory_take(struct buffer *buffer);
 void memory_randomize(void *data, size_t size);
 
 /* Memory that is freed all at once, when its last holder lets go. */
-
 struct arena;
 
 struct arena *arena_new(void);
@@ -32,7 +31,6 @@ char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 
 void arena_own(struct arena *arena, void (*release)(void *), void *object);
 
 /* Bytes with several holders. */
-
 struct blob {
     unsigned holders;
     size_t size;

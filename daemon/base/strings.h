@@ -1,14 +1,9 @@
 /* Lists and sets of strings. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "daemon/base/memory.h"
-#include "util/buffer.h"
 
-/* A growing list of strings that others own, in an arena. */
-
-/* Zero is empty. */
+/* A growing list of strings that others own, in an arena. Zero is empty. */
 struct strings {
     const char **items;
     size_t count, capacity;
@@ -19,9 +14,7 @@ bool strings_have(const struct strings *strings, const char *text);
 /* One of `wanted` that `strings` does not have, or NULL. */
 const char *strings_lacking(const struct strings *strings, const struct strings *wanted);
 
-/* A set of strings that others own. */
-
-/* Zero is empty. */
+/* A set of strings that others own. Zero is empty. */
 struct string_set {
     void *root;
 };

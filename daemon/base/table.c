@@ -72,7 +72,6 @@ struct node *table_next(const struct node *node)
     return with_hash(node->next, node->hash);
 }
 
-/* Clients choose the keys, and must not be able to choose their buckets. */
 static unsigned char secret[XXH3_SECRET_SIZE_MIN];
 
 __attribute__((constructor)) static void draw_secret(void)

@@ -22,6 +22,5 @@ void table_remove(struct table *table, struct node *node);
 struct node *table_first(const struct table *table, uint64_t hash);
 struct node *table_next(const struct node *node);
 
-/* SipHash-2-4, with a new key in each process, so that a client cannot aim its paths at one bucket.
- */
+/* XXH3, with a new secret in each process, so that a client cannot aim its paths at one bucket. */
 uint64_t table_hash(const void *data, size_t size);
