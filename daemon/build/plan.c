@@ -214,8 +214,7 @@ static struct job *plan_source(const struct plan *plan, const struct input *inpu
     job->parts[0] = input->part;
     for (size_t i = 0; i < input->header_count; i++)
         job->parts[1 + i] = input->headers[i];
-    for (size_t i = 0; i < input->source.passed.count; i++)
-        strings_add(&job->options, request->arena, input->source.passed.items[i]);
+    strings_add_all(&job->options, request->arena, &input->source.passed);
     job->names = input->names;
     job->has_utc_offset = request->has_utc_offset;
     job->utc_offset = request->utc_offset;
@@ -237,8 +236,7 @@ static struct job *compile_job(const struct plan *plan, const struct target *tar
     job->output = lto ? OUTPUT_LTOIR : target->output;
     job->arch = target->arch;
     job->arch.virtual |= job->output == OUTPUT_PTX; /* spares the assembler */
-    for (size_t i = 0; i < input->source.folders.count; i++)
-        strings_add(&job->client_folders, arena, input->source.folders.items[i]);
+    strings_add_all(&job->client_folders, arena, &input->source.folders);
     if (input->part.name[0] == '/')
         strings_add(&job->client_folders, arena, arena_text(arena, job_folder(job)));
 
@@ -334,8 +332,8 @@ static bool add_lto_options(const struct request *request, struct job *job, stru
         }
     }
     strings_add(&job->options, request->arena, "-lto");
-    for (size_t i = 0; first && i < first->source.for_lto.count; i++)
-        strings_add(&job->options, request->arena, first->source.for_lto.items[i]);
+    if (first)
+        strings_add_all(&job->options, request->arena, &first->source.for_lto);
     return true;
 }
 
@@ -389,7 +387,7 @@ bool exact_check(struct request *request, struct error *error)
     input->part.digest = digest_of(input->part.data);
     for (size_t i = 0; i < input->header_count; i++)
         input->headers[i].digest = digest_of(input->headers[i].data);
-    return options_read_exact(&input->options, request->arena, &input->source, error);
+    return options_read(&input->options, true, request->arena, &input->source, error);
 }
 
 /* Whether the source lies in a folder such as mkdtemp() makes. The key then leaves out its whole
@@ -419,9 +417,8 @@ void exact_plan(struct plan *plan)
     job->kind = JOB_EXACT_COMPILE;
     job->output = OUTPUT_NAMED;
     /* The daemon makes its own precompiled headers. An NVRTC that has none refuses these. */
-    for (size_t i = 0; i < input->source.pch.count && !plan->resources.toolkit->takes_pch_options;
-         i++)
-        strings_add(&job->options, request->arena, input->source.pch.items[i]);
+    if (!plan->resources.toolkit->takes_pch_options)
+        strings_add_all(&job->options, request->arena, &input->source.pch);
     plan->targets = arena_zeroed(request->arena, 1, sizeof *plan->targets);
     plan->targets->compiles = arena_zeroed(request->arena, 1, sizeof(struct job *));
     plan->targets->compiles[0] = job;

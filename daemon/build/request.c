@@ -78,7 +78,7 @@ static bool check_source(struct input *input, const struct request *request, str
             return error_set(error, CODE_BAD_REQUEST,
                              "the name expression '%s' is empty or has a line break",
                              input->names.items[i]);
-    return options_read(&input->options, request->arena, &input->source, error);
+    return options_read(&input->options, false, request->arena, &input->source, error);
 }
 
 static bool check_code(struct input *input, const struct request *request,

@@ -67,6 +67,12 @@ size_t job_size(const struct job *job)
     return size;
 }
 
+void strings_add_all(struct strings *strings, struct arena *arena, const struct strings *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        strings_add(strings, arena, more->items[i]);
+}
+
 void strings_encode(const struct strings *strings, struct buffer *out)
 {
     buffer_add_u32(out, (uint32_t)strings->count);
@@ -127,16 +133,16 @@ struct buffer job_frame(const struct job *job)
     return memory_take(&frame);
 }
 
-static struct shortcut shortcut_decode(struct reader *reader, struct arena *arena)
+static const struct shortcut *shortcut_decode(struct reader *reader, struct arena *arena)
 {
-    struct shortcut shortcut;
-    shortcut.opening = reader_sized(reader);
-    shortcut.replaced = reader_u64(reader);
-    shortcut.options = strings_decode(reader, arena);
-    shortcut.header_names = strings_decode(reader, arena);
-    shortcut.header_texts = strings_decode(reader, arena);
-    shortcut.log = reader_sized(reader);
-    reader->failed |= shortcut.header_names.count != shortcut.header_texts.count;
+    struct shortcut *shortcut = arena_take(arena, sizeof *shortcut);
+    shortcut->opening = reader_sized(reader);
+    shortcut->replaced = reader_u64(reader);
+    shortcut->options = strings_decode(reader, arena);
+    shortcut->header_names = strings_decode(reader, arena);
+    shortcut->header_texts = strings_decode(reader, arena);
+    shortcut->log = reader_sized(reader);
+    reader->failed |= shortcut->header_names.count != shortcut->header_texts.count;
     return shortcut;
 }
 
@@ -163,11 +169,8 @@ struct job *job_decode(struct bytes bytes, struct arena *arena)
         job->parts[i].name = reader_sized(&reader).data;
         job->parts[i].data = reader_sized(&reader);
     }
-    if (reader.left.size) {
-        struct shortcut *shortcut = arena_take(arena, sizeof *shortcut);
-        *shortcut = shortcut_decode(&reader, arena);
-        job->shortcut = shortcut;
-    }
+    if (reader.left.size)
+        job->shortcut = shortcut_decode(&reader, arena);
     return reader_done(&reader) && job->kind < JOB_KIND_COUNT ? job : NULL;
 }
 

@@ -90,6 +90,7 @@ struct buffer job_frame(const struct job *job);
 /* The job points into `bytes`. NULL if they are malformed. */
 struct job *job_decode(struct bytes bytes, struct arena *arena);
 
+void strings_add_all(struct strings *strings, struct arena *arena, const struct strings *more);
 void strings_encode(const struct strings *strings, struct buffer *out);
 struct strings strings_decode(struct reader *reader, struct arena *arena);
 
@@ -108,8 +109,6 @@ struct shortcut {
     struct strings header_names, header_texts; /* beside the job's */
     struct bytes log;                          /* what the precompiled headers had to say */
 };
-
-struct job;
 
 /* A job with the same seed and a source, options and headers as `shortcut` says. */
 struct job *shortcut_apply(const struct shortcut *shortcut, const struct job *job);

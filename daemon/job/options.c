@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "daemon/job/job.h"
 #include "daemon/job/lexer.h"
 #include "proto/arch.h"
 #include "util/text.h"
@@ -38,6 +39,8 @@ enum value {
 
 #define USE_ARCH "give the architectures as arch, or with --arch"
 #define ONLY_EXACT_TILE "only an exact build returns Tile IR, as under cupj-client run"
+#define OWN_PCH "leave it out: the daemon makes precompiled headers itself"
+#define ANY_LAMBDA "leave it out: lambdas in device code need no option"
 #define NO_HOST "leave it out: there is no host compiler here"
 
 static const struct known {
@@ -65,12 +68,9 @@ static const struct known {
     {"-pch", "--pch", NO_VALUE, PCH, NULL},
     {"-pch-verbose", "--pch-verbose", VALUE, PCH, NULL},
     {"-pch-messages", "--pch-messages", VALUE, PCH, NULL},
-    {"-pch-dir", "--pch-dir", VALUE, WRITES,
-     "leave it out: the daemon makes precompiled headers itself"},
-    {"-create-pch", "--create-pch", VALUE, WRITES,
-     "leave it out: the daemon makes precompiled headers itself"},
-    {"-use-pch", "--use-pch", VALUE, WRITES,
-     "leave it out: the daemon makes precompiled headers itself"},
+    {"-pch-dir", "--pch-dir", VALUE, WRITES, OWN_PCH},
+    {"-create-pch", "--create-pch", VALUE, WRITES, OWN_PCH},
+    {"-use-pch", "--use-pch", VALUE, WRITES, OWN_PCH},
     {"-time", "--time", VALUE, WRITES, "the reply has the time, as wall_ms"},
     {"-fdevice-time-trace", "--fdevice-time-trace", VALUE, WRITES,
      "profile with NVRTC in your own process"},
@@ -95,10 +95,8 @@ static const struct known {
     {"-expt-relaxed-constexpr", "--expt-relaxed-constexpr", NO_VALUE, NVCC,
      "use --device-as-default-execution-space (-default-device), which makes unmarked functions "
      "device functions"},
-    {"-expt-extended-lambda", "--expt-extended-lambda", NO_VALUE, NVCC,
-     "leave it out: lambdas in device code need no option"},
-    {"-extended-lambda", "--extended-lambda", NO_VALUE, NVCC,
-     "leave it out: lambdas in device code need no option"},
+    {"-expt-extended-lambda", "--expt-extended-lambda", NO_VALUE, NVCC, ANY_LAMBDA},
+    {"-extended-lambda", "--extended-lambda", NO_VALUE, NVCC, ANY_LAMBDA},
     {"-Ofc", "--Ofast-compile", VALUE, PLAIN, NULL},
     {"-O", "--optimize", PREFIX, NVCC,
      "leave it out: NVRTC always optimises. The assembler's level is the JIT option "
@@ -174,35 +172,35 @@ static bool check_ptxas(const char *value, struct arena *arena, struct error *er
 
 /* One option as NVRTC reads it: a word, or a word and its value. */
 struct option {
-    const struct known *known; /* or NULL */
-    const char *const *words;
-    size_t word_count;
+    const struct known *known;
+    struct strings words;
     const char *value; /* NULL if it is missing */
 };
 
 static struct option read_option(const struct strings *options, size_t at, struct arena *arena)
 {
-    struct option option = {.words = options->items + at, .word_count = 1};
+    static const struct known unknown = {.meaning = PLAIN};
     static const struct known arch = {.value = VALUE, .meaning = ARCH};
-    const char *word = trimmed(option.words[0], arena);
+    struct option option = {&arch, {options->items + at, .count = 1}, NULL};
+    const char *word = trimmed(option.words.items[0], arena);
     bool follows = false;
     const char *rest = arch_option_value(word, &follows);
-    if (rest)
-        option.known = &arch;
-    else if ((option.known = recognise(word, &rest)))
+    if (!rest) {
+        option.known = recognise(word, &rest);
+        if (!option.known)
+            return (struct option){&unknown, option.words, ""};
         follows = !*rest && (option.known->value == VALUE || option.known->value == GLUED);
-    else
-        return option;
+    }
     if (!follows)
         option.value = rest + strspn(rest, WHITE_SPACE "=");
     else if (at + 1 < options->count)
-        option.value = trimmed(option.words[option.word_count++], arena);
+        option.value = trimmed(option.words.items[option.words.count++], arena);
     return option;
 }
 
 static bool refuse(const struct option *option, const char *why, struct error *error)
 {
-    error_set(error, CODE_BAD_REQUEST, "the option %s %s", option->words[0], why);
+    error_set(error, CODE_BAD_REQUEST, "the option %s %s", option->words.items[0], why);
     return error_hint(error, "%s", option->known->hint ? option->known->hint : "");
 }
 
@@ -225,9 +223,27 @@ static const char *with_slash(const char *folder, struct arena *arena)
     return folder[strlen(folder) - 1] == '/' ? folder : arena_printf(arena, "%s/", folder);
 }
 
-static bool note(enum meaning meaning, const char *value, struct arena *arena,
-                 struct source_options *out, struct error *error)
+/* One with a wrong value goes on to NVRTC, which says so. */
+static bool asks_for_pch(const struct option *option)
 {
+    return option->known->meaning == PCH &&
+           (option->known->value == NO_VALUE || strcmp(option->value, "true") == 0 ||
+            strcmp(option->value, "false") == 0);
+}
+
+/* What holds for an option in any build. */
+static bool take(const struct option *option, struct arena *arena, struct source_options *out,
+                 struct error *error)
+{
+    enum meaning meaning = option->known->meaning;
+    const char *value = option->value;
+    if (meaning == WRITES)
+        return refuse(option,
+                      "is refused: no request makes the service read or write a file of its own",
+                      error);
+    if (!value) /* it would swallow an option that the worker adds */
+        return error_set(error, CODE_BAD_REQUEST, "the option %s lacks its value",
+                         option->words.items[0]);
     if (meaning == RDC)
         meaning = strcmp(value, "false") == 0 ? WHOLE_PROGRAM : RELOCATABLE;
     if (meaning == RELOCATABLE || meaning == WHOLE_PROGRAM) {
@@ -240,34 +256,6 @@ static bool note(enum meaning meaning, const char *value, struct arena *arena,
     if (meaning == INCLUDE && value[0] == '/')
         strings_add(&out->folders, arena, with_slash(value, arena));
     return meaning != PTXAS || check_ptxas(value, arena, error);
-}
-
-/* One with a wrong value goes on to NVRTC, which says so. */
-static bool asks_for_pch(const struct option *option)
-{
-    return option->known && option->known->meaning == PCH &&
-           (option->known->value == NO_VALUE || strcmp(option->value, "true") == 0 ||
-            strcmp(option->value, "false") == 0);
-}
-
-static void pass_on(const struct option *option, struct arena *arena, struct source_options *out)
-{
-    for (size_t i = 0; i < option->word_count; i++)
-        strings_add(asks_for_pch(option) ? &out->pch : &out->passed, arena, option->words[i]);
-}
-
-/* What holds for a known option in any build. */
-static bool take(const struct option *option, struct arena *arena, struct source_options *out,
-                 struct error *error)
-{
-    if (option->known->meaning == WRITES)
-        return refuse(option,
-                      "is refused: no request makes the service read or write a file of its own",
-                      error);
-    if (!option->value) /* it would swallow an option that the worker adds */
-        return error_set(error, CODE_BAD_REQUEST, "the option %s lacks its value",
-                         option->words[0]);
-    return note(option->known->meaning, option->value, arena, out, error);
 }
 
 static bool is_same_arch(const char *one, const char *other)
@@ -300,36 +288,24 @@ static bool take_for_image(const struct option *option, struct arena *arena,
     return true;
 }
 
-bool options_read(const struct strings *options, struct arena *arena, struct source_options *out,
-                  struct error *error)
+bool options_read(const struct strings *options, bool exact, struct arena *arena,
+                  struct source_options *out, struct error *error)
 {
     for (size_t at = 0; at < options->count;) {
         struct option option = read_option(options, at, arena);
-        if (option.known && !take_for_image(&option, arena, out, error))
+        if (!(exact ? take(&option, arena, out, error)
+                    : take_for_image(&option, arena, out, error)))
             return false;
-        if (!option.known || option.known->meaning != ARCH)
-            pass_on(&option, arena, out);
-        at += option.word_count;
-    }
-    return true;
-}
-
-bool options_read_exact(const struct strings *options, struct arena *arena,
-                        struct source_options *out, struct error *error)
-{
-    for (size_t at = 0; at < options->count;) {
-        struct option option = read_option(options, at, arena);
-        if (option.known && !take(&option, arena, out, error))
-            return false;
-        pass_on(&option, arena, out);
-        at += option.word_count;
+        if (exact || option.known->meaning != ARCH)
+            strings_add_all(asks_for_pch(&option) ? &out->pch : &out->passed, arena, &option.words);
+        at += option.words.count;
     }
     return true;
 }
 
 static bool means(const struct option *option, enum meaning meaning)
 {
-    return option->known && option->known->meaning == meaning && option->value;
+    return option->known->meaning == meaning && option->value;
 }
 
 struct strings options_include_folders(const struct strings *options, struct arena *arena)
@@ -339,7 +315,7 @@ struct strings options_include_folders(const struct strings *options, struct are
         struct option option = read_option(options, at, arena);
         if (means(&option, INCLUDE) && *option.value)
             strings_add(&folders, arena, with_slash(option.value, arena));
-        at += option.word_count;
+        at += option.words.count;
     }
     return folders;
 }
@@ -347,8 +323,8 @@ struct strings options_include_folders(const struct strings *options, struct are
 /* Whether it is spelled in a usual way, and its value would end where a #define's line does. */
 static bool is_plain_definition(const struct option *option)
 {
-    const char *last = option->words[option->word_count - 1], *text = option->value;
-    size_t prefix = option->word_count == 2        ? 0
+    const char *last = option->words.items[option->words.count - 1], *text = option->value;
+    size_t prefix = option->words.count == 2       ? 0
                     : text_starts_with(last, "--") ? strlen("--define-macro=")
                                                    : strlen("-D");
     const char *value = text + word_at(bytes_of(text)).size;
@@ -382,7 +358,7 @@ struct macro_options options_split_macros(const struct strings *options, size_t 
     struct macro_options split = {0};
     struct option *all = arena_zeroed(arena, options->count, sizeof *all);
     size_t count = 0;
-    for (size_t at = 0; at < options->count; at += all[count++].word_count)
+    for (size_t at = 0; at < options->count; at += all[count++].words.count)
         all[count] = read_option(options, at, arena);
     for (const struct option *option = all; option < all + count; option++) {
         split.has_pre_include |= means(option, PRE_INCLUDE);
@@ -393,8 +369,7 @@ struct macro_options options_split_macros(const struct strings *options, size_t 
         if (is_candidate && !has_rival(option, all, count))
             strings_add(&split.definitions, arena, option->value);
         else
-            for (size_t i = 0; i < option->word_count; i++)
-                strings_add(&split.others, arena, option->words[i]);
+            strings_add_all(&split.others, arena, &option->words);
     }
     return split;
 }

@@ -14,12 +14,10 @@ struct source_options {
     bool relocatable, whole_program, lto, timed;
 };
 
-/* For a build that makes an image. The order is kept, and -arch is taken out. */
-bool options_read(const struct strings *options, struct arena *arena, struct source_options *out,
-                  struct error *error);
-/* Passes all on as they are, but for -pch and its like. */
-bool options_read_exact(const struct strings *options, struct arena *arena,
-                        struct source_options *out, struct error *error);
+/* The order is kept. An `exact` build passes all on as they are, but for -pch and its like. Any
+ * other makes an image, and -arch is taken out too. */
+bool options_read(const struct strings *options, bool exact, struct arena *arena,
+                  struct source_options *out, struct error *error);
 
 /* Each -I, with a slash at its end. */
 struct strings options_include_folders(const struct strings *options, struct arena *arena);

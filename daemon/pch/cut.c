@@ -38,8 +38,8 @@ struct strings cut_moved_names(const struct cut *cut, struct arena *arena)
 {
     struct strings names = {0};
     for (size_t i = 0; i < cut->stop->piece_count; i++)
-        for (size_t n = 0; cut->moved[i] && n < cut->preamble->pieces[i].names.count; n++)
-            strings_add(&names, arena, cut->preamble->pieces[i].names.items[n]);
+        if (cut->moved[i])
+            strings_add_all(&names, arena, &cut->preamble->pieces[i].names);
     return names;
 }
 
@@ -106,8 +106,7 @@ static struct draft draft_what_stays(const struct cut *cut, const struct job *jo
 {
     struct draft draft = {.job = job, .line = 1};
     struct strings *options = &draft.shortcut.options;
-    for (size_t i = 0; i < cut->preamble->options.count; i++)
-        strings_add(options, job->arena, cut->preamble->options.items[i]);
+    strings_add_all(options, job->arena, &cut->preamble->options);
     for (size_t i = 0; i < cut->stop->piece_count; i++) {
         const struct piece *piece = &cut->preamble->pieces[i];
         if (cut->moved[i])
@@ -132,11 +131,8 @@ struct job *cut_maker_job(const struct cut *cut, const struct job *compile)
     job->kind = kind_of(compile)->pch_job;
     job->flags &= ~(unsigned)JOB_MAY_RELOCATE;
     job->names = (struct strings){0};
-    for (size_t i = 0; i < cut->stop->piece_count; i++) {
-        const struct strings *trusted = &cut->preamble->pieces[i].trusted_macros;
-        for (size_t n = 0; n < trusted->count; n++)
-            strings_add(&job->trusted_macros, job->arena, trusted->items[n]);
-    }
+    for (size_t i = 0; i < cut->stop->piece_count; i++)
+        strings_add_all(&job->trusted_macros, job->arena, &cut->preamble->pieces[i].trusted_macros);
     job->parts[0].name =
         arena_printf(job->arena, "%.*s" PCH_SOURCE_NAME, (int)folder.size, folder.data);
     return job;

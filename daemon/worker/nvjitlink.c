@@ -185,8 +185,7 @@ static struct bytes run(struct work *work, const struct part *parts, size_t coun
     strings_add(&all, arena, arena_printf(arena, "-arch=%s", arch_name(work->job->arch).text));
     if (linker.has_no_cache)
         strings_add(&all, arena, "-no-cache");
-    for (size_t i = 0; i < options->count; i++)
-        strings_add(&all, arena, options->items[i]);
+    strings_add_all(&all, arena, options);
     bool lto = has_option(options, "-lto");
     /* Under LTO, 12.1 crashes unless it has both lists or neither. */
     if (linker.version == 1201 && lto && has_option(options, "-kernels-used=") &&

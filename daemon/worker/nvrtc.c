@@ -202,12 +202,6 @@ bool nvrtc_load(const struct layout *layout, struct hasher *identity, struct rep
     return true;
 }
 
-static void add_all(struct strings *to, struct arena *arena, const struct strings *from)
-{
-    for (size_t i = 0; i < from->count; i++)
-        strings_add(to, arena, from->items[i]);
-}
-
 static struct strings gather_options(const struct job *job, const struct strings *extra)
 {
     struct strings options = {0};
@@ -218,8 +212,8 @@ static struct strings gather_options(const struct job *job, const struct strings
      * One of the user's comes later, and wins. */
     if (nvrtc.has_seed && job->kind != JOB_EXACT_COMPILE)
         strings_add(&options, job->arena, arena_printf(job->arena, "--frandom-seed=%u", job->seed));
-    add_all(&options, job->arena, &job->options);
-    add_all(&options, job->arena, extra);
+    strings_add_all(&options, job->arena, &job->options);
+    strings_add_all(&options, job->arena, extra);
     return options;
 }
 
