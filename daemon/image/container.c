@@ -132,9 +132,9 @@ static bool defines_nothing(struct bytes cubin)
 /* Whether its cubins show that it has no kernel, function or variable. */
 static bool fatbin_is_empty(struct bytes data, struct arena *arena)
 {
-    struct code_unit *unit = NULL;
     bool seen = false;
-    for (container_units(data, INPUT_FATBIN, arena, &unit); unit; unit = unit->next) {
+    for (const struct code_unit *unit = container_units(data, INPUT_FATBIN, arena); unit;
+         unit = unit->next) {
         if (unit->type == INPUT_CUBIN && !defines_nothing(unit->data))
             return false;
         seen |= unit->type == INPUT_CUBIN;
@@ -275,11 +275,13 @@ bool container_open(const char *name, enum input_type type, struct bytes data, s
     return true;
 }
 
-bool container_units(struct bytes data, enum input_type type, struct arena *arena,
-                     struct code_unit **units)
+const struct code_unit *container_units(struct bytes data, enum input_type type,
+                                        struct arena *arena)
 {
     struct container container;
-    struct error ignored = {0};
-    return container_open("", type, data, arena, &container, &ignored) &&
-           image_list(container.modules, arena, units, &ignored);
+    struct code_unit *units = NULL;
+    struct error ignored;
+    if (container_open("", type, data, arena, &container, &ignored))
+        image_list(container.modules, arena, &units, &ignored);
+    return units;
 }

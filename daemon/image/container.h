@@ -18,7 +18,7 @@ struct container {
 /* `type` is not INPUT_CUDA. The modules point into `data`. The error names the member at fault. */
 bool container_open(const char *name, enum input_type type, struct bytes data, struct arena *arena,
                     struct container *container, struct error *error);
-/* Lists the units in `data`, which has a type other than INPUT_CUDA. False if it is damaged or not
- * of that type. */
-bool container_units(struct bytes data, enum input_type type, struct arena *arena,
-                     struct code_unit **units);
+/* The units in `data`, which has a type other than INPUT_CUDA. None if it is damaged or not of that
+ * type. */
+const struct code_unit *container_units(struct bytes data, enum input_type type,
+                                        struct arena *arena);

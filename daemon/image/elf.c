@@ -7,12 +7,6 @@ static struct reader reader_at(struct bytes bytes, size_t offset)
     return (struct reader){bytes_after(bytes, offset), false};
 }
 
-static struct bytes range(struct bytes bytes, size_t offset, size_t size)
-{
-    struct reader reader = reader_at(bytes, offset);
-    return reader_bytes(&reader, size);
-}
-
 /* Cuts a string table after its last NUL, so that each offset within it gives a whole string. */
 static struct bytes string_table(struct bytes data)
 {
@@ -27,7 +21,8 @@ struct elf_section elf_section(const struct elf *elf, size_t index)
     reader_copy(&reader, &section.header, sizeof section.header);
     section.name = bytes_after(elf->section_names, section.header.sh_name).data;
     size_t size = section.header.sh_type == SHT_NOBITS ? 0 : section.header.sh_size;
-    section.data = range(elf->file, section.header.sh_offset, size);
+    reader = reader_at(elf->file, section.header.sh_offset);
+    section.data = reader_bytes(&reader, size);
     return section;
 }
 
@@ -80,10 +75,4 @@ struct elf_symbol elf_symbol(const struct elf *elf, size_t index)
     reader_copy(&reader, &symbol.entry, sizeof symbol.entry);
     symbol.name = bytes_after(elf->symbol_names, symbol.entry.st_name).data;
     return symbol;
-}
-
-bool elf_symbol_is_strong(const struct elf_symbol *symbol)
-{
-    return ELF64_ST_BIND(symbol->entry.st_info) == STB_GLOBAL &&
-           symbol->entry.st_shndx != SHN_UNDEF;
 }

@@ -31,5 +31,3 @@ struct elf_section elf_section(const struct elf *elf, size_t index);
 /* The data of the first section of that name; NULL data if there is none. */
 struct bytes elf_find(const struct elf *elf, const char *name);
 struct elf_symbol elf_symbol(const struct elf *elf, size_t index);
-/* Whether the file defines the symbol for others, and no other file may. */
-bool elf_symbol_is_strong(const struct elf_symbol *symbol);

@@ -158,12 +158,6 @@ static struct kernels cubin_kernels(struct bytes data, struct arena *arena)
     return kernels;
 }
 
-static size_t length_through(struct bytes text, size_t from, const char *end)
-{
-    const char *found = memmem(text.data + from, text.size - from, end, strlen(end));
-    return found ? (size_t)(found - text.data) + strlen(end) : text.size;
-}
-
 static bool is_word_byte(char c)
 {
     return isalnum((unsigned char)c) || c == '_' || c == '$' || c == '%' || c == '.';
@@ -175,8 +169,10 @@ static size_t piece_length(struct bytes text)
     size_t length = input_ptx_comment(text);
     if (length)
         return length;
-    if (text.data[0] == '"')
-        return length_through(text, 1, "\"");
+    if (text.data[0] == '"') {
+        const char *end = memchr(text.data + 1, '"', text.size - 1);
+        return end ? (size_t)(end - text.data) + 1 : text.size;
+    }
     while (length < text.size && is_word_byte(text.data[length]))
         length++;
     return length ? length : 1;
@@ -222,7 +218,7 @@ static bool ptx_describe(struct bytes text, struct code_unit *unit)
     return true;
 }
 
-struct kernels ptx_kernels(struct bytes text, struct arena *arena)
+static struct kernels ptx_kernels(struct bytes text, struct arena *arena)
 {
     struct strings names = {0};
     while (text.size)

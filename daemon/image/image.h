@@ -67,7 +67,6 @@ struct kernels image_kernels(struct bytes data, enum input_type type, struct are
 
 bool cubin_describe(struct bytes data, struct code_unit *unit);
 
-struct kernels ptx_kernels(struct bytes text, struct arena *arena);
 /* The assembler stops at any byte over 127, even in a comment. Replaces those in comments by '?'.
  */
 void ptx_tame_comments(char *text, size_t size);

@@ -153,8 +153,7 @@ static const struct code_unit *chosen_cubin(const struct code_unit *units, struc
 /* 12.0 frees a cubin that it has decompressed, and then links it. So it is given that cubin. */
 static int add_container_to_12_0(state handle, struct part part, const struct job *job, bool lto)
 {
-    struct code_unit *units = NULL;
-    container_units(part.data, part.type, job->arena, &units);
+    const struct code_unit *units = container_units(part.data, part.type, job->arena);
     const struct code_unit *unit = chosen_cubin(units, job->arch, lto);
     struct bytes cubin = unit ? image_decompress(unit, job->arena) : bytes_of("");
     return cubin.size ? add_data(handle, INPUT_CUBIN, cubin, part.name)
@@ -225,9 +224,9 @@ static void add_defined(const struct elf *elf, bool weak_too, struct arena *aren
 {
     for (size_t i = 0; i < elf->symbol_count; i++) {
         struct elf_symbol symbol = elf_symbol(elf, i);
-        bool weak =
-            ELF64_ST_BIND(symbol.entry.st_info) == STB_WEAK && symbol.entry.st_shndx != SHN_UNDEF;
-        if ((elf_symbol_is_strong(&symbol) || (weak && weak_too)) && !strchr(symbol.name, '.'))
+        int binding = ELF64_ST_BIND(symbol.entry.st_info);
+        bool is_for_others = binding == STB_GLOBAL || (weak_too && binding == STB_WEAK);
+        if (is_for_others && symbol.entry.st_shndx != SHN_UNDEF && !strchr(symbol.name, '.'))
             strings_add(names, arena, symbol.name);
     }
 }
@@ -272,8 +271,7 @@ static bool strong_symbols(struct work *work, const struct part *parts, size_t c
 
 static bool has_compressed_cubin(const struct part *part, const struct job *job)
 {
-    struct code_unit *unit = NULL;
-    container_units(part->data, part->type, job->arena, &unit);
+    const struct code_unit *unit = container_units(part->data, part->type, job->arena);
     for (; unit; unit = unit->next)
         if (unit->type == INPUT_CUBIN && !unit->data.size &&
             arch_serves(unit->arch, job->arch.number))
@@ -322,8 +320,7 @@ static bool check_fatbins(struct work *work)
 
 static bool has_ltoir(const struct part *part, struct arena *arena)
 {
-    struct code_unit *unit = NULL;
-    container_units(part->data, part->type, arena, &unit);
+    const struct code_unit *unit = container_units(part->data, part->type, arena);
     while (unit && unit->type != INPUT_LTOIR)
         unit = unit->next;
     return unit != NULL;

@@ -287,8 +287,8 @@ static bool try_thread(const struct trial *trial, struct test_report *tested)
 
 static unsigned version_of(struct bytes data, enum input_type type)
 {
-    struct code_unit *unit;
-    return data.size && container_units(data, type, arena, &unit) ? unit->version : 0;
+    const struct code_unit *unit = data.size ? container_units(data, type, arena) : NULL;
+    return unit ? unit->version : 0;
 }
 
 /* This only learns a version. If it fails, a user's LTO build gets NVRTC's own message. */

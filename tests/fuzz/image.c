@@ -5,10 +5,8 @@
 
 static void check_units(struct bytes data, enum input_type type, struct arena *arena)
 {
-    struct code_unit *units;
-    if (!container_units(data, type, arena, &units))
-        return;
-    for (const struct code_unit *unit = units; unit; unit = unit->next) {
+    for (const struct code_unit *unit = container_units(data, type, arena); unit;
+         unit = unit->next) {
         touch(unit->data);
         touch(unit->module->data);
         touch_text(unit->module->name);
@@ -27,8 +25,8 @@ static void check_taming(struct bytes text, struct arena *arena)
     ptx_tame_comments(tamed, text.size);
     for (size_t i = 0; i < text.size; i++)
         REQUIRE(tamed[i] == text.data[i] || ((uint8_t)text.data[i] > 127 && tamed[i] == '?'));
-    REQUIRE(ptx_kernels((struct bytes){tamed, text.size}, arena).count ==
-            ptx_kernels(text, arena).count);
+    REQUIRE(image_kernels((struct bytes){tamed, text.size}, INPUT_PTX, arena).count ==
+            image_kernels(text, INPUT_PTX, arena).count);
     ptx_blank_opening_markers(tamed, text.size);
     REQUIRE(input_type_of((struct bytes){tamed, text.size}) == INPUT_PTX);
 }
