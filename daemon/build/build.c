@@ -17,19 +17,6 @@ static void on_step_done(struct step *step)
     advance(build);
 }
 
-static void add_step(struct build *build, struct step *step)
-{
-    if (build->step_count == build->step_capacity) {
-        build->step_capacity = 2 * build->step_capacity + 4;
-        struct step **steps =
-            arena_zeroed(build->request->arena, build->step_capacity, sizeof(struct step *));
-        for (size_t i = 0; i < build->step_count; i++)
-            steps[i] = build->steps[i];
-        build->steps = steps;
-    }
-    build->steps[build->step_count++] = step;
-}
-
 static struct step *start_step(struct build *build, struct job *job)
 {
     struct fork_server *servers[WORKER_PLACES] = {
@@ -42,7 +29,7 @@ static struct step *start_step(struct build *build, struct job *job)
                           .job = job,
                           .done = on_step_done,
                           .context = build};
-    add_step(build, step);
+    build->steps[build->step_count++] = step;
     build->running++;
     step_start(step);
     return step;
@@ -111,6 +98,9 @@ static void make_plan(struct build *build)
     size_t targets = build->plan.target_count;
     build->images = arena_zeroed(request->arena, targets, sizeof *build->images);
     build->image_count = targets;
+    /* Each target has its compiles, a link and a verification, and all share one bundle. */
+    size_t most_steps = targets * (request->input_count + 2) + 1;
+    build->steps = arena_zeroed(request->arena, most_steps, sizeof(struct step *));
 }
 
 static void compile(struct build *build)

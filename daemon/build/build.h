@@ -23,7 +23,7 @@ struct build {
     /* The result. It lives in the request's arena. */
     struct error error;
     struct step **steps; /* in the order of their logs */
-    size_t step_count, step_capacity;
+    size_t step_count;
     struct image *images;
     size_t image_count;
     const char *warning; /* or NULL */

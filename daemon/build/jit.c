@@ -16,7 +16,7 @@ static const enum jit_key conflicts[][2] = {{JIT_MAX_REGISTERS, JIT_MAX_THREADS_
                                             {JIT_THREADS_PER_BLOCK, JIT_MIN_CTA_PER_SM}};
 
 /* Whether the option asks for anything. A switch that is false does not. */
-static bool translate_is_on(const struct request *request, enum jit_key key)
+static bool is_on(const struct request *request, enum jit_key key)
 {
     return request->jit[key].given &&
            (jit_options[key].type != JIT_SWITCH || request->jit[key].number);
@@ -40,7 +40,7 @@ bool translate_check(const struct request *request, unsigned stages, struct erro
 {
     const struct jit_value *jit = request->jit;
     for (int key = 0; key < JIT_COUNT; key++)
-        if (translate_is_on(request, key) && !(jit_options[key].stages & stages))
+        if (is_on(request, key) && !(jit_options[key].stages & stages))
             return error_set(error, CODE_BAD_REQUEST,
                              "the JIT option %s would have no effect on this build: it needs %s",
                              jit_options[key].name, what_it_needs(jit_options[key].stages));
@@ -98,7 +98,7 @@ bool translate(const struct request *request, enum tool tool, unsigned stages, s
     for (int key = 0; key < JIT_COUNT; key++) {
         const struct jit_option *option = &jit_options[key];
         struct jit_value value = jit[key];
-        bool on = translate_is_on(request, key);
+        bool on = is_on(request, key);
         if (key == JIT_MAX_REGISTERS) {
             on |= jit[JIT_THREADS_PER_BLOCK].given;
             value.number = register_limit(jit);
@@ -124,7 +124,7 @@ bool translate(const struct request *request, enum tool tool, unsigned stages, s
 }
 
 /* What no quick question to a library shows: an option fails only once code is generated, or is
- * taken and does nothing. tests/e2e/test_jit_options.py holds each row against the real tools. */
+ * taken and does nothing. test_jit_options.py holds each row against the real tools. */
 static const struct gap {
     enum jit_key key;
     unsigned first, last; /* releases */
@@ -144,18 +144,6 @@ static const struct gap {
     {JIT_POSITION_INDEPENDENT_CODE, 1305, 1305, STAGE_ASSEMBLY, true},
 };
 
-bool linkable_check(const struct plan *plan, struct error *error)
-{
-    const struct report *toolkit = plan->resources.toolkit;
-    if (plan->request->emit != EMIT_RELOCATABLE || !toolkit->linker_limits.no_relocatable_output)
-        return true;
-    error_set(error, CODE_BAD_REQUEST,
-              "emit relocatable needs a link for these inputs, and nvJitLink %u.%u cannot link to "
-              "a relocatable cubin",
-              toolkit->linker_version / 100, toolkit->linker_version % 100);
-    return error_hint(error, "emit relocatable for each source alone, or use CUDA 13");
-}
-
 static bool refuse(enum jit_key key, const char *tool, unsigned release, const char *when,
                    struct error *error)
 {
@@ -168,7 +156,7 @@ static bool refuse(enum jit_key key, const char *tool, unsigned release, const c
 static bool asks_for_anything(const struct request *request, enum jit_key key)
 {
     enum jit_type type = jit_options[key].type;
-    return translate_is_on(request, key) &&
+    return is_on(request, key) &&
            (request->jit[key].number || (type != JIT_CHOICE && type != JIT_BOOLEAN));
 }
 
@@ -187,8 +175,8 @@ static bool check_gaps(const struct request *request, const char *tool, unsigned
     return true;
 }
 
-bool linkable_check_options(const struct plan *plan, const struct target *target, unsigned compiled,
-                            unsigned linked, struct error *error)
+bool translate_check_release(const struct plan *plan, const struct target *target,
+                             unsigned compiled, unsigned linked, struct error *error)
 {
     const struct request *request = plan->request;
     const struct report *toolkit = plan->resources.toolkit;
@@ -199,8 +187,7 @@ bool linkable_check_options(const struct plan *plan, const struct target *target
     if (plan->driver_links)
         return true;
     for (int key = 0; key < JIT_COUNT; key++)
-        if (toolkit->linker_limits.lacks_option[key] && jit_options[key].stages & linked &&
-            translate_is_on(request, key))
+        if (toolkit->linker_lacks[key] && jit_options[key].stages & linked && is_on(request, key))
             return refuse(key, "nvJitLink", toolkit->linker_version, "", error);
     return check_gaps(request, "nvJitLink", toolkit->linker_version, linked, relocatable, error);
 }

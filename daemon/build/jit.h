@@ -1,10 +1,8 @@
-/* A request's JIT options, and what the toolkit's release can do with them. */
+/* A request's JIT options, put in each tool's words or refused by name. */
 #pragma once
 
 #include "daemon/build/request.h"
 #include "daemon/build/targets.h"
-
-/* Typed JIT options, put in each tool's words or refused by name. */
 
 enum tool {
     TOOL_NVRTC,
@@ -17,11 +15,7 @@ bool translate_check(const struct request *request, unsigned stages, struct erro
 /* Adds the options that bear on `stages`, the ones that this run of `tool` goes through. */
 bool translate(const struct request *request, enum tool tool, unsigned stages, struct strings *out,
                struct error *error);
-
-/* Refuses, by name, what the toolkit's release cannot do. */
-
-bool linkable_check(const struct plan *plan, struct error *error);
 /* Refuses each JIT option that NVRTC or nvJitLink would reject, ignore or crash on. `compiled` and
  * `linked` are the stages that each of the two runs for `target`. */
-bool linkable_check_options(const struct plan *plan, const struct target *target, unsigned compiled,
-                            unsigned linked, struct error *error);
+bool translate_check_release(const struct plan *plan, const struct target *target,
+                             unsigned compiled, unsigned linked, struct error *error);

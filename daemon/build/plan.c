@@ -12,14 +12,6 @@ static bool refuse(struct error *error, const char *message, const char *hint)
     return error_hint(error, "%s", hint);
 }
 
-static size_t count_inputs(const struct request *request, enum input_type type)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < request->input_count; i++)
-        count += request->inputs[i].part.type == type;
-    return count;
-}
-
 static bool is_lone_source(const struct request *request)
 {
     return request->input_count == 1 && request->inputs->part.type == INPUT_CUDA;
@@ -278,12 +270,13 @@ static bool plan_target(const struct plan *plan, struct target *target, unsigned
     unsigned compiled = plan->source_count ? compile_stages(plan, target) : 0;
     unsigned linked = target->linked ? link_stages(plan, target) : 0;
     *stages |= compiled | linked;
-    return linkable_check_options(plan, target, compiled, linked, error);
+    return translate_check_release(plan, target, compiled, linked, error);
 }
 
 bool plan_make(struct plan *plan, struct error *error)
 {
-    plan->source_count = count_inputs(plan->request, INPUT_CUDA);
+    for (size_t i = 0; i < plan->request->input_count; i++)
+        plan->source_count += plan->request->inputs[i].part.type == INPUT_CUDA;
     if (!targets_resolve(plan, error))
         return false;
     for (size_t t = 0; t < plan->target_count; t++)
@@ -337,6 +330,25 @@ static bool add_lto_options(const struct request *request, struct job *job, stru
     return true;
 }
 
+static bool check_nvjitlink(const struct plan *plan, struct error *error)
+{
+    const struct report *toolkit = plan->resources.toolkit;
+    if (!toolkit->linker_version) {
+        error_set(error, CODE_UNAVAILABLE,
+                  "this build needs a link, and the toolkit has no libnvJitLink beside %.500s",
+                  toolkit->library);
+        return error_hint(error,
+                          "install nvJitLink, or let the daemon use a GPU for the driver's linker");
+    }
+    if (plan->request->emit != EMIT_RELOCATABLE || !toolkit->no_relocatable_output)
+        return true;
+    error_set(error, CODE_BAD_REQUEST,
+              "emit relocatable needs a link for these inputs, and nvJitLink %u.%u cannot link to "
+              "a relocatable cubin",
+              toolkit->linker_version / 100, toolkit->linker_version % 100);
+    return error_hint(error, "emit relocatable for each source alone, or use CUDA 13");
+}
+
 struct job *plan_link(const struct plan *plan, const struct target *target, struct part *parts,
                       struct error *error)
 {
@@ -352,13 +364,7 @@ struct job *plan_link(const struct plan *plan, const struct target *target, stru
             return NULL;
         job->device = arena_text(request->arena, bytes_of(device->uuid));
         job->runtime = arena_text(request->arena, bytes_of(plan->resources.toolkit->runtime));
-    } else if (!plan->resources.toolkit->linker_version) {
-        error_set(error, CODE_UNAVAILABLE,
-                  "this build needs a link, and the toolkit has no libnvJitLink beside %.500s",
-                  plan->resources.toolkit->library);
-        error_hint(error, "install nvJitLink, or let the daemon use a GPU for the driver's linker");
-        return NULL;
-    } else if (!linkable_check(plan, error)) {
+    } else if (!check_nvjitlink(plan, error)) {
         return NULL;
     }
     job->flags = plan->lto ? JOB_LTO : 0;

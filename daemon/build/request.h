@@ -46,10 +46,8 @@ struct request {
     bool verify, raw, files, dependencies;
 };
 
-/* Brings inputs as users have them into the one form that is hashed and compiled. */
-
-/* Types, tidies, checks and hashes each input. It may change their bytes, and may run off the loop.
- */
+/* Brings inputs as users have them into the one form that is compiled: types, tidies, checks and
+ * hashes each. It may change their bytes, and may run off the loop. */
 bool inputs_check(struct request *request, struct error *error);
 /* Lists the code in an input that is not a source. */
 bool inputs_list(struct input *input, struct arena *arena, struct error *error);

@@ -17,13 +17,6 @@
 #include "util/checksum.h"
 #include "util/dynamic.h"
 
-/* What one release of nvJitLink cannot do. */
-
-struct linker_limits {
-    bool no_relocatable_output;
-    bool lacks_option[JIT_COUNT];
-};
-
 /* The first argument of cupj-worker. Raise it with any change to what the two programs exchange. A
  * worker of another version says so in a report, which must always begin with its problem. */
 #define FRAMES_VERSION "frames-5"
@@ -63,7 +56,7 @@ struct report {
     char build_id[BUILD_ID_SIZE];
     char checksum[CHECKSUM_HEX_SIZE]; /* of all the bytes of NVRTC and its builtins */
     unsigned linker_version, ptx_version, ltoir_version; /* 0 without nvJitLink */
-    struct linker_limits linker_limits;
+    bool no_relocatable_output, linker_lacks[JIT_COUNT]; /* what its nvJitLink cannot do */
     bool has_headers, has_fatbin;
     bool takes_pch_options;
     bool lists_pch_names; /* its workers can tell which names a precompiled header has looked up */

@@ -17,13 +17,13 @@ static struct {
 } fatbin;
 
 static const struct symbol symbols[] = {
-    {"nvFatbinGetErrorString", &fatbin.error_string, false},
-    {"nvFatbinCreate", &fatbin.create, false},
-    {"nvFatbinDestroy", &fatbin.destroy, false},
-    {"nvFatbinAddPTX", &fatbin.add_ptx, false},
-    {"nvFatbinAddCubin", &fatbin.add_cubin, false},
-    {"nvFatbinSize", &fatbin.size, false},
-    {"nvFatbinGet", &fatbin.get, false},
+    {"nvFatbinGetErrorString", &fatbin.error_string},
+    {"nvFatbinCreate", &fatbin.create},
+    {"nvFatbinDestroy", &fatbin.destroy},
+    {"nvFatbinAddPTX", &fatbin.add_ptx},
+    {"nvFatbinAddCubin", &fatbin.add_cubin},
+    {"nvFatbinSize", &fatbin.size},
+    {"nvFatbinGet", &fatbin.get},
 };
 
 bool fatbin_load(const char *path, struct hasher *identity)

@@ -45,10 +45,9 @@ static bool earlier_keys_fit(struct checksum library)
     return false;
 }
 
-/* Loading. */
-
-static struct checksum library_checksum(void *library)
+struct checksum library_identify(void *library, struct hasher *identity)
 {
+    char id[BUILD_ID_SIZE];
     struct checksum checksum;
     struct link_map *map;
     int fd =
@@ -56,27 +55,17 @@ static struct checksum library_checksum(void *library)
     /* What cannot be read any more is like nothing else. */
     if (!checksum_file(fd, &checksum))
         memory_randomize(&checksum, sizeof checksum);
-    descriptor_close(&fd);
-    return checksum;
-}
-
-struct checksum library_identify(void *library, struct hasher *identity)
-{
-    char id[BUILD_ID_SIZE];
-    struct link_map *map;
-    struct checksum checksum = library_checksum(library);
     if (build_id_in_headers(library, id)) {
         hasher_text(identity, id);
         if (!earlier_keys_fit(checksum))
             hasher_bytes(identity, (struct bytes){(const char *)&checksum, sizeof checksum});
-    } else if (dlinfo(library, RTLD_DI_LINKMAP, &map) == 0) {
+    } else {
         struct buffer content = {0};
-        int fd = open(map->l_name, O_RDONLY | O_CLOEXEC);
         buffer_read(&content, fd, GIB);
         hasher_bytes(identity, buffer_bytes(&content));
         buffer_free(&content);
-        descriptor_close(&fd);
     }
+    descriptor_close(&fd);
     return checksum;
 }
 
@@ -86,7 +75,7 @@ void *library_load(const char *path, const struct symbol *symbols, size_t count,
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     for (size_t i = 0; library && i < count; i++) {
         void *function = dlsym(library, symbols[i].name);
-        if (!function && !symbols[i].optional)
+        if (!function)
             return NULL;
         memcpy(symbols[i].function, &function, sizeof function);
     }

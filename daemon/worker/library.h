@@ -10,7 +10,6 @@
 struct symbol {
     const char *name;
     void *function; /* the address of a function pointer */
-    bool optional;
 };
 
 /* Adds the library's identity to `identity`, if that is not NULL. Returns NULL on failure, when

@@ -31,8 +31,7 @@ static void load_linkers(const struct layout *layout, struct arena *arena, struc
     if (runtime.size)
         snprintf(report->runtime, sizeof report->runtime, "%s", layout->runtime);
     if (layout->nvjitlink)
-        report->linker_version =
-            nvjitlink_load(layout->nvjitlink, runtime, &identity, &report->linker_limits);
+        nvjitlink_load(layout->nvjitlink, runtime, &identity, report);
     report->has_fatbin = layout->nvfatbin && fatbin_load(layout->nvfatbin, &identity);
     report->linker = hasher_result(&identity);
 }

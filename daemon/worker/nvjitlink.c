@@ -48,11 +48,11 @@ static bool takes_option(const char *option)
     return taken;
 }
 
-static void find_limits(struct linker_limits *limits)
+static void find_limits(struct report *report)
 {
     linker.has_no_cache = takes_option("-no-cache");
     linker.has_relocatable_output = takes_option("-r");
-    limits->no_relocatable_output = !linker.has_relocatable_output;
+    report->no_relocatable_output = !linker.has_relocatable_output;
     for (int key = 0; key < JIT_COUNT; key++) {
         const struct jit_option *option = &jit_options[key];
         if (!option->nvjitlink || text_starts_with(option->nvjitlink, "-Xptxas"))
@@ -60,28 +60,27 @@ static void find_limits(struct linker_limits *limits)
         char text[128];
         snprintf(text, sizeof text, "%s%s", option->nvjitlink,
                  option->type == JIT_SWITCH ? "" : "1");
-        limits->lacks_option[key] = !takes_option(text);
+        report->linker_lacks[key] = !takes_option(text);
     }
 }
 
-unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *identity,
-                        struct linker_limits *limits)
+/* In the library, each name has a prefix and a version around it. */
+static const struct symbol symbols[] = {{"Create", &linker.create},
+                                        {"Destroy", &linker.destroy},
+                                        {"AddData", &linker.add},
+                                        {"Complete", &linker.complete},
+                                        {"GetErrorLogSize", &linker.errors.size},
+                                        {"GetErrorLog", &linker.errors.get},
+                                        {"GetInfoLogSize", &linker.information.size},
+                                        {"GetInfoLog", &linker.information.get},
+                                        {"GetLinkedCubinSize", &linker.outputs[OUTPUT_CUBIN].size},
+                                        {"GetLinkedCubin", &linker.outputs[OUTPUT_CUBIN].get},
+                                        {"GetLinkedPtxSize", &linker.outputs[OUTPUT_PTX].size},
+                                        {"GetLinkedPtx", &linker.outputs[OUTPUT_PTX].get}};
+
+void nvjitlink_load(const char *path, struct bytes runtime, struct hasher *identity,
+                    struct report *report)
 {
-    const struct {
-        const char *name;
-        void *function;
-    } functions[] = {{"Create", &linker.create},
-                     {"Destroy", &linker.destroy},
-                     {"AddData", &linker.add},
-                     {"Complete", &linker.complete},
-                     {"GetErrorLogSize", &linker.errors.size},
-                     {"GetErrorLog", &linker.errors.get},
-                     {"GetInfoLogSize", &linker.information.size},
-                     {"GetInfoLog", &linker.information.get},
-                     {"GetLinkedCubinSize", &linker.outputs[OUTPUT_CUBIN].size},
-                     {"GetLinkedCubin", &linker.outputs[OUTPUT_CUBIN].get},
-                     {"GetLinkedPtxSize", &linker.outputs[OUTPUT_PTX].size},
-                     {"GetLinkedPtx", &linker.outputs[OUTPUT_PTX].get}};
     void *library = library_load(path, NULL, 0, identity);
 
     /* Only the names with a version in them are in every release. The newest tells which this is.
@@ -93,19 +92,18 @@ unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *i
         if (dlsym(library, name))
             break;
     }
-    for (size_t i = 0; i < COUNT(functions); i++) {
-        snprintf(name, sizeof name, "__nvJitLink%s_%u_%u", functions[i].name, version / 100,
+    for (size_t i = 0; i < COUNT(symbols); i++) {
+        snprintf(name, sizeof name, "__nvJitLink%s_%u_%u", symbols[i].name, version / 100,
                  version % 100);
         void *function = library ? dlsym(library, name) : NULL;
         if (!function)
-            return 0;
-        memcpy(functions[i].function, &function, sizeof function);
+            return;
+        memcpy(symbols[i].function, &function, sizeof function);
     }
 
-    find_limits(limits);
-    linker.version = version;
+    find_limits(report);
+    report->linker_version = linker.version = version;
     linker.runtime = runtime;
-    return version;
 }
 
 static struct bytes fetch(state handle, const struct getter *getter, struct arena *arena)

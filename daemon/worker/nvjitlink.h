@@ -3,7 +3,8 @@
 
 #include "daemon/worker/work.h"
 
-/* Returns the library's version, or 0 if it cannot be used. `runtime` must outlive the process. */
-unsigned nvjitlink_load(const char *path, struct bytes runtime, struct hasher *identity,
-                        struct linker_limits *limits);
+/* Fills in the report's linker version and what that cannot do, unless the library cannot be used.
+ * `runtime` must outlive the process. */
+void nvjitlink_load(const char *path, struct bytes runtime, struct hasher *identity,
+                    struct report *report);
 void nvjitlink_run(struct work *work);

@@ -42,35 +42,31 @@ static struct {
     int (*lowered_name)(program, const char *, const char **);
     struct getter log, outputs[MOST_OUTPUTS];
     size_t output_count;
-    int (*set_pch_heap)(size_t);
     int (*pch_status)(program);
     bool has_no_cache, has_seed;
 } nvrtc = {.outputs = {{.type = "cubin"}, {.type = "ptx"}, {.type = "ltoir"}, {.type = "optixir"}},
            .output_count = OLD_OUTPUTS};
 
-#define GETTER(name, getter)                                                                       \
-    {name "Size", &(getter).size, false},                                                          \
-    {                                                                                              \
-        name, &(getter).get, false                                                                 \
-    }
-
 static const struct symbol symbols[] = {
-    {"nvrtcVersion", &nvrtc.version, false},
-    {"nvrtcGetErrorString", &nvrtc.error_string, false},
-    {"nvrtcGetNumSupportedArchs", &nvrtc.arch_count, false},
-    {"nvrtcGetSupportedArchs", &nvrtc.archs, false},
-    {"nvrtcCreateProgram", &nvrtc.create, false},
-    {"nvrtcDestroyProgram", &nvrtc.destroy, false},
-    {"nvrtcAddNameExpression", &nvrtc.add_name, false},
-    {"nvrtcCompileProgram", &nvrtc.compile, false},
-    {"nvrtcGetLoweredName", &nvrtc.lowered_name, false},
-    GETTER("nvrtcGetProgramLog", nvrtc.log),
-    GETTER("nvrtcGetCUBIN", nvrtc.outputs[OUTPUT_CUBIN]),
-    GETTER("nvrtcGetPTX", nvrtc.outputs[OUTPUT_PTX]),
-    GETTER("nvrtcGetLTOIR", nvrtc.outputs[OUTPUT_LTOIR]),
-    GETTER("nvrtcGetOptiXIR", nvrtc.outputs[OLD_OUTPUTS - 1]),
-    {"nvrtcSetPCHHeapSize", &nvrtc.set_pch_heap, true},
-    {"nvrtcGetPCHCreateStatus", &nvrtc.pch_status, true},
+    {"nvrtcVersion", &nvrtc.version},
+    {"nvrtcGetErrorString", &nvrtc.error_string},
+    {"nvrtcGetNumSupportedArchs", &nvrtc.arch_count},
+    {"nvrtcGetSupportedArchs", &nvrtc.archs},
+    {"nvrtcCreateProgram", &nvrtc.create},
+    {"nvrtcDestroyProgram", &nvrtc.destroy},
+    {"nvrtcAddNameExpression", &nvrtc.add_name},
+    {"nvrtcCompileProgram", &nvrtc.compile},
+    {"nvrtcGetLoweredName", &nvrtc.lowered_name},
+    {"nvrtcGetProgramLogSize", &nvrtc.log.size},
+    {"nvrtcGetProgramLog", &nvrtc.log.get},
+    {"nvrtcGetCUBINSize", &nvrtc.outputs[OUTPUT_CUBIN].size},
+    {"nvrtcGetCUBIN", &nvrtc.outputs[OUTPUT_CUBIN].get},
+    {"nvrtcGetPTXSize", &nvrtc.outputs[OUTPUT_PTX].size},
+    {"nvrtcGetPTX", &nvrtc.outputs[OUTPUT_PTX].get},
+    {"nvrtcGetLTOIRSize", &nvrtc.outputs[OUTPUT_LTOIR].size},
+    {"nvrtcGetLTOIR", &nvrtc.outputs[OUTPUT_LTOIR].get},
+    {"nvrtcGetOptiXIRSize", &nvrtc.outputs[OLD_OUTPUTS - 1].size},
+    {"nvrtcGetOptiXIR", &nvrtc.outputs[OLD_OUTPUTS - 1].get},
 };
 
 static bool is_listed(const char *type)
@@ -149,11 +145,13 @@ static bool takes_option(const char *option)
 /* A precompiled header holds addresses in this heap. Made before the forks, it lies at the same
  * place in every worker. NVRTC makes it only when it first sets out to use such a header, even a
  * missing one. */
-static const char *make_pch_heap(void)
+static const char *make_pch_heap(void *library)
 {
-    if (!nvrtc.set_pch_heap || !nvrtc.pch_status)
+    int (*set_heap_size)(size_t) = dlsym(library, "nvrtcSetPCHHeapSize");
+    nvrtc.pch_status = dlsym(library, "nvrtcGetPCHCreateStatus");
+    if (!set_heap_size || !nvrtc.pch_status)
         return "NVRTC has precompiled headers from 12.8 on";
-    bool made = nvrtc.set_pch_heap(PCH_HEAP_BYTES) == NVRTC_SUCCESS &&
+    bool made = set_heap_size(PCH_HEAP_BYTES) == NVRTC_SUCCESS &&
                 !complains_of("--use-pch=/", nvrtc.has_no_cache ? "--no-cache" : "-w");
     return made ? "" : "NVRTC could not reserve 1 GiB of address space for them";
 }
@@ -196,7 +194,8 @@ bool nvrtc_load(const struct layout *layout, struct hasher *identity, struct rep
     nvrtc.has_no_cache = takes_option("--no-cache");
     nvrtc.has_seed = takes_option("--frandom-seed=1");
     report->takes_pch_options = takes_option("--pch");
-    snprintf(report->off[FEATURE_PCH], sizeof report->off[FEATURE_PCH], "%s", make_pch_heap());
+    snprintf(report->off[FEATURE_PCH], sizeof report->off[FEATURE_PCH], "%s",
+             make_pch_heap(library));
     if (!report->off[FEATURE_NEW_OUTPUTS][0])
         find_new_outputs(library);
     return true;
