@@ -12,13 +12,6 @@
 /* Of a log, for the names of macros. */
 #define SEARCHED_BYTES (64 * KIB)
 
-struct pch_maker {
-    struct task *task;
-    struct served *source; /* the files of the compile beside it */
-    bool source_ended, source_compiled;
-    struct strings moved; /* the macros that it is made without */
-};
-
 static void stop(struct pch *pch, enum pch_state state)
 {
     task_free(pch->maker->task);
@@ -72,19 +65,6 @@ static void start_over(struct pch *pch)
     stop(pch, PCH_SEEN);
 }
 
-/* The compile never asked for what the maker wants. Unless it was cut short, a macro that has moved
- * decides which files are read. */
-static void miss_a_file(struct pch *pch)
-{
-    suspect_moved(pch);
-    start_over(pch);
-}
-
-void pch_compiled_beside(struct pch *pch)
-{
-    pch->maker->source_compiled = true;
-}
-
 void pch_feed(struct pch *pch, bool ended)
 {
     static const struct served_path absent;
@@ -99,10 +79,14 @@ void pch_feed(struct pch *pch, bool ended)
     if (seen)
         seen = served_add(task->served, task->wanted, &seen->stamp, &seen->item.digest,
                           seen->content, &(struct error){0});
-    if (seen)
+    if (seen) {
         task_answer(task, seen);
-    else if (maker->source_ended)
-        miss_a_file(pch);
+    } else if (maker->source_ended) {
+        /* The compile never asked for it. Unless that was cut short, a macro that has moved decides
+         * which files are read. */
+        suspect_moved(pch);
+        start_over(pch);
+    }
 }
 
 static void on_asked(void *pch)
@@ -200,11 +184,6 @@ void pch_make(struct pch *pch, const struct cut *cut, const struct task *beside)
 bool pch_is_made_beside(const struct pch *pch, const struct task *compile)
 {
     return pch && pch->maker && pch->maker->source == compile->served;
-}
-
-bool pch_is_fully_fed(const struct pch *pch)
-{
-    return pch->maker->source_ended;
 }
 
 bool pch_is_stalled(const struct pch *pch)

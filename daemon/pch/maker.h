@@ -6,6 +6,14 @@
 #include "daemon/pch/store.h"
 #include "daemon/pool/task.h"
 
+struct pch_maker {
+    struct task *task;
+    struct served *source; /* the files of the compile beside it */
+    bool source_ended;     /* the maker has all the files that it will get */
+    bool source_compiled;  /* with success, so it has read all that its headers need */
+    struct strings moved;  /* the macros that it is made without */
+};
+
 /* `beside` is the compile whose preamble has been cut. */
 void pch_make(struct pch *pch, const struct cut *cut, const struct task *beside);
 /* Whether it is being made beside that compile. Takes NULL. */
@@ -19,11 +27,7 @@ void pch_stop_gamble(struct pch_store *store);
 
 /* The compile has been served a new file; or with `ended`, will have no more. */
 void pch_feed(struct pch *pch, bool ended);
-/* The compile has succeeded, and so has read all that its headers need. */
-void pch_compiled_beside(struct pch *pch);
 /* Stops making it, and leaves it in `state`. */
 void pch_stop_maker(struct pch *pch, enum pch_state state);
-/* Whether its maker has all the files that it will get. */
-bool pch_is_fully_fed(const struct pch *pch);
 /* Whether its maker stands still, as the compile's client or another's serves no files. */
 bool pch_is_stalled(const struct pch *pch);

@@ -12,10 +12,15 @@
  * Those are types, templates and functions. A constant, or anything else that only this source can
  * see, draws a warning if it is never used; in a header it would not. */
 
-struct declarations {
-    const struct string_set *macros; /* the caller sets this to those that the user has defined */
+struct reading {
+    struct lexer *lexer;
+    struct arena *arena;
+    const struct string_set *macros; /* those that the user has defined */
+    size_t depth;                    /* of brackets, in this declaration */
+    size_t scopes;                   /* the namespaces and extern "C" blocks that are open */
+    bool aliases; /* this declaration can declare nothing but a name for something */
 
-    /* They may record the source's name, as assert() does. */
+    /* The declarations so far may record the source's name, as assert() does. */
     bool may_name_source;
     bool has_function;
     /* All but the compiler's own. As a macro, any could spell __FILE__ or a _Pragma. */
@@ -26,15 +31,6 @@ struct declarations {
 };
 
 #define UNREAD "code that cupj cannot follow"
-
-struct reading {
-    struct lexer *lexer;
-    struct arena *arena;
-    struct declarations *out;
-    size_t depth;  /* of brackets, in this declaration */
-    size_t scopes; /* the namespaces and extern "C" blocks that are open */
-    bool aliases;  /* this declaration can declare nothing but a name for something */
-};
 
 static bool is(const char *token, const char *text)
 {
@@ -60,18 +56,17 @@ static bool looks_like_macro(const char *word)
     return strchr(word, '_') && !strpbrk(word, "abcdefghijklmnopqrstuvwxyz");
 }
 
-static void note_word(const struct reading *reading, const char *word)
+static void note_word(struct reading *reading, const char *word)
 {
-    struct declarations *out = reading->out;
-    out->may_name_source |= is_compilers(word) || looks_like_macro(word);
-    if (is_compilers(word) && !string_set_has(out->macros, word)) {
-        if (!strings_have(&out->trusted_macros, word))
-            strings_add(&out->trusted_macros, reading->arena, word);
+    reading->may_name_source |= is_compilers(word) || looks_like_macro(word);
+    if (is_compilers(word) && !string_set_has(reading->macros, word)) {
+        if (!strings_have(&reading->trusted_macros, word))
+            strings_add(&reading->trusted_macros, reading->arena, word);
         return;
     }
-    strings_add(&out->words, reading->arena, word);
+    strings_add(&reading->words, reading->arena, word);
     if (!reading->depth && !reading->aliases)
-        strings_add(&out->outer_words, reading->arena, word);
+        strings_add(&reading->outer_words, reading->arena, word);
 }
 
 static bool is_unroll_pragma(struct lexer lexer)
@@ -112,8 +107,7 @@ static bool read_shape(struct reading *reading, struct shape *shape)
         }
         /* An expression or a variable can call a function whose default argument is
          * __builtin_LINE(). An alias without brackets has neither, and nor has `struct Name;`. */
-        reading->out->may_name_source |=
-            strchr("({[<", *token) || (!reading->aliases && ++count > 2);
+        reading->may_name_source |= strchr("({[<", *token) || (!reading->aliases && ++count > 2);
         reading->depth += *token == '(' || *token == '{';
         reading->depth -= *token == ')' || *token == '}';
         if (!reading->depth && *token == '}' && !reading->aliases) {
@@ -169,27 +163,26 @@ static const char *read_one(struct reading *reading)
     if (shape.is_static)
         return "a static declaration";
     bool is_function = shape.ends_in_brace && shape.has_parentheses;
-    reading->out->has_function |= is_function;
+    reading->has_function |= is_function;
     bool is_type = !shape.ends_in_brace && !shape.is_constant && word_find(types, shape.first) >= 0;
     return reading->aliases || is_function || is_type ? NULL : "a variable or a prototype";
 }
 
 /* Reads up to the end of the last line before the next directive. Returns NULL, or else what stands
  * in the way, such as "a variable"; the lexer is then at the start of that. */
-static const char *declarations_read(struct lexer *lexer, struct arena *arena,
-                                     struct declarations *out)
+static const char *read_to_directive(struct reading *reading)
 {
-    struct reading reading = {.lexer = lexer, .arena = arena, .out = out};
+    struct lexer *lexer = reading->lexer;
     for (;;) {
         lexer_is_at(lexer, "");
         struct lexer start = *lexer;
-        const char *obstacle = read_one(&reading);
+        const char *obstacle = read_one(reading);
         if (obstacle) {
             *lexer = start;
             return obstacle;
         }
         struct lexer ahead = *lexer;
-        if (!reading.scopes && lexer_is_at(&ahead, "#"))
+        if (!reading->scopes && lexer_is_at(&ahead, "#"))
             return lexer_end_line(lexer) ? NULL : UNREAD;
     }
 }
@@ -222,12 +215,11 @@ struct scan {
     struct lexer lexer;
     struct preamble preamble;
     struct string_set macros; /* that the options and the lines so far may have defined */
-    const char *obstacle;
 };
 
 static bool stop_at(struct scan *scan, const char *obstacle)
 {
-    scan->obstacle = obstacle;
+    scan->preamble.obstacle = obstacle;
     return false;
 }
 
@@ -325,13 +317,13 @@ static bool read_declarations(struct scan *scan, struct piece *piece)
 {
     const struct job *job = scan->job;
     struct lexer *lexer = &scan->lexer;
-    struct declarations found = {.macros = &scan->macros};
+    struct reading found = {lexer, job->arena, .macros = &scan->macros};
     /* Debug information has columns, so it starts where its line does. */
     const char *start = lexer->line_start;
     *piece = (struct piece){.kind = PIECE_DECLARATIONS, .line = lexer->line};
     for (const char *at = start; at < lexer->rest.data; at++)
         piece->line -= *at == '\n';
-    const char *obstacle = declarations_read(lexer, job->arena, &found);
+    const char *obstacle = read_to_directive(&found);
     if (obstacle)
         return stop_at(scan, obstacle);
     piece->text = (struct bytes){start, (size_t)(lexer->rest.data - start)};
@@ -434,7 +426,6 @@ struct preamble preamble_of(const struct job *job)
     while (lexer_is_at(&scan.lexer, "") && scan.lexer.rest.data < last && read_piece(&scan))
         continue;
     string_set_free(&scan.macros);
-    scan.preamble.obstacle = scan.obstacle;
     scan.preamble.obstacle_line = scan.lexer.line;
     return scan.preamble;
 }

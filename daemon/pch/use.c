@@ -13,30 +13,30 @@ struct pch_fit {
 
 /* This much of a source's code is searched for the names of its macros. */
 #define SEARCHED_BYTES (64 * KIB)
+/* A larger one is not worth sending to a second worker. */
+#define LARGEST_JOB (16 * MIB)
 
 enum {
-    DEBTS_PER_SIGHT = 3 /* for so many unused headers, a new one has to be seen once more */
+    DEBTS_PER_SIGHT = 3, /* for so many unused headers, a new one has to be seen once more */
+    PATIENCE_MS = 250,
+    MOST_MISFIRES = 2 /* beyond its uses */
 };
 
-/* `server` is the serial of the fork server that will run the job. The in-request headers are in
- * each key, and so need no check of their own. */
-static void pch_choice_init(struct pch_choice *choice, struct pch_store *store,
-                            const struct job *job, const struct tenant *tenant, uint64_t server)
+/* The in-request headers are in each key, and so need no check of their own. */
+static void name_families(struct pch_use *use)
 {
-    *choice = (struct pch_choice){store, job, *tenant, .preamble = preamble_of(job)};
-    const struct preamble *preamble = &choice->preamble;
-    if (!preamble->stop_count)
-        return;
+    const struct preamble *preamble = &use->preamble;
     struct hasher hasher;
     hasher_init(&hasher);
-    job_hash(cut_maker_job(&(struct cut){preamble, &(struct stop){0}, {false}}, job), &hasher);
-    hasher_number(&hasher, server);
-    tenant_hash(tenant, &hasher);
+    job_hash(cut_maker_job(&(struct cut){preamble, &(struct stop){0}, {false}}, use->task->job),
+             &hasher);
+    hasher_number(&hasher, use->task->server->serial);
+    tenant_hash(&use->tenant, &hasher);
     for (size_t stop = 0, i = 0; stop < preamble->stop_count; stop++) {
         for (; i < preamble->stops[stop].piece_count; i++)
             if (!piece_is_macro(&preamble->pieces[i]))
                 hasher_digest(&hasher, &preamble->pieces[i].digest);
-        choice->families[stop] = hasher_result(&hasher);
+        use->families[stop] = hasher_result(&hasher);
     }
 }
 
@@ -45,24 +45,24 @@ static bool is_needed(const void *pch, const char *name)
     return pch_needs(pch, name);
 }
 
-static struct cut cut_for(const struct pch_choice *choice, size_t stop, const struct pch *pch)
+static struct cut cut_for(const struct pch_use *use, size_t stop, const struct pch *pch)
 {
-    return cut_at(&choice->preamble, &choice->preamble.stops[stop], is_needed, pch);
+    return cut_at(&use->preamble, &use->preamble.stops[stop], is_needed, pch);
 }
 
 /* The header that is furthest along, of those that fit at this stop. */
-static struct pch_fit pch_choice_find(const struct pch_choice *choice, size_t stop)
+static struct pch_fit find_fit(const struct pch_use *use, size_t stop)
 {
     static const int ranks[] = {
         [PCH_SEEN] = 0, [PCH_USELESS] = 1, [PCH_MAKING] = 2, [PCH_READY] = 3};
     struct pch_fit best = {0};
-    struct pch_family *family = pch_family_find(choice->store, &choice->families[stop]);
+    struct pch_family *family = pch_family_find(use->store, &use->families[stop]);
     if (!family)
         return best;
     LIST_EACH (pch, struct pch, in_family, &family->members) {
         if (pch->is_outdated || (best.pch && ranks[pch->state] <= ranks[best.pch->state]))
             continue;
-        struct cut cut = cut_for(choice, stop, pch);
+        struct cut cut = cut_for(use, stop, pch);
         struct digest key = cut_key(&cut);
         if (digest_equal(&key, &pch->key))
             best = (struct pch_fit){pch, cut};
@@ -81,11 +81,11 @@ struct mentions {
     struct buffer beyond; /* in the macros' values, and in the source after the stop */
 };
 
-static struct mentions mentions_at(const struct pch_choice *choice, const struct stop *stop)
+static struct mentions mentions_at(const struct pch_use *use, const struct stop *stop)
 {
     struct mentions mentions = {0};
     for (size_t i = 0; i < stop->piece_count; i++) {
-        const struct piece *piece = &choice->preamble.pieces[i];
+        const struct piece *piece = &use->preamble.pieces[i];
         struct bytes text = piece->text;
         for (struct bytes word; (word = next_word(&text)).size;)
             if (!piece_is_macro(piece))
@@ -93,7 +93,7 @@ static struct mentions mentions_at(const struct pch_choice *choice, const struct
             else if (!bytes_equal(word, bytes_of(piece->names.items[0])))
                 name_set_add(&mentions.beyond, word);
     }
-    struct bytes rest = bytes_after(choice->job->parts[0].data, stop->offset);
+    struct bytes rest = bytes_after(use->task->job->parts[0].data, stop->offset);
     rest.size = rest.size < SEARCHED_BYTES ? rest.size : SEARCHED_BYTES;
     words_add(&mentions.beyond, rest);
     name_set_sort(&mentions.before);
@@ -116,19 +116,19 @@ static bool should_stay(const struct pch_family *family, const struct mentions *
            (family->is_wary || !name_set_has(buffer_bytes(&mentions->beyond), bytes_of(name)));
 }
 
-static struct pch_fit add(const struct pch_choice *choice, size_t stop)
+static struct pch_fit add(const struct pch_use *use, size_t stop)
 {
-    struct pch *pch = pch_add(choice->store, &choice->families[stop], &choice->tenant);
+    struct pch *pch = pch_add(use->store, &use->families[stop], &use->tenant);
     struct pch_family *family = pch->family;
-    const struct piece *pieces = choice->preamble.pieces,
-                       *end = pieces + choice->preamble.stops[stop].piece_count;
+    const struct piece *pieces = use->preamble.pieces,
+                       *end = pieces + use->preamble.stops[stop].piece_count;
     if (!family->first.size) {
         for (const struct piece *piece = pieces; piece < end; piece++)
             if (piece_is_macro(piece))
                 name_set_add(&family->first, piece->text);
         name_set_sort(&family->first);
     }
-    struct mentions mentions = mentions_at(choice, &choice->preamble.stops[stop]);
+    struct mentions mentions = mentions_at(use, &use->preamble.stops[stop]);
     for (const struct piece *piece = pieces; piece < end; piece++)
         for (size_t i = 0; piece_is_macro(piece) && i < piece->names.count; i++)
             if (should_stay(family, &mentions, piece, piece->names.items[i]))
@@ -136,7 +136,7 @@ static struct pch_fit add(const struct pch_choice *choice, size_t stop)
     name_set_sort(&pch->kept);
     buffer_free(&mentions.before);
     buffer_free(&mentions.beyond);
-    struct cut cut = cut_for(choice, stop, pch);
+    struct cut cut = cut_for(use, stop, pch);
     pch->key = cut_key(&cut);
     return (struct pch_fit){pch, cut};
 }
@@ -164,15 +164,15 @@ static size_t naming_line(const struct cut *cut)
     return 0;
 }
 
-static unsigned sights_needed(const struct pch_choice *choice)
+static unsigned sights_needed(const struct pch_use *use)
 {
-    return 1 + pch_count_debts(choice->store, choice->tenant.uid) / DEBTS_PER_SIGHT;
+    return 1 + pch_count_debts(use->store, use->tenant.uid) / DEBTS_PER_SIGHT;
 }
 
 /* NULL if the headers up to there are too small to matter. */
-static const char *explain_choice(const struct pch_choice *choice, const struct pch_fit *fit)
+static const char *explain_choice(const struct pch_use *use, const struct pch_fit *fit)
 {
-    struct arena *arena = choice->job->arena;
+    struct arena *arena = use->task->job->arena;
     const struct pch *pch = fit->pch;
     const char *macro = varying_macro(fit);
     if (pch->state == PCH_USELESS)
@@ -185,7 +185,7 @@ static const char *explain_choice(const struct pch_choice *choice, const struct 
             "the headers, or the lines above them, use the macro %s, so each value needs "
             "its own; if they should not, rename it, or define it after the #include lines",
             macro);
-    if (pch->times_seen && sights_needed(choice) > 2)
+    if (pch->times_seen && sights_needed(use) > 2)
         return "many have lately been made and not used, so these headers have to come more often "
                "first; give more sources the same lines up to the last #include";
     if (naming_line(&fit->cut))
@@ -202,14 +202,14 @@ static const char *explain_choice(const struct pch_choice *choice, const struct 
 
 /* Counts a sight of each header that the compile could use, from the longest down to one that is
  * there already. */
-static void note_sights(const struct pch_choice *choice, size_t first, const char **why)
+static void note_sights(struct pch_use *use, size_t first)
 {
-    for (size_t stop = choice->preamble.stop_count; stop-- > first;) {
-        struct pch_fit fit = pch_choice_find(choice, stop);
+    for (size_t stop = use->preamble.stop_count; stop-- > first;) {
+        struct pch_fit fit = find_fit(use, stop);
         if (!fit.pch)
-            fit = add(choice, stop);
-        if (stop + 1 == choice->preamble.stop_count)
-            *why = explain_choice(choice, &fit);
+            fit = add(use, stop);
+        if (!use->why && stop + 1 == use->preamble.stop_count)
+            use->why = explain_choice(use, &fit);
         fit.pch->times_seen++;
         if (fit.pch->state == PCH_SEEN)
             fit.pch->used_at = loop_now();
@@ -219,11 +219,10 @@ static void note_sights(const struct pch_choice *choice, size_t first, const cha
 }
 
 /* The longest that has been seen so often, unless a longer one is there already. */
-static struct pch_fit longest_seen(const struct pch_choice *choice, size_t first,
-                                   unsigned times_seen)
+static struct pch_fit longest_seen(const struct pch_use *use, size_t first, unsigned times_seen)
 {
-    for (size_t stop = choice->preamble.stop_count; stop-- > first;) {
-        struct pch_fit fit = pch_choice_find(choice, stop);
+    for (size_t stop = use->preamble.stop_count; stop-- > first;) {
+        struct pch_fit fit = find_fit(use, stop);
         if (!fit.pch || fit.pch->state == PCH_USELESS)
             continue;
         if (fit.pch->state != PCH_SEEN)
@@ -233,28 +232,6 @@ static struct pch_fit longest_seen(const struct pch_choice *choice, size_t first
     }
     return (struct pch_fit){0};
 }
-
-/* Notes that the compile could have used a header at each stop from `first` on, and returns the one
- * to make now. `has_room` says that a maker would be in no compile's way. Sets `why` to what the
- * user should know, if the compile turns out to parse much. */
-static struct pch_fit pch_choice_offer(const struct pch_choice *choice, size_t first, bool has_room,
-                                       const char **why)
-{
-    note_sights(choice, first, why);
-    unsigned times_seen = sights_needed(choice);
-    struct pch_fit shared = longest_seen(choice, first, times_seen > 2 ? times_seen : 2);
-    return shared.pch || times_seen > 1 || !has_room ? shared : longest_seen(choice, first, 1);
-}
-
-/* The compile. */
-
-enum {
-    PATIENCE_MS = 250,
-    MOST_MISFIRES = 2 /* beyond its uses */
-};
-
-/* A larger one is not worth sending to a second worker. */
-#define LARGEST_JOB (16 * MIB)
 
 static void say_ready(struct deferred *deferred)
 {
@@ -332,15 +309,15 @@ static void on_patience(void *context)
 /* Waiting pays if the header is nearly done, or if the compile could not start now anyway. */
 static bool is_worth_waiting_for(const struct pch *pch, const struct tasks *tasks)
 {
-    return pch->state == PCH_MAKING && (pch_is_fully_fed(pch) || tasks_free_slots(tasks) <= 0);
+    return pch->state == PCH_MAKING && (pch->maker->source_ended || tasks_free_slots(tasks) <= 0);
 }
 
 static void choose(struct deferred *deferred)
 {
     struct pch_use *use = OWNER(deferred, struct pch_use, next);
     struct pch *best = NULL;
-    for (size_t stop = use->choice.preamble.stop_count; stop > 0 && !best; stop--) {
-        struct pch_fit fit = pch_choice_find(&use->choice, stop - 1);
+    for (size_t stop = use->preamble.stop_count; stop > 0 && !best; stop--) {
+        struct pch_fit fit = find_fit(use, stop - 1);
         if (fit.pch &&
             (fit.pch->state == PCH_READY || is_worth_waiting_for(fit.pch, use->task->tasks))) {
             best = pch_hold(fit.pch);
@@ -378,12 +355,13 @@ void pch_use_prepare(struct pch_use *use, const struct origin *origin)
 {
     const struct job *job = use->task->job;
     if (kind_of(job)->uses_pch && !(use->why = what_is_off(use)))
-        pch_choice_init(&use->choice, use->store, job, &origin->client->tenant,
-                        use->task->server->serial);
-    if (!use->choice.preamble.stop_count) {
+        use->preamble = preamble_of(job);
+    if (!use->preamble.stop_count) {
         defer(&use->next, say_ready);
         return;
     }
+    use->tenant = origin->client->tenant;
+    name_families(use);
     use->check = (struct check){.origin = origin,
                                 .known = use->stamps,
                                 .folder = job_unkeyed_folder(job),
@@ -395,19 +373,22 @@ void pch_use_prepare(struct pch_use *use, const struct origin *origin)
 /* How many of the preamble's stops the header in use covers. */
 static size_t stops_covered(const struct pch_use *use)
 {
-    return use->task->fd < 0 ? 0 : (size_t)(use->cut.stop - use->choice.preamble.stops) + 1;
+    return use->task->fd < 0 ? 0 : (size_t)(use->cut.stop - use->preamble.stops) + 1;
 }
 
-/* On a machine with two cores, a maker would slow the compile beside it. */
+/* Notes the headers that the compile could have used, and has one made if that is worth it. */
 static void offer(struct pch_use *use)
 {
-    if (use->offered || !use->choice.preamble.stop_count || !use->store->limit)
+    if (use->offered || !use->preamble.stop_count || !use->store->limit)
         return;
     use->offered = true;
-    const char *why = NULL;
-    struct pch_fit fit = pch_choice_offer(&use->choice, stops_covered(use),
-                                          tasks_free_slots(use->task->tasks) >= 2, &why);
-    use->why = use->why ? use->why : why;
+    size_t first = stops_covered(use);
+    note_sights(use, first);
+    unsigned times_seen = sights_needed(use);
+    struct pch_fit fit = longest_seen(use, first, times_seen > 2 ? times_seen : 2);
+    /* On a machine with two cores, a maker would slow the compile beside it. */
+    if (!fit.pch && times_seen == 1 && tasks_free_slots(use->task->tasks) >= 2)
+        fit = longest_seen(use, first, 1);
     if (fit.pch)
         pch_make(use->making = pch_hold(fit.pch), &fit.cut, use->task);
 }
@@ -449,7 +430,7 @@ static void count_use(struct pch_use *use, const struct outcome *outcome)
 
 static const char *explain(const struct pch_use *use, const struct outcome *outcome)
 {
-    const struct preamble *preamble = &use->choice.preamble;
+    const struct preamble *preamble = &use->preamble;
     if (use->why)
         return use->why;
     if (preamble->obstacle)
@@ -474,7 +455,7 @@ const char *pch_use_finished(struct pch_use *use, const struct outcome *outcome)
             pch_family_forget(use->making->family);
     } else if (pch_is_made_beside(use->making, use->task)) {
         if (read_much)
-            pch_compiled_beside(use->making);
+            use->making->maker->source_compiled = true;
         else
             pch_stop_maker(use->making, PCH_USELESS);
     }

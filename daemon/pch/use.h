@@ -7,16 +7,6 @@
 #include "daemon/pch/maker.h"
 #include "daemon/pch/store.h"
 
-/* Decides, for one compile, which precompiled header fits it and which is worth making. */
-
-struct pch_choice {
-    struct pch_store *store;
-    const struct job *job;
-    struct tenant tenant;
-    struct preamble preamble;
-    struct digest families[MOST_STOPS];
-};
-
 struct pch_use {
     /* The caller sets these. */
     struct pch_store *store;
@@ -26,7 +16,9 @@ struct pch_use {
      * it, and its files are served. */
     void (*ready)(struct pch_use *use);
 
-    struct pch_choice choice;
+    struct tenant tenant;
+    struct preamble preamble;
+    struct digest families[MOST_STOPS]; /* the key at each of its stops */
     struct pch *chosen, *making;
     struct cut cut;      /* for the chosen one */
     size_t merged_bytes; /* of its files */
