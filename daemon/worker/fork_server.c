@@ -23,15 +23,7 @@ enum {
     BUSY_AFTER_WORKERS = 4
 };
 
-struct child {
-    struct link link;
-    uint32_t worker;
-    pid_t pid;
-    bool out_of_memory;
-};
-
 struct fork_server {
-    struct link children;
     int exits;  /* a signalfd */
     int broker; /* -1 unless its workers use the driver */
     size_t memory_limit;
@@ -47,20 +39,17 @@ static void tell(struct control control)
 
 static void fork_worker(struct fork_server *server, uint32_t worker, int socket)
 {
-    pid_t pid = socket < 0 ? -1 : forks_start();
-    if (pid == 0) {
+    struct fork *child = socket < 0 ? NULL : forks_start();
+    if (!child) {
+        tell((struct control){.type = CONTROL_EXITED, .worker = worker, .status = -1});
+        return;
+    }
+    if (child->pid == 0) {
         close(server->exits);
         descriptor_close(&server->broker);
         serve_jobs(socket, server->sandboxed);
     }
-    if (pid < 0) {
-        tell((struct control){.type = CONTROL_EXITED, .worker = worker, .status = -1});
-        return;
-    }
-    struct child *child = NEW(struct child);
     child->worker = worker;
-    child->pid = pid;
-    list_append(&server->children, &child->link);
     tell((struct control){.type = CONTROL_FORKED, .worker = worker});
 }
 
@@ -73,7 +62,7 @@ static bool obey(struct fork_server *server)
         return false;
     if (control.type == CONTROL_FORK)
         fork_worker(server, control.worker, socket);
-    LIST_EACH (child, struct child, link, &server->children)
+    LIST_EACH (child, struct fork, link, &forks)
         if (control.type == CONTROL_KILL && child->worker == control.worker)
             kill(child->pid, SIGKILL);
     descriptor_close(&socket);
@@ -82,13 +71,11 @@ static bool obey(struct fork_server *server)
 
 static void reap(struct fork_server *server, int wait_flags)
 {
-    LIST_EACH (child, struct child, link, &server->children) {
-        int status;
-        if (!forks_reap(child->pid, &status, wait_flags))
+    LIST_EACH (child, struct fork, link, &forks) {
+        struct control exited = {CONTROL_EXITED, child->worker, 0, child->out_of_memory};
+        if (!forks_reap(child, &exited.status, wait_flags))
             continue;
-        tell((struct control){CONTROL_EXITED, child->worker, status, child->out_of_memory});
-        list_remove(&child->link);
-        free(child);
+        tell(exited);
         server->ended++;
     }
 }
@@ -97,8 +84,8 @@ static void reap(struct fork_server *server, int wait_flags)
  */
 static void weigh(struct fork_server *server)
 {
-    LIST_EACH (child, struct child, link, &server->children)
-        child->out_of_memory |= forks_kill_if_over(child->pid, server->memory_limit);
+    LIST_EACH (child, struct fork, link, &forks)
+        child->out_of_memory |= forks_kill_if_over(child, server->memory_limit);
 }
 
 /* A toolkit that is hardly used is not worth a copy of its code. All of the copy shows as resident
@@ -148,12 +135,10 @@ void fork_server_run(size_t memory_limit, bool sandboxed)
                                  .broker = sandboxed ? -1 : broker_open(),
                                  .memory_limit = memory_limit,
                                  .sandboxed = sandboxed};
-    list_init(&server.children);
     for (uint64_t weighed = 0, scanned = work_clock_us();;) {
         struct pollfd events[] = {
             {FORK_SERVER_SOCKET, POLLIN, 0}, {server.exits, POLLIN, 0}, {server.broker, POLLIN, 0}};
-        poll(events, COUNT(events),
-             list_empty(&server.children) ? RESCAN_EVERY_MS : WEIGH_EVERY_MS);
+        poll(events, COUNT(events), list_empty(&forks) ? RESCAN_EVERY_MS : WEIGH_EVERY_MS);
         if (events[0].revents && !obey(&server))
             break;
         struct signalfd_siginfo signal;
@@ -167,7 +152,7 @@ void fork_server_run(size_t memory_limit, bool sandboxed)
         if (is_due(&scanned, RESCAN_EVERY_MS) && changes_found())
             tell((struct control){.type = CONTROL_CHANGED});
     }
-    LIST_EACH (child, struct child, link, &server.children)
+    LIST_EACH (child, struct fork, link, &forks)
         kill(child->pid, SIGKILL);
     reap(&server, 0);
 }

@@ -21,13 +21,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/job/frames.h"
 
-struct fork {
-    struct link link;
-    pid_t pid;
-    int files[FORK_FILE_COUNT];
-};
-
-static struct link forks = {&forks, &forks};
+struct link forks = {&forks, &forks};
 static struct fork *self; /* NULL in the server */
 
 static void forget(struct fork *fork)
@@ -49,19 +43,21 @@ static void become(struct fork *new, pid_t parent)
             forget(other);
 }
 
-pid_t forks_start(void)
+struct fork *forks_start(void)
 {
     struct fork *new = NEW(struct fork);
     list_append(&forks, &new->link);
     bool has_files = true;
     for (size_t i = 0; i < FORK_FILE_COUNT; i++)
         has_files &= (new->files[i] = memfd_create("cupj-worker", MFD_CLOEXEC)) >= 0;
-    pid_t parent = getpid(), pid = new->pid = has_files ? fork() : -1;
-    if (pid == 0)
-        become(new, parent);
-    else if (pid < 0)
+    pid_t parent = getpid();
+    if (!has_files || (new->pid = fork()) < 0) {
         forget(new);
-    return pid;
+        return NULL;
+    }
+    if (new->pid == 0)
+        become(new, parent);
+    return new;
 }
 
 int forks_own_file(enum fork_file which)
@@ -69,13 +65,11 @@ int forks_own_file(enum fork_file which)
     return self ? self->files[which] : -1;
 }
 
-bool forks_reap(pid_t pid, int *status, int flags)
+bool forks_reap(struct fork *fork, int *status, int flags)
 {
-    if (waitpid(pid, status, flags) == 0)
+    if (waitpid(fork->pid, status, flags) == 0)
         return false;
-    LIST_EACH (fork, struct fork, link, &forks)
-        if (fork->pid == pid)
-            forget(fork);
+    forget(fork);
     return true;
 }
 
@@ -85,29 +79,28 @@ static size_t figure(const char *status, const char *label)
     return line ? strtoull(line + strlen(label), NULL, 10) * KIB : 0;
 }
 
-static size_t bytes_in_files(pid_t pid)
+static size_t bytes_in_files(const struct fork *fork)
 {
     size_t bytes = 0;
     struct stat status;
-    LIST_EACH (fork, struct fork, link, &forks)
-        for (size_t i = 0; fork->pid == pid && i < FORK_FILE_COUNT; i++)
-            bytes += fstat(fork->files[i], &status) == 0 ? (size_t)status.st_blocks * 512 : 0;
+    for (size_t i = 0; i < FORK_FILE_COUNT; i++)
+        bytes += fstat(fork->files[i], &status) == 0 ? (size_t)status.st_blocks * 512 : 0;
     return bytes;
 }
 
-bool forks_kill_if_over(pid_t pid, size_t bytes)
+bool forks_kill_if_over(const struct fork *fork, size_t bytes)
 {
     char path[64];
     struct buffer status = {0};
-    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    snprintf(path, sizeof path, "/proc/%d/status", fork->pid);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     bool known = buffer_read(&status, fd, MIB);
     descriptor_close(&fd);
     const char *text = buffer_text(&status);
-    bool over = figure(text, "\nVmRSS:") + figure(text, "\nVmPTE:") + bytes_in_files(pid) > bytes;
+    bool over = figure(text, "\nVmRSS:") + figure(text, "\nVmPTE:") + bytes_in_files(fork) > bytes;
     /* Once the first thread has ended, the others' memory does not show. */
     if (over || (known && !figure(text, "\nVmSize:")))
-        kill(pid, SIGKILL);
+        kill(fork->pid, SIGKILL);
     buffer_free(&status);
     return over;
 }

@@ -1,11 +1,9 @@
 /* What a fork server does with a process of its own, be it a worker or a start-up test. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <sys/types.h>
 
-#include "proto/protocol.h"
+#include "daemon/base/list.h"
 
 /* A sandbox lets a fork make no file in memory, so that its server knows all that it has. */
 enum fork_file {
@@ -14,14 +12,28 @@ enum fork_file {
     FORK_FILE_COUNT
 };
 
-/* fork(), but the child cannot speak for the server, and is killed when that ends. */
-pid_t forks_start(void);
+struct fork {
+    struct link link;
+    pid_t pid; /* 0 in the child */
+    int files[FORK_FILE_COUNT];
+
+    /* Of a worker. */
+    uint32_t worker;
+    bool out_of_memory;
+};
+
+/* Those that have not been reaped. */
+extern struct link forks;
+
+/* fork(), but the child cannot speak for the server, and is killed when that ends. NULL on failure.
+ */
+struct fork *forks_start(void);
 /* In the child: a descriptor, which stays this module's. */
 int forks_own_file(enum fork_file which);
-/* Like waitpid(), and true if it has ended. `status` may be NULL. */
-bool forks_reap(pid_t pid, int *status, int flags);
+/* Like waitpid(). True if it has ended, and `fork` is then freed. `status` may be NULL. */
+bool forks_reap(struct fork *fork, int *status, int flags);
 /* True if its resident memory, its page tables and its files were more than that. */
-bool forks_kill_if_over(pid_t pid, size_t bytes);
+bool forks_kill_if_over(const struct fork *fork, size_t bytes);
 
 /* Spares a fresh fork its page faults. Left alone, a small compile takes some 3,000 as it writes to
  * what the fork server's NVRTC has used, and they add a third to its time. */

@@ -38,7 +38,7 @@ enum {
 static uint64_t deadline_us;
 
 /* Zeroed memory that this process shares with the forks that it then makes. They may write anything
- * there. */
+ * there. Unmap it before the first worker is forked, since workers must share nothing. */
 static void *apart_share(size_t size)
 {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -47,42 +47,29 @@ static void *apart_share(size_t size)
     return memory;
 }
 
-/* Call it before the first worker is forked, since workers must share nothing. */
-static void apart_unshare(void *memory, size_t size)
-{
-    munmap(memory, size);
-}
-
-/* Has a fork call run(context, obstacle), where `obstacle` is serve_isolate()'s. Returns its pid,
- * or -1. */
-static pid_t apart_start(void (*run)(void *context, const char *obstacle), void *context)
+/* forks_start(), with the bounds on time. */
+static struct fork *apart_start(void)
 {
     if (!deadline_us)
         deadline_us = work_clock_us() + ALL_SECONDS * 1000000UL;
-    pid_t pid = forks_start();
-    if (pid == 0) {
+    struct fork *child = forks_start();
+    if (child && child->pid == 0)
         setrlimit(RLIMIT_CPU, &(struct rlimit){CPU_SECONDS, CPU_SECONDS});
-        run(context, serve_isolate(true));
-        _Exit(0);
-    }
-    return pid;
+    return child;
 }
 
-/* Waits until pids[awaited] has ended, and sets it to 0. The others are kept in bounds meanwhile.
- */
-static void apart_await(pid_t *pids, size_t count, size_t awaited)
+/* Reaps a fork, and keeps all in bounds meanwhile. Takes NULL. */
+static void apart_await(struct fork *awaited)
 {
     sigset_t exits;
     sigemptyset(&exits);
     sigaddset(&exits, SIGCHLD);
-    while (pids[awaited] > 0 && !forks_reap(pids[awaited], NULL, WNOHANG)) {
-        for (size_t i = 0; i < count; i++)
-            if (pids[i] > 0 && !forks_kill_if_over(pids[i], RESIDENT_BYTES) &&
-                work_clock_us() > deadline_us)
-                kill(pids[i], SIGKILL);
+    while (awaited && !forks_reap(awaited, NULL, WNOHANG)) {
+        LIST_EACH (child, struct fork, link, &forks)
+            if (!forks_kill_if_over(child, RESIDENT_BYTES) && work_clock_us() > deadline_us)
+                kill(child->pid, SIGKILL);
         sigtimedwait(&exits, NULL, &(struct timespec){.tv_nsec = WEIGH_EVERY_NS});
     }
-    pids[awaited] = 0;
 }
 
 /* The test. */
@@ -97,7 +84,6 @@ enum {
 
 /* What the forks that run the trials tell their parent, in memory that all share. */
 struct test_report {
-    const struct trial *trial; /* for the fork */
     unsigned passed;
     char detail[160];
     unsigned ltoir_version;
@@ -329,21 +315,22 @@ static const struct trial trials[] = {
      NULL},
 };
 
-static void run_trial(void *context, const char *obstacle)
+/* NULL if its feature is off already, or on failure. */
+static struct fork *start(const struct trial *trial, struct test_report *tested,
+                          const struct report *report)
 {
-    struct test_report *tested = context;
-    tested->passed = obstacle ? fail(tested, obstacle) : tested->trial->run(tested->trial, tested);
-}
-
-/* Returns its pid; 0 if its feature is off already. */
-static pid_t start(const struct trial *trial, struct test_report *tested,
-                   const struct report *report)
-{
-    *tested = (struct test_report){.trial = trial};
-    pid_t pid = report->off[trial->feature][0] ? 0 : apart_start(run_trial, tested);
-    if (pid < 0)
+    *tested = (struct test_report){0};
+    if (report->off[trial->feature][0])
+        return NULL;
+    struct fork *child = apart_start();
+    if (!child) {
         fail(tested, "it could not be started");
-    return pid;
+    } else if (child->pid == 0) {
+        const char *obstacle = serve_isolate(true);
+        tested->passed = obstacle ? fail(tested, obstacle) : trial->run(trial, tested);
+        _Exit(0);
+    }
+    return child;
 }
 
 static void judge(const struct trial *trial, struct test_report tested, struct report *report)
@@ -358,37 +345,29 @@ static void judge(const struct trial *trial, struct test_report tested, struct r
         report->ltoir_version = tested.ltoir_version;
 }
 
-static void run_trials(struct test_report *tested, struct report *report)
+void selftest_run(struct report *report)
 {
     enum {
         LAST = COUNT(trials) - 1
     };
-    pid_t pids[COUNT(trials)] = {0};
+    struct fork *children[COUNT(trials)] = {0};
+    struct test_report *tested = apart_share(COUNT(trials) * sizeof *tested);
+    arena = arena_new();
     pch = memfd_create("cupj-pch", MFD_CLOEXEC);
     for (size_t i = 0; i < LAST; i++)
-        pids[i] = start(&trials[i], &tested[i], report);
+        children[i] = start(&trials[i], &tested[i], report);
     for (size_t i = 0; i <= LAST; i++) {
-        apart_await(pids, COUNT(pids), i);
+        apart_await(children[i]);
         /* One that died may have been killed from outside, and a feature stays off for long. */
-        if (!tested[i].passed && !tested[i].detail[0]) {
-            pids[i] = start(&trials[i], &tested[i], report);
-            apart_await(pids, COUNT(pids), i);
-        }
+        if (!tested[i].passed && !tested[i].detail[0])
+            apart_await(start(&trials[i], &tested[i], report));
         judge(&trials[i], tested[i], report);
         if (i == 0)
-            pids[LAST] = start(&trials[LAST], &tested[LAST], report);
+            children[LAST] = start(&trials[LAST], &tested[LAST], report);
     }
     descriptor_close(&pch);
-}
-
-void selftest_run(struct report *report)
-{
-    size_t size = COUNT(trials) * sizeof(struct test_report);
-    struct test_report *tested = apart_share(size);
-    arena = arena_new();
-    run_trials(tested, report);
     arena_release(arena);
-    apart_unshare(tested, size);
+    munmap(tested, COUNT(trials) * sizeof *tested);
 
     if (report->off[FEATURE_NEW_OUTPUTS][0])
         nvrtc_forget_new_outputs();
@@ -419,21 +398,6 @@ bool selftest_compile(struct report *report)
     return !report->problem[0];
 }
 
-struct first_compile {
-    struct report *own;  /* the fork's copy, which loading has filled in */
-    struct report *told; /* shared */
-};
-
-static void run_first_compile(void *context, const char *obstacle)
-{
-    struct first_compile *first = context;
-    if (!obstacle)
-        selftest_compile(first->own);
-    *first->told = *first->own;
-    if (obstacle)
-        snprintf(first->told->problem, sizeof first->told->problem, "%s", obstacle);
-}
-
 /* The text may lack its NUL. */
 #define TAKE_TEXT(to, from, member)                                                                \
     snprintf((to)->member, sizeof(to)->member, "%.*s", (int)sizeof(to)->member, (from)->member)
@@ -443,16 +407,25 @@ bool selftest_compile_apart(struct report *report)
 {
     struct report *told = apart_share(sizeof *told);
     snprintf(told->problem, sizeof told->problem, "a test compile failed: " CRASHED);
-    pid_t pid = apart_start(run_first_compile, &(struct first_compile){report, told});
-    if (pid < 0)
+    struct fork *child = apart_start();
+    if (!child) {
         snprintf(told->problem, sizeof told->problem, "a test compile could not be started: %m");
-    apart_await(&pid, 1, 0);
+    } else if (child->pid == 0) {
+        const char *obstacle = serve_isolate(true); /* it fills in the fork's copy of the report */
+        if (!obstacle)
+            selftest_compile(report);
+        *told = *report;
+        if (obstacle)
+            snprintf(told->problem, sizeof told->problem, "%s", obstacle);
+        _Exit(0);
+    }
+    apart_await(child);
 
     TAKE_TEXT(report, told, problem);
     TAKE_TEXT(report, told, release);
     TAKE_TEXT(report, told, build_id);
     TAKE_TEXT(report, told, off[FEATURE_PCH]);
     report->takes_pch_options = *(unsigned char *)&told->takes_pch_options != 0;
-    apart_unshare(told, sizeof *told);
+    munmap(told, sizeof *told);
     return !report->problem[0];
 }
