@@ -11,35 +11,38 @@
 #include "daemon/worker/standins/standins.h"
 
 /* The tools give the same status for a failed allocation as for an error in the code. */
-static const char *const shortages[] = {"error: out of memory",      "Memory allocation failure",
-                                        "LLVM ERROR: out of memory", "std::bad_alloc",
-                                        "Cannot allocate memory",    "ERROR_OUT_OF_MEMORY"};
+static word_list shortages = {"error: out of memory",
+                              "Memory allocation failure",
+                              "LLVM ERROR: out of memory",
+                              "std::bad_alloc",
+                              "Cannot allocate memory",
+                              "ERROR_OUT_OF_MEMORY",
+                              NULL};
 
-static const char *const marks[] = {"error", "Error", "ERROR", "fatal"};
+static word_list marks = {"error", "Error", "ERROR", "fatal", NULL};
 
-static bool has_any(struct bytes line, const char *const *texts, size_t count)
+static bool has_any(struct bytes line, word_list texts)
 {
-    for (size_t i = 0; i < count; i++)
-        if (bytes_contain(line, texts[i]))
-            return true;
-    return false;
+    while (*texts && !bytes_contain(line, *texts))
+        texts++;
+    return *texts != NULL;
 }
 
 /* The source words these errors itself, and may say anything. */
-static const char *const quotations[] = {"static assertion failed", "#error directive"};
+static word_list quotations = {"static assertion failed", "#error directive", NULL};
 
 /* So may a warning. But one about an option has no line end, and an error may follow it. */
 static bool only_warns(struct bytes line)
 {
-    static const char *const lesser[] = {": warning", ": remark", "warning :", "info    :"};
-    static const char *const grave[] = {"error:", "error #", "error   :", "fatal   :"};
-    return has_any(line, lesser, COUNT(lesser)) && !has_any(line, grave, COUNT(grave));
+    static word_list lesser = {": warning", ": remark", "warning :", "info    :", NULL};
+    static word_list grave = {"error:", "error #", "error   :", "fatal   :", NULL};
+    return has_any(line, lesser) && !has_any(line, grave);
 }
 
 /* Whether the line reports an error, and not just that there were some. */
 static bool names_a_cause(struct bytes line)
 {
-    return has_any(line, marks, COUNT(marks)) && !bytes_contain(line, "aborted due to errors") &&
+    return has_any(line, marks) && !bytes_contain(line, "aborted due to errors") &&
            !bytes_contain(line, " detected in th");
 }
 
@@ -55,10 +58,10 @@ static bool is_unexplained(struct work *work)
         struct bytes line = bytes_take_line(&rest);
         if (bytes_start_with(line, " ")) /* it quotes the source */
             continue;
-        if (has_any(line, quotations, COUNT(quotations))) {
+        if (has_any(line, quotations)) {
             explained = true;
         } else if (!only_warns(line)) {
-            short_of_memory |= has_any(line, shortages, COUNT(shortages));
+            short_of_memory |= has_any(line, shortages);
             explained |= names_a_cause(line);
         }
     }
@@ -81,8 +84,6 @@ void blame_check(struct work *work)
     if (is_unexplained(work))
         work->outcome.flags |= OUTCOME_VOLATILE;
 }
-
-/* Compile jobs. */
 
 static const struct report *tested; /* NULL until the start-up test is over */
 
@@ -282,16 +283,6 @@ static void drop_outputs(struct work *work)
     work->outcome.named_count = 0;
 }
 
-static void begin(struct work *work)
-{
-    const struct job *job = work->job;
-    files_begin(work);
-    for (size_t i = 0; i < job->part_count; i++)
-        files_scan(job->parts[i].data);
-    for (size_t i = 0; i < job->options.count; i++)
-        files_scan(bytes_of(job->options.items[i]));
-}
-
 static bool check_threads(struct work *work)
 {
     bool splits = false;
@@ -308,7 +299,7 @@ static bool compile(struct work *work, struct findings *findings)
 {
     if (!check_threads(work))
         return false;
-    begin(work);
+    files_begin(work);
     bool with_pch = work->pch >= 0 && work->job->shortcut && run_with_pch(work);
     bool compiled = with_pch || run_plainly(work);
     *findings = files_end();
@@ -390,7 +381,7 @@ static const char *flaw_of(struct work *work, bool made, const struct findings *
 void compile_pch(struct work *work)
 {
     work->writes_pch = true;
-    begin(work);
+    files_begin(work);
     bool made = run(work, "--create-pch=" FILES_PCH) && pch_log_keep_opening(work);
     struct findings findings = files_end();
     set_flags(work, &findings);

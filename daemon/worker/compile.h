@@ -3,10 +3,8 @@
 
 #include "daemon/worker/work.h"
 
-/* Tells a fault of the input from one of the service. Only the first may be cached, or handed to a
- * program as its own error. */
-
-/* Corrects the outcome of a failed job whose log does not clearly blame its input. */
+/* Corrects the outcome of a failed job whose log does not clearly blame its input. Only a fault of
+ * the input may be cached, or handed to a program as its own error. */
 void blame_check(struct work *work);
 
 void compile_run(struct work *work);

@@ -1,3 +1,4 @@
+#undef _FORTIFY_SOURCE /* it would define getcwd() too */
 #include "daemon/worker/files.h"
 
 #include <dlfcn.h>
@@ -22,103 +23,6 @@
 #include "proto/protocol.h"
 #include "util/text.h"
 
-/* Guesses which paths NVRTC will try next, from the #include lines of what it has read. The daemon
- * then asks the client for many in one trip. A wrong guess costs a little time, and nothing else.
- */
-
-/* Zero has read nothing. */
-struct guesser {
-    struct unread *unread;
-    struct string_set names, paths; /* that have been guessed */
-    struct strings folders;         /* each -I */
-    bool has_folders;
-};
-
-/* Most compiles ask for no file, so a text is searched only once one does. */
-struct unread {
-    struct unread *next;
-    const char *path;
-    struct bytes text;
-};
-
-/* Both stay the caller's, for as long as the guesser lasts. */
-static void guesser_note(struct guesser *guesser, struct arena *arena, const char *path,
-                         struct bytes text)
-{
-    struct unread *unread = arena_take(arena, sizeof *unread);
-    *unread = (struct unread){guesser->unread, path, text};
-    guesser->unread = unread;
-}
-
-/* What follows a '#'. Returns the name after its opening bracket or quote; or nothing. An absolute
- * name is left alone: it may be in a branch that is not taken, and on a disk that hangs. */
-static struct bytes included_name(struct bytes text)
-{
-    text = after_blanks(text);
-    if (!bytes_start_with(text, "include"))
-        return bytes_of("");
-    text = after_blanks(bytes_after(text, strlen("include")));
-    if (!bytes_start_with(text, "<") && !bytes_start_with(text, "\""))
-        return bytes_of("");
-    for (size_t at = 1; at < text.size && at < NAME_MAX && text.data[at] >= ' '; at++)
-        if (text.data[at] == '>' || text.data[at] == '"')
-            return (struct bytes){text.data, at > 1 && text.data[1] != '/' ? at : 0};
-    return bytes_of("");
-}
-
-static void add(struct guesser *guesser, struct arena *arena, struct bytes folder, const char *name,
-                struct strings *out)
-{
-    const char *path = arena_printf(arena, "%.*s%s", (int)folder.size, folder.data, name);
-    if (string_set_add(&guesser->paths, path))
-        strings_add(out, arena, path);
-}
-
-static void search(struct guesser *guesser, struct arena *arena, const struct unread *unread,
-                   struct strings *out)
-{
-    const char *slash = strrchr(unread->path, '/');
-    struct bytes beside = {unread->path, slash ? (size_t)(slash + 1 - unread->path) : 0};
-    struct bytes rest = unread->text;
-    for (const char *mark;
-         out->count < MOST_GUESSES && rest.size && (mark = memchr(rest.data, '#', rest.size));) {
-        rest = bytes_after(rest, (size_t)(mark + 1 - rest.data));
-        struct bytes found = included_name(rest);
-        if (!found.size)
-            continue;
-        const char *name = arena_text(arena, bytes_after(found, 1));
-        if (found.data[0] == '"')
-            add(guesser, arena, beside, name, out);
-        if (!string_set_add(&guesser->names, name))
-            continue;
-        for (size_t i = 0; i < guesser->folders.count; i++)
-            add(guesser, arena, bytes_of(guesser->folders.items[i]), name, out);
-    }
-}
-
-/* The paths that follow from the texts noted since the last call. */
-static struct strings guesser_take(struct guesser *guesser, const struct job *job)
-{
-    if (!guesser->has_folders)
-        guesser->folders = options_include_folders(&job->options, job->arena);
-    guesser->has_folders = true;
-    struct strings paths = {0};
-    for (; guesser->unread; guesser->unread = guesser->unread->next)
-        search(guesser, job->arena, guesser->unread, &paths);
-    return paths;
-}
-
-static void guesser_free(struct guesser *guesser)
-{
-    string_set_free(&guesser->names);
-    string_set_free(&guesser->paths);
-    *guesser = (struct guesser){0};
-}
-
-/* The calls. */
-
-#undef _FORTIFY_SOURCE /* it would define getcwd() too */
-
 #define LIBC(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
 enum volume {
@@ -136,13 +40,23 @@ struct file {
     bool scanned;
 };
 
+/* Most compiles ask for no file, so a text is searched for guesses only once one does. */
+struct unread {
+    struct unread *next;
+    const char *path;
+    struct bytes text;
+};
+
 static struct {
     struct work *work; /* NULL between compiles, when the calls below are libc's own */
     struct table by_path;
     bool pch_exists; /* NVRTC would try to delete it before it made it */
     struct findings findings;
-    struct guesser guesser;
     struct string_set namesake_folders;
+    struct unread *unread;
+    struct string_set guessed_names, guessed_paths;
+    bool has_guessed;
+    struct strings include_folders; /* from then on */
 } files;
 
 /* Where the output does not depend on the client's folder, the compiler does not learn it. */
@@ -150,36 +64,6 @@ static const char *current_folder(void)
 {
     const char *cwd = files.work->job->cwd;
     return *cwd ? cwd : FILES_CWD;
-}
-
-/* Such as "/tmpx81kq2ab/kernel.cu"; NULL if the whole name is in the key. */
-static const char *unkeyed_name_end(const struct job *job)
-{
-    struct bytes folder = job_unkeyed_folder(job);
-    return folder.size ? memrchr(folder.data, '/', folder.size - 1) : NULL;
-}
-
-void files_begin(struct work *work)
-{
-    uses_begin(unkeyed_name_end(work->job));
-    files.work = work;
-    files.pch_exists = !work->writes_pch;
-    files.findings = (struct findings){0};
-    files.namesake_folders = namesake_folders(work->job, current_folder());
-    guesser_note(&files.guesser, work->job->arena, work->job->parts[0].name,
-                 work->job->parts[0].data);
-}
-
-struct findings files_end(void)
-{
-    table_free(&files.by_path);
-    pch_heap_forget();
-    guesser_free(&files.guesser);
-    string_set_free(&files.namesake_folders);
-    files.work = NULL;
-    files.findings.uses = uses_so_far();
-    uses_end();
-    return files.findings;
 }
 
 /* The name after #define is never pasted together, so only a comment or a spliced line can hide it.
@@ -197,11 +81,48 @@ static void find_redefinitions(struct bytes text, const struct strings *macros)
     }
 }
 
-void files_scan(struct bytes text)
+/* Notes what `text` mentions. */
+static void scan(struct bytes text)
 {
     files.findings.include_level |=
         files.work->writes_pch && bytes_contain(text, "__INCLUDE_LEVEL__");
     find_redefinitions(text, &files.work->job->trusted_macros);
+}
+
+/* Both must last as long as the compile. */
+static void note_unread(const char *path, struct bytes text)
+{
+    struct unread *unread = arena_take(files.work->job->arena, sizeof *unread);
+    *unread = (struct unread){files.unread, path, text};
+    files.unread = unread;
+}
+
+void files_begin(struct work *work)
+{
+    const struct job *job = work->job;
+    /* Of a name whose folder is not in the key, an end such as "/tmpx81kq2ab/kernel.cu". */
+    struct bytes folder = job_unkeyed_folder(job);
+    uses_begin(folder.size ? memrchr(folder.data, '/', folder.size - 1) : NULL);
+    files = (__typeof__(files)){.work = work, .pch_exists = !work->writes_pch};
+    files.namesake_folders = namesake_folders(job, current_folder());
+    note_unread(job->parts[0].name, job->parts[0].data);
+    for (size_t i = 0; i < job->part_count; i++)
+        scan(job->parts[i].data);
+    for (size_t i = 0; i < job->options.count; i++)
+        scan(bytes_of(job->options.items[i]));
+}
+
+struct findings files_end(void)
+{
+    table_free(&files.by_path);
+    pch_heap_forget();
+    string_set_free(&files.guessed_names);
+    string_set_free(&files.guessed_paths);
+    string_set_free(&files.namesake_folders);
+    files.work = NULL;
+    files.findings.uses = uses_so_far();
+    uses_end();
+    return files.findings;
 }
 
 /* From 13.1 on, NVRTC joins a relative path to the current folder before it opens it. */
@@ -240,18 +161,69 @@ static bool may_be_clients(const char *path, const struct header **header)
     return !ours || in_client_folder(path);
 }
 
-/* A maker asks no client, so it has no use for guesses. */
+/* What follows a '#'. Returns the name after its opening bracket or quote; or nothing. An absolute
+ * name is left alone: it may be in a branch that is not taken, and on a disk that hangs. */
+static struct bytes included_name(struct bytes text)
+{
+    text = after_blanks(text);
+    if (!bytes_start_with(text, "include"))
+        return bytes_of("");
+    text = after_blanks(bytes_after(text, strlen("include")));
+    if (!bytes_start_with(text, "<") && !bytes_start_with(text, "\""))
+        return bytes_of("");
+    for (size_t at = 1; at < text.size && at < NAME_MAX && text.data[at] >= ' '; at++)
+        if (text.data[at] == '>' || text.data[at] == '"')
+            return (struct bytes){text.data, at > 1 && text.data[1] != '/' ? at : 0};
+    return bytes_of("");
+}
+
+static void add_guess(struct bytes folder, const char *name, struct strings *out)
+{
+    struct arena *arena = files.work->job->arena;
+    const char *path = arena_printf(arena, "%.*s%s", (int)folder.size, folder.data, name);
+    if (string_set_add(&files.guessed_paths, path))
+        strings_add(out, arena, path);
+}
+
+static void search(const struct unread *unread, struct strings *out)
+{
+    struct bytes beside = {unread->path, (size_t)(basename(unread->path) - unread->path)};
+    struct bytes rest = unread->text;
+    for (const char *mark;
+         out->count < MOST_GUESSES && rest.size && (mark = memchr(rest.data, '#', rest.size));) {
+        rest = bytes_after(rest, (size_t)(mark + 1 - rest.data));
+        struct bytes found = included_name(rest);
+        if (!found.size)
+            continue;
+        const char *name = arena_text(files.work->job->arena, bytes_after(found, 1));
+        if (found.data[0] == '"')
+            add_guess(beside, name, out);
+        if (!string_set_add(&files.guessed_names, name))
+            continue;
+        for (size_t i = 0; i < files.include_folders.count; i++)
+            add_guess(bytes_of(files.include_folders.items[i]), name, out);
+    }
+}
+
+/* The paths that NVRTC may try next, from the #include lines of what it has read since the last
+ * call. The daemon then asks the client for many in one trip. A wrong guess costs a little time,
+ * and nothing else. A maker asks no client, so it has no use for guesses. */
 static struct strings guess(void)
 {
-    struct strings kept = {0};
+    const struct job *job = files.work->job;
+    struct strings paths = {0}, kept = {0};
     if (files.work->writes_pch)
         return kept;
-    struct strings paths = guesser_take(&files.guesser, files.work->job);
+    if (!files.has_guessed)
+        files.include_folders = options_include_folders(&job->options, job->arena);
+    files.has_guessed = true;
+    for (; files.unread; files.unread = files.unread->next)
+        search(files.unread, &paths);
     for (size_t i = 0; i < paths.count && kept.count < MOST_GUESSES; i++) {
         const char *path = as_written(paths.items[i]);
         const struct header *header;
         if (!known_file(path) && may_be_clients(path, &header))
-            strings_add(&kept, files.work->job->arena, path);
+            strings_add(&kept, job->arena, path);
     }
     return kept;
 }
@@ -260,10 +232,8 @@ static void fetch(struct file *file)
 {
     const struct header *header;
     file->volume = VOLUME_CLIENT;
-    if (may_be_clients(file->path, &header)) {
-        files.work->guesses = guess();
-        file->served = files.work->ask(files.work, file->path, &file->content);
-    }
+    if (may_be_clients(file->path, &header) && files.work->ask)
+        file->served = files.work->ask(file->path, guess(), &file->content, files.work->job->arena);
     if (file->served.kind == STAMP_FILE && job_may_mistake(files.work->job, file->path))
         files.findings.mistakable = file->path;
     if (header && file->served.kind == STAMP_ABSENT) {
@@ -334,11 +304,9 @@ static int fail_with(int number)
     return -1;
 }
 
-INTERPOSED int __xstat(int version, const char *path,
-                       struct stat *status); // NOLINT(bugprone-reserved-identifier)
+INTERPOSED int __xstat(int version, const char *path, struct stat *status);
 
-int __xstat(int version, const char *path,
-            struct stat *status) // NOLINT(bugprone-reserved-identifier)
+int __xstat(int version, const char *path, struct stat *status)
 {
     (void)version;
     if (!files.work)
@@ -391,8 +359,8 @@ static FILE *open_header(const char *path)
     struct bytes text = file->content;
     if (!file->scanned) {
         file->scanned = true;
-        files_scan(text);
-        guesser_note(&files.guesser, files.work->job->arena, file->path, text);
+        scan(text);
+        note_unread(file->path, text);
         files.findings.bytes += text.size;
         if (file->volume == VOLUME_CLIENT && kind_of(files.work->job)->mends_text)
             text_mend_line_ends((char *)text.data, text.size);

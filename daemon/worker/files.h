@@ -29,6 +29,4 @@ struct findings {
 };
 
 void files_begin(struct work *work);
-/* Notes what `text` mentions, as if it had been read from a file. */
-void files_scan(struct bytes text);
 struct findings files_end(void);

@@ -100,9 +100,9 @@ static void gather_code_if_busy(struct fork_server *server)
 
 static bool is_due(uint64_t *last_us, uint64_t every_ms)
 {
-    if (work_clock_us() - *last_us < every_ms * 1000)
+    if (work_clock_us(CLOCK_MONOTONIC) - *last_us < every_ms * 1000)
         return false;
-    *last_us = work_clock_us();
+    *last_us = work_clock_us(CLOCK_MONOTONIC);
     return true;
 }
 
@@ -135,7 +135,7 @@ void fork_server_run(size_t memory_limit, bool sandboxed)
                                  .broker = sandboxed ? -1 : broker_open(),
                                  .memory_limit = memory_limit,
                                  .sandboxed = sandboxed};
-    for (uint64_t weighed = 0, scanned = work_clock_us();;) {
+    for (uint64_t weighed = 0, scanned = work_clock_us(CLOCK_MONOTONIC);;) {
         struct pollfd events[] = {
             {FORK_SERVER_SOCKET, POLLIN, 0}, {server.exits, POLLIN, 0}, {server.broker, POLLIN, 0}};
         poll(events, COUNT(events), list_empty(&forks) ? RESCAN_EVERY_MS : WEIGH_EVERY_MS);

@@ -19,8 +19,6 @@
 #include "daemon/worker/selftest.h"
 #include "util/descriptors.h"
 
-/* Sets a fork server up with one toolkit, and proves that it works. */
-
 static void load_linkers(const struct layout *layout, struct arena *arena, struct report *report)
 {
     struct hasher identity;
@@ -36,8 +34,9 @@ static void load_linkers(const struct layout *layout, struct arena *arena, struc
     report->linker = hasher_result(&identity);
 }
 
-/* Fills the report, with its problem if there is one. `changes` gets changes_descriptor(). */
-static void tools_load(const char *root, struct report *report, int *changes)
+/* Sets a fork server up with one toolkit, and proves that it works. Fills the report, with its
+ * problem if there is one. */
+static void tools_load(const char *root, struct report *report)
 {
     static struct arena *arena; /* for the life of the process */
     arena = arena_new();
@@ -66,7 +65,6 @@ static void tools_load(const char *root, struct report *report, int *changes)
         if (selftest_compile(report))
             selftest_run(report);
     }
-    *changes = changes_descriptor();
 }
 
 /* Likewise for an NVRTC that a user has brought, whose files come on the server's socket. */
@@ -78,8 +76,6 @@ static void tools_take_users(struct report *report)
         selftest_compile_apart(report))
         selftest_run(report);
 }
-
-/* The program. */
 
 int main(int argc, char **argv)
 {
@@ -99,13 +95,13 @@ int main(int argc, char **argv)
      * starter. */
     descriptors_close_above(FORK_SERVER_SOCKET);
     fork_server_prepare();
-    int changes = -1;
     if (toolkit)
-        tools_load(argv[4], &report, &changes);
+        tools_load(argv[4], &report);
     else if (driver)
         driver_load(&report);
     else
         tools_take_users(&report);
+    int changes = changes_descriptor();
     if (!descriptor_send(FORK_SERVER_SOCKET, &report, sizeof report, changes) || report.problem[0])
         _Exit(1);
     descriptor_close(&changes);

@@ -338,7 +338,7 @@ static struct part ltoir_defining(struct work *work, const struct strings *names
     strings_add(&job->options, arena,
                 arena_printf(arena, "-arch=%s", arch_name(work->job->arch).text));
 
-    struct work compile = work_begin(job, -1, -1);
+    struct work compile = work_begin(job);
     compile_run(&compile);
     buffer_free(&compile.log);
     buffer_free(&source);

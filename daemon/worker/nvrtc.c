@@ -287,15 +287,6 @@ const char *nvrtc_status_name(unsigned status)
 static const char *const system_libraries[] = {
     "libpthread.so.0", "librt.so.1", "libdl.so.2", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1"};
 
-/* Bounds on what does not count as a worker's resident memory. */
-static const struct {
-    int resource;
-    rlim_t most;
-} limits[] = {
-    {RLIMIT_FSIZE, GIB}, /* a precompiled header */
-    {RLIMIT_NOFILE, 256},
-};
-
 /* A file that is open already, and the made-up path under which the loader can open it again. */
 static struct loan {
     const char *path;
@@ -340,14 +331,12 @@ static bool open_anew(struct loan *file)
     return true;
 }
 
-static void lower_limits(void)
+static void lower_limit(int resource, rlim_t most)
 {
-    for (size_t i = 0; i < COUNT(limits); i++) {
-        struct rlimit limit;
-        if (getrlimit(limits[i].resource, &limit) == 0) {
-            rlim_t most = limit.rlim_cur < limits[i].most ? limit.rlim_cur : limits[i].most;
-            setrlimit(limits[i].resource, &(struct rlimit){most, most});
-        }
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) == 0) {
+        most = limit.rlim_cur < most ? limit.rlim_cur : most;
+        setrlimit(resource, &(struct rlimit){most, most});
     }
 }
 
@@ -367,7 +356,7 @@ static const char *load(void)
                             .builtins = files[USER_FILE_BUILTINS].path};
     /* As it is set up, NVRTC looks for files. With no client to ask, it finds none. */
     struct arena *arena = arena_new();
-    struct work work = work_begin(job_new(arena, JOB_EXACT_COMPILE, 1), -1, -1);
+    struct work work = work_begin(job_new(arena, JOB_EXACT_COMPILE, 1));
     work.job->parts[0].name = "";
     files_begin(&work);
     sandbox_open_with(lend);
@@ -386,7 +375,9 @@ const char *user_nvrtc_enter(void)
     for (struct loan *file = files; file->path; file++)
         if (!open_anew(file))
             return "a worker cannot open the library through /proc";
-    lower_limits();
+    /* These do not count as a worker's resident memory. */
+    lower_limit(RLIMIT_FSIZE, GIB); /* a precompiled header */
+    lower_limit(RLIMIT_NOFILE, 256);
     const char *obstacle = sandbox_enter(SANDBOX_STRANGER);
     return obstacle ? obstacle : load();
 }

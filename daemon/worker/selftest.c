@@ -51,7 +51,7 @@ static void *apart_share(size_t size)
 static struct fork *apart_start(void)
 {
     if (!deadline_us)
-        deadline_us = work_clock_us() + ALL_SECONDS * 1000000UL;
+        deadline_us = work_clock_us(CLOCK_MONOTONIC) + ALL_SECONDS * 1000000UL;
     struct fork *child = forks_start();
     if (child && child->pid == 0)
         setrlimit(RLIMIT_CPU, &(struct rlimit){CPU_SECONDS, CPU_SECONDS});
@@ -66,7 +66,8 @@ static void apart_await(struct fork *awaited)
     sigaddset(&exits, SIGCHLD);
     while (awaited && !forks_reap(awaited, NULL, WNOHANG)) {
         LIST_EACH (child, struct fork, link, &forks)
-            if (!forks_kill_if_over(child, RESIDENT_BYTES) && work_clock_us() > deadline_us)
+            if (!forks_kill_if_over(child, RESIDENT_BYTES) &&
+                work_clock_us(CLOCK_MONOTONIC) > deadline_us)
                 kill(child->pid, SIGKILL);
         sigtimedwait(&exits, NULL, &(struct timespec){.tv_nsec = WEIGH_EVERY_NS});
     }
@@ -117,14 +118,14 @@ static struct arena *arena;
 static struct strings asked;
 static int pch = -1;
 
-static struct served_file ask_test_client(struct work *work, const char *path,
-                                          struct bytes *content)
+static struct served_file ask_test_client(const char *path, struct strings guesses,
+                                          struct bytes *content, struct arena *jobs_arena)
 {
-    (void)work;
+    (void)guesses;
     strings_add(&asked, arena, path);
     for (uint32_t i = 0; i < COUNT(client_files); i++) {
         if (strcmp(path, client_files[i].path) == 0) {
-            *content = bytes_of(arena_printf(arena, "%*s", BULK_BYTES, client_files[i].text));
+            *content = bytes_of(arena_printf(jobs_arena, "%*s", BULK_BYTES, client_files[i].text));
             return (struct served_file){STAMP_FILE, i + 1, 0};
         }
     }
@@ -138,7 +139,7 @@ static struct work test_work(const char *source, const char *const *options)
     job->parts[0] = (struct part){.name = "source/test.cu", .data = bytes_of(source)};
     for (; *options; options++)
         strings_add(&job->options, arena, *options);
-    struct work work = work_begin(job, -1, -1);
+    struct work work = work_begin(job);
     work.ask = ask_test_client;
     return work;
 }

@@ -38,33 +38,35 @@ void (*const runners[JOB_KIND_COUNT])(struct work *) = {
 };
 /* clang-format on */
 
+static int daemon_socket;
+
 /* A worker that has lost the daemon has nothing left to do, so these exit on any failure. */
-static void receive_exactly(int socket, char *data, size_t size)
+static void receive_exactly(char *data, size_t size)
 {
     for (ssize_t got; size; data += got, size -= (size_t)got)
-        if ((got = TEMP_FAILURE_RETRY(read(socket, data, size))) <= 0)
+        if ((got = TEMP_FAILURE_RETRY(read(daemon_socket, data, size))) <= 0)
             _Exit(0);
 }
 
-static struct bytes receive_frame(int socket, struct arena *arena, int *fd)
+static struct bytes receive_frame(struct arena *arena, int *fd)
 {
     struct frame frame;
-    ssize_t got = descriptor_receive(socket, &frame, sizeof frame, fd);
+    ssize_t got = descriptor_receive(daemon_socket, &frame, sizeof frame, fd);
     if (got <= 0)
         _Exit(0);
-    receive_exactly(socket, (char *)&frame + got, sizeof frame - (size_t)got);
+    receive_exactly((char *)&frame + got, sizeof frame - (size_t)got);
     char *body = memory_resize(NULL, frame.size, 1);
     arena_own(arena, free, body);
-    receive_exactly(socket, body, frame.size);
+    receive_exactly(body, frame.size);
     return (struct bytes){body, frame.size};
 }
 
-static void send_frame(int socket, struct buffer *frame)
+static void send_frame(struct buffer *frame)
 {
     frame_end(frame);
     struct buffer whole = memory_take(frame);
     for (struct bytes left = buffer_bytes(&whole); left.size;) {
-        ssize_t sent = TEMP_FAILURE_RETRY(send(socket, left.data, left.size, MSG_NOSIGNAL));
+        ssize_t sent = TEMP_FAILURE_RETRY(send(daemon_socket, left.data, left.size, MSG_NOSIGNAL));
         if (sent <= 0)
             _Exit(0);
         left = bytes_after(left, (size_t)sent);
@@ -72,18 +74,19 @@ static void send_frame(int socket, struct buffer *frame)
     buffer_free(&whole);
 }
 
-static struct served_file ask_daemon(struct work *work, const char *path, struct bytes *content)
+static struct served_file ask_daemon(const char *path, struct strings guesses,
+                                     struct bytes *content, struct arena *arena)
 {
     struct served_file file = {.kind = STAMP_ABSENT};
     struct buffer ask = {0};
     frame_begin(&ask, FRAME_ASK);
     buffer_add(&ask, path, strlen(path) + 1);
-    for (size_t i = 0; i < work->guesses.count; i++)
-        buffer_add(&ask, work->guesses.items[i], strlen(work->guesses.items[i]) + 1);
-    send_frame(work->socket, &ask);
+    for (size_t i = 0; i < guesses.count; i++)
+        buffer_add(&ask, guesses.items[i], strlen(guesses.items[i]) + 1);
+    send_frame(&ask);
 
     int none;
-    struct reader answer = {receive_frame(work->socket, work->job->arena, &none), false};
+    struct reader answer = {receive_frame(arena, &none), false};
     reader_copy(&answer, &file, sizeof file);
     *content = answer.left;
     return file;
@@ -97,35 +100,37 @@ static bool has_grown(void)
 }
 
 /* False if this was the worker's last job. */
-static bool serve_one(int socket, const char *obstacle)
+static bool serve_one(const char *obstacle)
 {
     struct arena *arena = arena_new();
     struct buffer frame = {0};
     int pch;
-    struct job *job = job_decode(receive_frame(socket, arena, &pch), arena);
+    struct job *job = job_decode(receive_frame(arena, &pch), arena);
     if (!job)
         _Exit(1);
     frame_begin(&frame, FRAME_STARTED);
-    send_frame(socket, &frame);
+    send_frame(&frame);
 
-    struct work work = work_begin(job, socket, pch);
+    struct work work = work_begin(job);
+    work.pch = pch;
     work.ask = ask_daemon;
-    uint64_t start = work_clock_us(), cpu_start = work_cpu_us();
+    uint64_t start = work_clock_us(CLOCK_MONOTONIC),
+             cpu_start = work_clock_us(CLOCK_PROCESS_CPUTIME_ID);
     work_forget_printed();
     if (obstacle)
         work_fail(&work, CODE_UNAVAILABLE, "%s", obstacle);
     else
         runners[job->kind](&work);
     blame_check(&work);
-    work.outcome.wall_us = work_clock_us() - start;
-    work.outcome.cpu_us = work_cpu_us() - cpu_start;
+    work.outcome.wall_us = work_clock_us(CLOCK_MONOTONIC) - start;
+    work.outcome.cpu_us = work_clock_us(CLOCK_PROCESS_CPUTIME_ID) - cpu_start;
     work.outcome.log = buffer_bytes(&work.log);
     work.last |= has_grown();
     descriptor_close(&work.pch);
 
     frame_begin(&frame, work.last ? FRAME_LAST : FRAME_DONE);
     outcome_encode(&work.outcome, &frame);
-    send_frame(socket, &frame);
+    send_frame(&frame);
     buffer_free(&work.log);
     arena_release(arena);
     return !work.last;
@@ -152,12 +157,13 @@ const char *serve_isolate(bool sandboxed)
 
 void serve_jobs(int socket, bool sandboxed)
 {
+    daemon_socket = socket;
     if (sandboxed)
         pages_copy_ahead();
     const char *obstacle = serve_isolate(sandboxed);
-    while (serve_one(socket, obstacle))
+    while (serve_one(obstacle))
         continue;
     /* The daemon hangs up once it has the last outcome. An exit before that could overtake it. */
-    receive_exactly(socket, &(char){0}, 1);
+    receive_exactly(&(char){0}, 1);
     _Exit(0);
 }

@@ -11,36 +11,16 @@
 
 static bool capturing; /* until then, standard error is the daemon's log */
 
-static uint64_t read_clock(clockid_t clock)
+uint64_t work_clock_us(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
-uint64_t work_clock_us(void)
+struct work work_begin(struct job *job)
 {
-    return read_clock(CLOCK_MONOTONIC);
-}
-
-uint64_t work_cpu_us(void)
-{
-    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
-}
-
-static struct served_file find_nothing(struct work *work, const char *path, struct bytes *content)
-{
-    (void)work, (void)path, (void)content;
-    return (struct served_file){.kind = STAMP_ABSENT};
-}
-
-struct work work_begin(struct job *job, int socket, int pch)
-{
-    return (struct work){.job = job,
-                         .outcome = {.message = "", .hint = ""},
-                         .socket = socket,
-                         .ask = find_nothing,
-                         .pch = pch};
+    return (struct work){.job = job, .outcome = {.message = "", .hint = ""}, .pch = -1};
 }
 
 bool work_fail(struct work *work, enum code code, const char *format, ...)

@@ -1,6 +1,8 @@
 /* One job in progress in a worker, and what its runner does with it. */
 #pragma once
 
+#include <time.h>
+
 #include "daemon/job/kind.h"
 #include "daemon/job/outcome.h"
 
@@ -12,18 +14,17 @@ struct work {
     struct job *job;
     struct outcome outcome;
     struct buffer log;
-    int socket;             /* to the daemon; -1 for a job of the worker's own */
-    struct strings guesses; /* at later paths, to go with the next ask */
-    /* Asks about a path of the client's. */
-    struct served_file (*ask)(struct work *work, const char *path, struct bytes *content);
+    /* Asks about a path of the client's, with guesses at later ones. If it is NULL, all are absent.
+     */
+    struct served_file (*ask)(const char *path, struct strings guesses, struct bytes *content,
+                              struct arena *arena);
     int pch; /* or -1 */
     bool writes_pch;
     struct buffer pch_names; /* see pch_heap_list_names() */
     bool last;               /* this process must not run another job */
 };
 
-/* It sees no file of a client's until `ask` is set. */
-struct work work_begin(struct job *job, int socket, int pch);
+struct work work_begin(struct job *job);
 /* These two return false. */
 bool work_fail(struct work *work, enum code code, const char *format, ...) PRINTF_LIKE(3, 4);
 bool work_hint(struct work *work, const char *hint);
@@ -37,10 +38,7 @@ void work_forget_printed(void);
 /* Adds what the vendor's code printed instead of logging it. False if that is nothing. */
 bool work_log_printed(struct work *work);
 
-uint64_t work_clock_us(void);
-uint64_t work_cpu_us(void);
-
-/* Searches what a compile gave for a text that must not have reached it. */
+uint64_t work_clock_us(clockid_t clock);
 
 /* Whether an output has `text`, in narrow or wide characters. The log is not searched. */
 bool outcome_shows(const struct outcome *outcome, struct bytes text);

@@ -72,8 +72,6 @@ void standins_reconcile(const char *file_name, struct buffer *content)
         declare_driver_for_device(content);
 }
 
-/* The list of them all. */
-
 static void add_one(const struct standin *standin, void (*add)(const char *name, const char *text))
 {
     struct buffer text = {0};
