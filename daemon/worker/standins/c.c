@@ -133,16 +133,6 @@ static void write_limits(struct buffer *out)
     /* clang-format on */
 }
 
-const struct standin standins_integers[] = {
-    {"stdint.h", .write = write_stdint},
-    {"cstdint", .text = "#include <stdint.h>\n"},
-    {"inttypes.h", "#include <stdint.h>\n", .write = write_inttypes},
-    {"cinttypes", .text = "#include <inttypes.h>\n"},
-    {"limits.h", AFTER_CUDA_STD("climits"), .write = write_limits},
-    {"climits", .text = "#include <limits.h>\n"},
-    {0},
-};
-
 /* <math.h> and <float.h>. NVRTC has the functions built in, for float and double. cuda/std's are
  * not used: they would be ambiguous with those after `using namespace std`. */
 
@@ -300,14 +290,6 @@ static const char float_limits[] =
     DEFINE("DBL_MAX", "1.79769313486231570815e+308");
 /* clang-format on */
 
-const struct standin standins_math[] = {
-    {"cmath", .write = write_math},
-    {"math.h", "#include <cmath>\n", .write = write_global_names},
-    {"float.h", .text = float_limits},
-    {"cfloat", .text = "#include <float.h>\n"},
-    {0},
-};
-
 /* The other C headers. NVRTC has built in all of their functions that device code may call. */
 
 /* clang-format off */
@@ -341,6 +323,16 @@ static const char assert_h[] =
     "#endif\n";
 
 const struct standin standins_c[] = {
+    {"stdint.h", .write = write_stdint},
+    {"cstdint", .text = "#include <stdint.h>\n"},
+    {"inttypes.h", "#include <stdint.h>\n", .write = write_inttypes},
+    {"cinttypes", .text = "#include <inttypes.h>\n"},
+    {"limits.h", AFTER_CUDA_STD("climits"), .write = write_limits},
+    {"climits", .text = "#include <limits.h>\n"},
+    {"cmath", .write = write_math},
+    {"math.h", "#include <cmath>\n", .write = write_global_names},
+    {"float.h", .text = float_limits},
+    {"cfloat", .text = "#include <float.h>\n"},
     {"stddef.h", .text = stddef},
     {"cstddef", .text = "#include <stddef.h>\n"},
     {"assert.h", .text = assert_h, .repeatable = true},

@@ -89,8 +89,7 @@ static void add_one(const struct standin *standin, void (*add)(const char *name,
 
 void standins_each(void (*add)(const char *name, const char *text))
 {
-    const struct standin *const tables[] = {standins_integers, standins_math, standins_c,
-                                            standins_cxx};
+    const struct standin *const tables[] = {standins_c, standins_cxx};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const struct standin *standin = tables[i]; standin->name; standin++)
             add_one(standin, add);

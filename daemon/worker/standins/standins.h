@@ -1,4 +1,4 @@
-/* Small stand-ins for the standard headers, which NVRTC lacks. Their text is in standins/. */
+/* Small stand-ins for the standard headers, which NVRTC lacks.  */
 #pragma once
 
 #include "util/buffer.h"
@@ -28,8 +28,8 @@ struct standin {
     bool repeatable;                   /* each #include of it counts */
 };
 
-/* Each ends with a row of zeros. */
-extern const struct standin standins_integers[], standins_math[], standins_c[], standins_cxx[];
+/* Each ends with a row of zeros. Their order is in every key. */
+extern const struct standin standins_c[], standins_cxx[];
 
 /* Adds `pattern` once for each of `words`, which have blanks between them, with the word for @. */
 void text_add_each(struct buffer *out, const char *words, const char *pattern);
