@@ -4,7 +4,6 @@
 
 #include "daemon/base/strings.h"
 #include "daemon/build/diagnose.h"
-#include "daemon/build/plan.h"
 #include "daemon/build/targets.h"
 #include "daemon/toolkit/toolkits.h"
 

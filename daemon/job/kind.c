@@ -2,8 +2,6 @@
 
 #include <assert.h>
 
-#include "daemon/job/job.h"
-
 static void identify_nvrtc(const struct job *job, struct toolchain toolchain, struct hasher *hasher)
 {
     (void)job;

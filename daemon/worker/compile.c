@@ -1,6 +1,5 @@
 #include "daemon/worker/compile.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 

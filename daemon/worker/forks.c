@@ -5,7 +5,6 @@
 #include <link.h>
 #include <malloc.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +16,6 @@
 #include <unistd.h>
 
 #include "daemon/base/descriptor.h"
-#include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/job/frames.h"
 

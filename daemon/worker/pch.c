@@ -1,7 +1,6 @@
 #include "daemon/worker/pch.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
