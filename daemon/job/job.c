@@ -20,8 +20,7 @@ struct job *job_new(struct arena *arena, enum job_kind kind, size_t part_count)
 struct bytes job_folder(const struct job *job)
 {
     const char *name = job->part_count ? job->parts[0].name : "";
-    const char *slash = strrchr(name, '/');
-    return (struct bytes){name, slash ? (size_t)(slash - name) + 1 : 0};
+    return (struct bytes){name, (size_t)(basename(name) - name)};
 }
 
 struct bytes job_unkeyed_folder(const struct job *job)
@@ -98,8 +97,10 @@ static void shortcut_encode(const struct shortcut *shortcut, struct buffer *out)
     buffer_add_sized(out, shortcut->log);
 }
 
-static void encode(const struct job *job, struct buffer *out)
+struct buffer job_frame(const struct job *job)
 {
+    struct buffer frame = {0}, *out = &frame;
+    frame_begin(out, FRAME_JOB);
     buffer_add_u32(out, (uint32_t)job->part_count);
     buffer_add_u32(out, job->kind);
     buffer_add_u32(out, job->flags);
@@ -122,15 +123,8 @@ static void encode(const struct job *job, struct buffer *out)
     }
     if (job->shortcut)
         shortcut_encode(job->shortcut, out);
-}
-
-struct buffer job_frame(const struct job *job)
-{
-    struct buffer frame = {0};
-    frame_begin(&frame, FRAME_JOB);
-    encode(job, &frame);
-    frame_end(&frame);
-    return memory_take(&frame);
+    frame_end(out);
+    return memory_take(out);
 }
 
 static const struct shortcut *shortcut_decode(struct reader *reader, struct arena *arena)

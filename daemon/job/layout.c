@@ -35,12 +35,12 @@ static const char *find_library(const struct search *search, const char *wheel, 
                  search->arena);
 }
 
-static void add_include(struct layout *layout, const struct search *search, const char *folder,
-                        const char *name)
+static void add_include(struct layout *layout, const char *folder, const char *name,
+                        struct arena *arena)
 {
-    const char *path = folder ? match(folder, name, search->arena) : NULL;
+    const char *path = folder ? match(folder, name, arena) : NULL;
     if (path)
-        strings_add(&layout->includes, search->arena, path);
+        strings_add(&layout->includes, arena, path);
 }
 
 bool layout_find(struct layout *layout, const char *root, struct arena *arena)
@@ -61,14 +61,14 @@ bool layout_find(struct layout *layout, const char *root, struct arena *arena)
     layout->nvjitlink = find_library(&search, "nvjitlink", "libnvJitLink.so.1?");
     layout->nvfatbin = find_library(&search, "nvfatbin", "libnvfatbin.so.1?");
     layout->runtime = find_library(&search, "cuda_runtime", "libcudadevrt.a");
-    add_include(layout, &search, search.wheels, "cuda_runtime/include");
-    add_include(layout, &search, search.wheels, "cuda_cccl/include");
-    add_include(layout, &search, search.wheels, "cuda_nvcc/include");
-    add_include(layout, &search, search.wheels, "curand/include");
+    add_include(layout, search.wheels, "cuda_runtime/include", arena);
+    add_include(layout, search.wheels, "cuda_cccl/include", arena);
+    add_include(layout, search.wheels, "cuda_nvcc/include", arena);
+    add_include(layout, search.wheels, "curand/include", arena);
     /* Beside a system's libraries lie the host's headers, which NVRTC cannot use. */
     if (!search.wheels && !match(search.home, "include/unistd.h", arena)) {
-        add_include(layout, &search, search.home, "include");
-        add_include(layout, &search, search.home, "include/cccl");
+        add_include(layout, search.home, "include", arena);
+        add_include(layout, search.home, "include/cccl", arena);
     }
     return true;
 }

@@ -171,33 +171,28 @@ void pch_family_forget(struct pch_family *family)
     family->is_wary = false;
 }
 
-static struct pch_family *family_for(struct pch_store *store, const struct digest *key)
-{
-    struct pch_family *family = pch_family_find(store, key);
-    if (!family) {
-        family = NEW(struct pch_family);
-        family->key = *key;
-        list_init(&family->members);
-        table_insert(&store->families, &family->node, digest_number(key));
-    }
-    return family;
-}
-
-struct pch *pch_add(struct pch_store *store, const struct digest *family,
+struct pch *pch_add(struct pch_store *store, const struct digest *family_key,
                     const struct tenant *tenant)
 {
+    struct pch_family *family = pch_family_find(store, family_key);
+    if (!family) {
+        family = NEW(struct pch_family);
+        family->key = *family_key;
+        list_init(&family->members);
+        table_insert(&store->families, &family->node, digest_number(family_key));
+    }
     struct pch *pch = NEW(struct pch);
     *pch = (struct pch){.holders = 1,
                         .store = store,
-                        .family = family_for(store, family),
+                        .family = family,
                         .tenant = *tenant,
                         .used_at = loop_now(),
                         .fd = -1};
     list_init(&pch->settled);
     list_append(&store->all, &pch->in_store);
-    list_append(&pch->family->members, &pch->in_family);
+    list_append(&family->members, &pch->in_family);
     store->count++;
-    pch->family->member_count++;
+    family->member_count++;
     make_room(store, pch);
     if (!timer_running(store->sweeper))
         timer_start(store->sweeper, MINUTE_MS);

@@ -89,7 +89,7 @@ bool pch_family_pins(const struct pch_family *family, const char *name);
 void pch_family_forget(struct pch_family *family);
 
 /* It stays the store's, unless the caller holds it. Others may leave to make room. */
-struct pch *pch_add(struct pch_store *store, const struct digest *family,
+struct pch *pch_add(struct pch_store *store, const struct digest *family_key,
                     const struct tenant *tenant);
 struct pch *pch_hold(struct pch *pch);
 void pch_release(struct pch *pch);

@@ -17,7 +17,6 @@
 #include "daemon/worker/nvjitlink.h"
 #include "daemon/worker/nvrtc.h"
 #include "daemon/worker/selftest.h"
-#include "util/descriptors.h"
 
 static void load_linkers(const struct layout *layout, struct arena *arena, struct report *report)
 {

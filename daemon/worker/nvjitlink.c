@@ -385,9 +385,9 @@ static void tidy_log(struct work *work)
     bool verbose = has_option(&work->job->options, "-verbose");
     struct buffer log = buffer_move(&work->log);
     for (struct bytes rest = buffer_bytes(&log); rest.size;) {
-        const char *end = memchr(rest.data, '\n', rest.size);
-        struct bytes line = {rest.data, end ? (size_t)(end - rest.data) + 1 : rest.size};
-        rest = bytes_after(rest, line.size);
+        struct bytes line = rest;
+        bytes_take_line(&rest);
+        line.size -= rest.size; /* with its newline, if it has one */
         if (verbose || !bytes_contain(line, "LTOIR Container created"))
             buffer_add_bytes(&work->log, bytes_after(line, bytes_start_with(line, "@E@") ? 3 : 0));
     }

@@ -53,13 +53,6 @@ void pch_heap_forget(void)
     heap.fd = -1;
 }
 
-static void note_block(char *start, size_t size)
-{
-    heap.has_gaps |= heap.end && start != heap.end;
-    heap.start = heap.start ? heap.start : start;
-    heap.end = start + size;
-}
-
 /* NVRTC fills the heap with private mappings of 64 KiB, of the empty scratch file or of a header. A
  * copy is the same as those, and can lie in huge pages. NVRTC writes to most of a header's pages,
  * so they would be copied anyway, one fault at a time. */
@@ -84,8 +77,11 @@ INTERPOSED void *mmap(void *address, size_t size, int protection, int flags, int
         heap.base = heap.fresh = start;
     else if (is_inside && start + size > heap.fresh)
         heap.fresh = start + size;
-    if (fd >= 0 && fd == heap.fd)
-        note_block(start, size);
+    if (fd >= 0 && fd == heap.fd) {
+        heap.has_gaps |= heap.end && start != heap.end;
+        heap.start = heap.start ? heap.start : start;
+        heap.end = start + size;
+    }
     return start;
 }
 

@@ -114,8 +114,8 @@ static bool serve_one(const char *obstacle)
     struct work work = work_begin(job);
     work.pch = pch;
     work.ask = ask_daemon;
-    uint64_t start = work_clock_us(CLOCK_MONOTONIC),
-             cpu_start = work_clock_us(CLOCK_PROCESS_CPUTIME_ID);
+    uint64_t start = work_clock_us(CLOCK_MONOTONIC);
+    uint64_t cpu_start = work_clock_us(CLOCK_PROCESS_CPUTIME_ID);
     work_forget_printed();
     if (obstacle)
         work_fail(&work, CODE_UNAVAILABLE, "%s", obstacle);

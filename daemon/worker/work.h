@@ -14,8 +14,7 @@ struct work {
     struct job *job;
     struct outcome outcome;
     struct buffer log;
-    /* Asks about a path of the client's, with guesses at later ones. If it is NULL, all are absent.
-     */
+    /* Asks about a path of the client's, with guesses at later ones. If NULL, all are absent. */
     struct served_file (*ask)(const char *path, struct strings guesses, struct bytes *content,
                               struct arena *arena);
     int pch; /* or -1 */
