@@ -25,50 +25,22 @@
 
 /* None of these takes a path or names another process. newfstatat is missing on purpose: libc uses
  * it for fstat(), but it takes a path too. */
-static const char *const allowed_calls[] = {"read",
-                                            "readv",
-                                            "pread64",
-                                            "write",
-                                            "writev",
-                                            "pwrite64",
-                                            "lseek",
-                                            "fstat",
-                                            "ftruncate",
-                                            "dup",
-                                            "close",
-                                            "recvmsg",
-                                            "sendto",
-                                            "brk",
-                                            "munmap",
-                                            "mremap",
-                                            "mprotect",
-                                            "futex",
-                                            "rseq",
-                                            "set_robust_list",
-                                            "sched_yield",
-                                            "sched_getaffinity",
-                                            "sched_get_priority_min",
-                                            "sched_get_priority_max",
-                                            "getpid",
-                                            "gettid",
-                                            "getuid",
-                                            "geteuid",
-                                            "getrusage",
-                                            "getrlimit",
-                                            "getrandom",
-                                            "clock_gettime",
-                                            "clock_nanosleep",
-                                            "nanosleep",
-                                            "gettimeofday",
-                                            "time",
-                                            "times",
-                                            "sysinfo",
-                                            "rt_sigprocmask",
-                                            "rt_sigreturn",
-                                            "sigaltstack",
-                                            "restart_syscall",
-                                            "exit",
-                                            "exit_group"};
+/* clang-format off */
+static const char *const allowed_calls[] = {
+    /* Descriptors. */
+    "read", "readv", "pread64", "write", "writev", "pwrite64", "lseek", "fstat", "ftruncate",
+    "dup", "close", "recvmsg", "sendto",
+    /* Memory. */
+    "brk", "munmap", "mremap", "mprotect",
+    /* Threads. */
+    "futex", "rseq", "set_robust_list", "sched_yield", "sched_getaffinity",
+    "sched_get_priority_min", "sched_get_priority_max",
+    /* Questions about itself, the time and the machine. */
+    "getpid", "gettid", "getuid", "geteuid", "getrusage", "getrlimit", "getrandom",
+    "clock_gettime", "clock_nanosleep", "nanosleep", "gettimeofday", "time", "times", "sysinfo",
+    /* Signals, and its end. */
+    "rt_sigprocmask", "rt_sigreturn", "sigaltstack", "restart_syscall", "exit", "exit_group"};
+/* clang-format on */
 
 /* The driver's threads wait for its devices, and wake each other. */
 static const char *const allowed_for_gpus[] = {"mmap",     "sendmsg",       "poll",   "ppoll",
@@ -288,7 +260,7 @@ const char *sandbox_enter(enum sandbox sandbox)
     return text;
 }
 
-/* It comes with a socket for the answer, which is an errno and the file. */
+/* To the broker. It comes with a socket for the answer, which is an errno and the file. */
 struct request {
     int flags;
     char path[PATH_MAX];
