@@ -342,7 +342,7 @@ void build_dependencies(const struct build *build, struct buffer *out)
             const char *path = manifest->items[n].path;
             bool is_file = manifest->items[n].kind == STAMP_FILE && *basename(path);
             if (is_file && string_set_add(&listed, path))
-                buffer_add(out, path, strlen(path) + 1);
+                buffer_add_string(out, path);
         }
     }
     string_set_free(&listed);

@@ -1,6 +1,5 @@
 #include "daemon/worker/forks.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <link.h>
 #include <malloc.h>
@@ -91,9 +90,7 @@ bool forks_kill_if_over(const struct fork *fork, size_t bytes)
     char path[64];
     struct buffer status = {0};
     snprintf(path, sizeof path, "/proc/%d/status", fork->pid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    bool known = buffer_read(&status, fd, MIB);
-    descriptor_close(&fd);
+    bool known = buffer_read_file(&status, path, MIB);
     const char *text = buffer_text(&status);
     bool over = figure(text, "\nVmRSS:") + figure(text, "\nVmPTE:") + bytes_in_files(fork) > bytes;
     /* Once the first thread has ended, the others' memory does not show. */

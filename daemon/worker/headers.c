@@ -1,14 +1,12 @@
 #include "daemon/worker/headers.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <fts.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "daemon/base/descriptor.h"
 #include "daemon/worker/changes.h"
 #include "daemon/worker/standins/standins.h"
 #include "proto/protocol.h"
@@ -86,15 +84,12 @@ static void add(const char *path, struct bytes content, int64_t mtime_ns)
 
 static bool add_file(const FTSENT *entry, struct buffer *content)
 {
-    int fd = open(entry->fts_path, O_RDONLY | O_CLOEXEC);
     content->size = 0;
-    bool read = fd >= 0 && buffer_read(content, fd, LIMIT_FILE_BYTES);
-    if (read) {
-        standins_reconcile(entry->fts_name, content);
-        add(entry->fts_path, buffer_bytes(content), entry->fts_statp->st_mtim.tv_sec * 1000000000);
-    }
-    descriptor_close(&fd);
-    return read;
+    if (!buffer_read_file(content, entry->fts_path, LIMIT_FILE_BYTES))
+        return false;
+    standins_reconcile(entry->fts_name, content);
+    add(entry->fts_path, buffer_bytes(content), entry->fts_statp->st_mtim.tv_sec * 1000000000);
+    return true;
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b)

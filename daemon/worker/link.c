@@ -1,17 +1,12 @@
 #include "daemon/worker/link.h"
 
-#include <fcntl.h>
 #include <string.h>
-
-#include "daemon/base/descriptor.h"
 
 struct bytes link_read_runtime(const char *path, struct arena *arena)
 {
     struct buffer content = {0};
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    size_t size = fd >= 0 && buffer_read(&content, fd, LIMIT_FILE_BYTES) ? content.size : 0;
+    size_t size = buffer_read_file(&content, path, LIMIT_FILE_BYTES) ? content.size : 0;
     struct bytes runtime = {arena_text(arena, buffer_bytes(&content)), size};
-    descriptor_close(&fd);
     buffer_free(&content);
     return runtime;
 }

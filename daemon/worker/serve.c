@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -80,9 +79,9 @@ static struct served_file ask_daemon(const char *path, struct strings guesses,
     struct served_file file = {.kind = STAMP_ABSENT};
     struct buffer ask = {0};
     frame_begin(&ask, FRAME_ASK);
-    buffer_add(&ask, path, strlen(path) + 1);
+    buffer_add_string(&ask, path);
     for (size_t i = 0; i < guesses.count; i++)
-        buffer_add(&ask, guesses.items[i], strlen(guesses.items[i]) + 1);
+        buffer_add_string(&ask, guesses.items[i]);
     send_frame(&ask);
 
     int none;
