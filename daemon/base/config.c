@@ -158,7 +158,7 @@ static const struct setting {
      parse_size, AT(user_toolkit_size)},
     {{"--user-toolkit-idle", "SECONDS", "how long one stays unused (a day)"},
      parse_seconds, AT(user_toolkit_idle_ms)},
-    {{"--program-results", "on|off", "keep clients' results of nvcc and ptxas (on)"},
+    {{"--program-results", "on|off", "keep the results that clients make (on)"},
      parse_on_off, AT(program_results)},
     {{"--workers", "N", "jobs at once (a core and 2 GiB each)"}, parse_workers, AT(workers)},
     {{"--job-timeout", "SECONDS", "a job's time (600)"}, parse_seconds, AT(job_timeout_ms)},

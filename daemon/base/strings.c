@@ -16,6 +16,12 @@ void strings_add(struct strings *strings, struct arena *arena, const char *text)
     strings->items[strings->count++] = text;
 }
 
+void strings_add_all(struct strings *strings, struct arena *arena, const struct strings *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        strings_add(strings, arena, more->items[i]);
+}
+
 bool strings_have(const struct strings *strings, const char *text)
 {
     for (size_t i = 0; i < strings->count; i++)

@@ -10,6 +10,7 @@ struct strings {
 };
 
 void strings_add(struct strings *strings, struct arena *arena, const char *text);
+void strings_add_all(struct strings *strings, struct arena *arena, const struct strings *more);
 bool strings_have(const struct strings *strings, const char *text);
 /* One of `wanted` that `strings` does not have, or NULL. */
 const char *strings_lacking(const struct strings *strings, const struct strings *wanted);

@@ -536,8 +536,11 @@ static void resolve(struct redis *redis)
     int status = uv_getaddrinfo(uv_default_loop(), &redis->resolver, on_resolved,
                                 redis->settings.host, NULL, &hints);
     redis->resolving = status == 0;
-    if (status != 0)
+    if (status != 0) {
+        redis->problem[0] = '\0';
         set_problem(redis, uv_strerror(status));
+        retry_later(redis);
+    }
 }
 
 struct redis *redis_open(const struct fleet_settings *settings, const struct redis_checks *checks,

@@ -66,12 +66,6 @@ size_t job_size(const struct job *job)
     return size;
 }
 
-void strings_add_all(struct strings *strings, struct arena *arena, const struct strings *more)
-{
-    for (size_t i = 0; i < more->count; i++)
-        strings_add(strings, arena, more->items[i]);
-}
-
 void strings_encode(const struct strings *strings, struct buffer *out)
 {
     buffer_add_u32(out, (uint32_t)strings->count);

@@ -90,7 +90,6 @@ struct buffer job_frame(const struct job *job);
 /* The job points into `bytes`. NULL if they are malformed. */
 struct job *job_decode(struct bytes bytes, struct arena *arena);
 
-void strings_add_all(struct strings *strings, struct arena *arena, const struct strings *more);
 void strings_encode(const struct strings *strings, struct buffer *out);
 struct strings strings_decode(struct reader *reader, struct arena *arena);
 

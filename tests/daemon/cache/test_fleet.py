@@ -285,6 +285,11 @@ def test_a_store_that_takes_nothing_is_still_read(start_node, start_daemon, stor
     assert reader.build(SIMPLE)["cache"] == "remote"
 
 
+def test_a_name_too_long_to_look_up_is_reported(store, start_daemon):
+    node = start_daemon("--remote", f"redis://{'a' * 300}", "--remote-key", store.key)
+    wait_for_state(node, "argument")
+
+
 def test_the_address_may_name_a_database(store, start_daemon):
     store.call("ACL", "SETUSER", "cupj", ">secret", *manual_acl(), "+select")
     node = start_daemon(*flags_of_user(store, "/3"))
