@@ -37,9 +37,9 @@ struct tally {
     dev_t device; /* with the inode, of the job's standard error */
     ino_t inode;
 
-    _Atomic int64_t backoff_until; /* see cupj_client_set_backoff() */
-    atomic_bool has_lines;         /* a process has printed a summary of its own, or will */
-    struct kind_tally kinds[32];   /* the last takes all that find no room */
+    _Atomic uint64_t last_hang;  /* see client_note_hang() */
+    atomic_bool has_lines;       /* a process has printed a summary of its own, or will */
+    struct kind_tally kinds[32]; /* the last takes all that find no room */
 };
 
 /* Makes one, and sets `fd`, which must stay open in this process. NULL on failure. */

@@ -234,7 +234,7 @@ cupj_status cupj_action_store(cupj_action *action)
         writer_blob(&writer, item.key, item.value);
     writer_close(&writer, '}');
     if (send_progress(action, &writer)) {
-        call_resume(&action->call);
+        call_resume(&action->call, -1);
         take_reply(action);
     }
     return status_of(action);
@@ -266,7 +266,7 @@ void cupj_action_free(cupj_action *action)
         return;
     /* Hanging up at once could overtake the last message, and only one who waits would go on. */
     if (action->state == ACTION_ABANDONED && connection_is_ours(action->call.attempt.connection))
-        call_resume(&action->call);
+        call_resume(&action->call, 2 * TICK_MS);
     call_hang_up(&action->call);
     struct tally *tally = action->state != ACTION_NEW && *action->kind ? tally_open() : NULL;
     struct use use = action_use(action);

@@ -131,19 +131,17 @@ static bool handle_input(struct call *call)
     return true;
 }
 
-static bool back_off(const struct call *call)
-{
-    *call->client->backoff_until = clock_ms() + call->client->backoff_ms;
-    return false;
-}
-
 static bool await_input(struct call *call)
 {
     int64_t now = clock_ms();
-    return may_go_on(call, now) &&
-           (connection_await(call->attempt.connection, (int)least(call->deadline - now, TICK_MS),
-                             call->patience_ms, call->error) ||
-            (call->error->code == CODE_UNAVAILABLE && back_off(call)));
+    if (!may_go_on(call, now))
+        return false;
+    if (connection_await(call->attempt.connection, (int)least(call->deadline - now, TICK_MS),
+                         call->patience_ms, call->error))
+        return true;
+    if (call->error->code == CODE_UNAVAILABLE)
+        client_note_hang(call->client);
+    return false;
 }
 
 enum ending {
@@ -192,7 +190,7 @@ static struct connection *connect_patiently(struct call *call, int64_t absence_m
         }
         if (error->code == CODE_BUSY && waited >= call->patience_ms) {
             error->code = CODE_UNAVAILABLE;
-            back_off(call);
+            client_note_hang(call->client);
         }
         bool may_pass =
             error->code == CODE_BUSY || (error->code == CODE_NO_DAEMON && waited < absence_ms);
@@ -277,7 +275,7 @@ bool call_run(struct call *call)
             settle(call, i, result_from_error(call->error));
     if (!call->client)
         error_no_memory(call->error);
-    else if (call->reported_at < *call->client->backoff_until)
+    else if (client_is_backing_off(call->client))
         error_set(call->error, CODE_UNAVAILABLE, "the daemon hung a moment ago");
     else if (call->done < call->count && attempt_until_answered(call) == ENDING_PAUSED)
         return true;
@@ -294,13 +292,17 @@ bool call_send(struct call *call, struct buffer message)
                      "its connection was closed, or is another process's");
 }
 
-void call_resume(struct call *call)
+void call_resume(struct call *call, int timeout_ms)
 {
     call->attempt.run_ask = 0;
-    call->deadline = INT64_MAX;
+    call->deadline = timeout_ms < 0 ? INT64_MAX : clock_ms() + timeout_ms;
     enum ending ending = handle_input(call) ? await_replies(call) : ENDING_FAILED;
     if (ending == ENDING_PAUSED)
         error_nonsense(call->error, "a second ask to run");
+    /* A failure may be older than what was just sent, whose own would then reach the next call. */
+    if (ending == ENDING_DONE &&
+        (call->results[0] == NO_MEMORY || cupj_result_status(call->results[0]) != CUPJ_OK))
+        ending = ENDING_FAILED;
     end_attempt(call, ending);
     settle_all(call);
 }

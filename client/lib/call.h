@@ -38,6 +38,6 @@ struct call call_new(cupj_client *client, const cupj_request *const *requests,
 bool call_run(struct call *call);
 /* Takes `message`, and sends what can go without waiting. */
 bool call_send(struct call *call, struct buffer message);
-/* Waits for the reply, for as long as the daemon lives. */
-void call_resume(struct call *call);
+/* Waits for the reply on the same connection. */
+void call_resume(struct call *call, int timeout_ms);
 void call_hang_up(struct call *call);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/base/clock.h"
 #include "client/base/tally.h"
 
 #define DEFAULT_PATIENCE_MS 30000
@@ -22,7 +23,6 @@ cupj_client *cupj_client_new(const char *socket)
     if (!client)
         return NULL;
     client->patience_ms = DEFAULT_PATIENCE_MS;
-    client->backoff_until = &client->own_backoff_until;
     const char *record = secure_getenv("CUPJ_RECORD");
     if ((socket && socket[0] && !(client->named = strdup(socket))) ||
         (record && record[0] && !(client->record = strdup(record)))) {
@@ -52,11 +52,40 @@ void cupj_client_set_patience(cupj_client *client, int milliseconds)
 
 void cupj_client_set_backoff(cupj_client *client, int milliseconds)
 {
-    if (!client)
-        return;
-    struct tally *tally = milliseconds > 0 ? tally_open() : NULL;
-    client->backoff_ms = milliseconds;
-    client->backoff_until = tally ? &tally->backoff_until : &client->own_backoff_until;
+    if (client)
+        client->backoff_ms = milliseconds;
+}
+
+/* So that it is one word, a hang is its time in milliseconds, and then this many bits of its mark.
+ */
+#define MARK_BITS 20
+
+static uint64_t mark_of(const cupj_client *client)
+{
+    uint64_t socket = bytes_checksum(bytes_of(client->named ? client->named : ""));
+    return (socket + (uint64_t)client->patience_ms) % (1U << MARK_BITS);
+}
+
+void client_note_hang(cupj_client *client)
+{
+    struct tally *tally = client->backoff_ms > 0 ? tally_open() : NULL;
+    client->last_hang = (uint64_t)clock_ms() << MARK_BITS | mark_of(client);
+    if (tally)
+        tally->last_hang = client->last_hang;
+}
+
+static bool is_recent(const cupj_client *client, uint64_t hang)
+{
+    return hang && hang % (1U << MARK_BITS) == mark_of(client) &&
+           clock_ms() - (int64_t)(hang >> MARK_BITS) < client->backoff_ms;
+}
+
+bool client_is_backing_off(const cupj_client *client)
+{
+    if (client->backoff_ms <= 0)
+        return false;
+    const struct tally *tally = tally_open();
+    return is_recent(client, client->last_hang) || (tally && is_recent(client, tally->last_hang));
 }
 
 size_t cupj_client_socket(const cupj_client *client, char *path, size_t size)

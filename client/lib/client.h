@@ -13,8 +13,7 @@ struct cupj_client {
     char *named;  /* NULL if the socket is to be sought */
     char *record; /* the file to note builds in, or NULL */
     atomic_int patience_ms, backoff_ms;
-    _Atomic int64_t *_Atomic backoff_until; /* the job's, or the next */
-    _Atomic int64_t own_backoff_until;
+    _Atomic uint64_t last_hang;
     atomic_bool on_private; /* the private socket was the last to answer */
     struct nvrtc_names toolkits;
     _Atomic(struct connection *) idle[IDLE_CONNECTIONS];
@@ -24,3 +23,7 @@ struct cupj_client {
 struct connection *client_take(cupj_client *client);
 /* Takes the connection, and keeps it for the next call if it is idle and there is room. */
 void client_keep(cupj_client *client, struct connection *connection);
+
+/* The job's other clients hear of it too, if they have the same socket and the same patience. */
+void client_note_hang(cupj_client *client);
+bool client_is_backing_off(const cupj_client *client);

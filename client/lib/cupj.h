@@ -65,7 +65,7 @@ void cupj_client_free(cupj_client *client);
 /* A daemon that answers no ping for this long has hung. The default is 30000; 0 is for ever. */
 void cupj_client_set_patience(cupj_client *client, int milliseconds);
 /* Once the daemon has hung, calls fail at once for this long. The default is 0. Under `cupj-client
- * run`, all of the job's clients that have a backoff share it. */
+ * run`, a hang counts for all of the job's clients with the same socket and patience. */
 void cupj_client_set_backoff(cupj_client *client, int milliseconds);
 /* Writes the path of the socket that last answered, or else of the first that would be tried. Like
  * snprintf(), returns the length that the whole path has. */
@@ -211,8 +211,9 @@ long cupj_kernel_figure(const cupj_result *result, size_t image, size_t kernel, 
  *
  * One thread at a time may use an action, and its client must outlive it. */
 
-/* `kind` is 1 to 31 letters, digits, '_', '-' or '.'. It is part of the key, and figures are
- * counted by it. `name` is only for the daemon's log, and may be NULL. NULL if out of memory. */
+/* `kind` is 1 to 31 letters, digits, '_', '-' or '.', and not "state". It is part of the key, and
+ * figures are counted by it. `name` is only for the daemon's log, and may be NULL. NULL if out of
+ * memory. */
 cupj_action *cupj_action_new(cupj_client *client, const char *kind, const char *name);
 /* If the caller was to make the outputs and has not stored them, one of those who wait takes over.
  */
@@ -244,9 +245,12 @@ void cupj_action_add_output(cupj_action *action, const char *name, const void *d
 void cupj_action_add_condition(cupj_action *action, const char *condition);
 /* Starts the lease anew. It does not wait. */
 void cupj_action_renew(cupj_action *action);
+/* CUPJ_TOO_LARGE if no cache has room for the outputs. A store is not sent again to a daemon that
+ * has restarted. */
 cupj_status cupj_action_store(cupj_action *action);
 /* Nothing will be stored, as after a compile error. All who wait are told at once to do the work
- * themselves. After a hit, it only says that the outputs were of no use. */
+ * themselves. After a hit, it only tells the summary that the outputs were of no use; they stay
+ * stored. */
 void cupj_action_abandon(cupj_action *action, const char *reason);
 
 /* Where the outputs came from, as cupj_result_cache() says it; "miss" unless they were found. */

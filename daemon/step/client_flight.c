@@ -2,10 +2,17 @@
  *
  * If the leader leaves, the next waiter runs it from the start. If it stalls, the others go and
  * start a flight of their own, and it may still finish this one. */
+#include <errno.h>
+#include <signal.h>
+
 #include "daemon/step/flight.h"
 
 static const struct error changed = {
     CODE_BAD_REQUEST, "a file's content does not have the size that its stamp gave", ""};
+
+static const struct error too_large = {CODE_TOO_LARGE,
+                                       "the result is larger than the daemon's caches",
+                                       "raise cupjd's --memory-size or --cache-size"};
 
 struct client_flight {
     struct flight flight;
@@ -52,8 +59,10 @@ static void on_packed(void *context)
     struct entry *entry = self->entry;
     /* What keeps one waiter's result out of the cache most likely holds for them all. */
     bool alone = self->outcome.flags & OUTCOME_VOLATILE;
+    const struct error *error = alone || service_has_room(service, entry) ? NULL : &too_large;
     flight_store(&self->flight, entry);
-    flight_finish(&self->flight, (struct flight_result){.entry = entry, .alone = alone}, true);
+    flight_finish(&self->flight,
+                  (struct flight_result){.entry = entry, .error = error, .alone = alone}, true);
     entry_release(entry);
     service->packings--;
     defer_announce(&service->packed);
@@ -119,7 +128,10 @@ static bool is_stalled(const struct flight *flight)
         return false;
     uint64_t silent_ms =
         self->state == RUNNING ? loop_now() - self->heard_at : ask_waited_ms(&self->check.ask);
-    return silent_ms >= leader->origin->lease_ms;
+    /* A child of a process that has died may still hold its connection. */
+    pid_t pid = leader->origin->client->pid;
+    return silent_ms >= leader->origin->lease_ms ||
+           (pid > 0 && kill(pid, 0) != 0 && errno == ESRCH);
 }
 
 static void look(struct flight *flight)

@@ -80,6 +80,13 @@ bool service_store(struct service *service, struct entry *entry, enum tier tier)
            fleet_put(service->fleet, entry);
 }
 
+bool service_has_room(const struct service *service, const struct entry *entry)
+{
+    size_t on_disk =
+        service_has_tier(service, TIER_DISK, &entry->tenant) ? service->config->cache_size : 0;
+    return entry_footprint(entry) <= service->memory.limit || entry_footprint(entry) <= on_disk;
+}
+
 void service_touch(struct service *service, struct entry *entry)
 {
     memory_cache_touch(&service->memory, entry);

@@ -44,6 +44,8 @@ bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
 /* Keeps a result that came from `tier` in each nearer one that takes its kind. True if it goes to
  * the fleet. */
 bool service_store(struct service *service, struct entry *entry, enum tier tier);
+/* Whether a cache on this node is large enough for it. */
+bool service_has_room(const struct service *service, const struct entry *entry);
 /* Notes that a result was used. */
 void service_touch(struct service *service, struct entry *entry);
 /* Forgets a tenant's results on this node, and returns how many were in memory. */

@@ -38,6 +38,12 @@ def run(name, *arguments):
     elif name in ("add_key", "add_output"):
         data = arguments[-1].encode("latin-1")
         call(name, *arguments[:-1], data, c_size_t(len(data)))
+    elif name == "be_impatient":
+        cupj.cupj_client_set_patience(client, 200)
+        cupj.cupj_client_set_backoff(client, 10**6)
+    elif name == "fork":
+        if os.fork() == 0:
+            os._exit(len(os.read(0, 1)))  # at the end of the input
     elif name == "set_test":
         holding[:] = arguments[0]
         call(name, test, None)

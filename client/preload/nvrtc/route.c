@@ -95,22 +95,28 @@ static cupj_client *start_private(const char *program, char why[WHY_SIZE])
     return client;
 }
 
-static cupj_status provide(const struct library *library, cupj_client *client, char why[WHY_SIZE])
+/* On failure, sets why the library has no route and when to look again. */
+static cupj_status provide(const struct library *library, struct route *route)
 {
     const struct libcupj *cupj = libcupj();
     cupj_result *result;
-    char builtins[PATH_MAX];
-    if (!library_find_builtins(library, builtins, why))
+    char builtins[PATH_MAX], socket[128];
+    route->look_again_at = clock_ms() + PRELOAD_BACKOFF_MS;
+    if (!route->client || !library_find_builtins(library, builtins, route->refusal))
         return CUPJ_UNAVAILABLE;
-    cupj_status status =
-        cupj->provide_nvrtc_files(client, library->build_id, library->path, builtins, &result);
-    char socket[128];
-    cupj->client_socket(client, socket, sizeof socket);
-    if (status == CUPJ_NO_DAEMON)
-        snprintf(why, WHY_SIZE, "%s", cupj->result_message(result));
-    else if (status != CUPJ_OK)
-        snprintf(why, WHY_SIZE, "the daemon on %s does not serve %s: %s", socket, library->path,
-                 cupj->result_message(result));
+    cupj_status status = cupj->provide_nvrtc_files(route->client, library->build_id, library->path,
+                                                   builtins, &result);
+    cupj->client_socket(route->client, socket, sizeof socket);
+    if (status == CUPJ_NO_DAEMON) {
+        snprintf(route->refusal, WHY_SIZE, "%s", cupj->result_message(result));
+        route->look_again_at = 0;
+    } else if (status != CUPJ_OK) {
+        snprintf(route->refusal, WHY_SIZE, "the daemon on %s does not serve %s: %s", socket,
+                 library->path, cupj->result_message(result));
+        /* After a hang, the client has a backoff of its own. */
+        bool has_hung = status == CUPJ_UNAVAILABLE && !cupj->result_is_reply(result);
+        route->look_again_at = clock_ms() + (has_hung ? 0 : PRELOAD_BACKOFF_MS);
+    }
     cupj->result_free(result);
     return status;
 }
@@ -119,17 +125,15 @@ static struct route find_route(const struct library *library)
 {
     struct route route = {.client = libcupj()->client};
     const char *program = secure_getenv("CUPJ_CLIENT");
-    cupj_status status = provide(library, route.client, route.refusal);
+    cupj_status status = provide(library, &route);
     if (status == CUPJ_DENIED && program && *program) {
         report_line("%s; a private daemon is used", route.refusal);
         route.client = start_private(program, route.refusal);
-        if (route.client)
-            status = provide(library, route.client, route.refusal);
+        status = provide(library, &route);
     }
     if (status == CUPJ_OK)
         return (struct route){.client = route.client};
     route.client = NULL;
-    route.look_again_at = status == CUPJ_NO_DAEMON ? 0 : clock_ms() + PRELOAD_BACKOFF_MS;
     return route;
 }
 

@@ -14,6 +14,7 @@ from harness.paths import BUILD, CUPJ_CLIENT, REPOSITORY
 from harness.sources import new_kernel
 from harness.store import Store, wait_for
 
+CALLS = REPOSITORY / "tests/programs/action_calls.py"
 EXAMPLE = BUILD / "examples/example-jit-cache"
 
 
@@ -21,7 +22,7 @@ class Process:
     """A process that makes the calls which it is sent. See tests/programs/action_calls.py."""
 
     def __init__(self, socket, **variables):
-        command = [sys.executable, REPOSITORY / "tests/programs/action_calls.py"]
+        command = [sys.executable, CALLS]
         self.process = subprocess.Popen(
             [*command, BUILD / "lib/libcupj.so.1"],
             env=processes.clean_environment(
@@ -159,6 +160,18 @@ def test_a_maker_that_gives_up_dies_or_outstays_its_lease_is_replaced(daemon, pr
     assert waiter.look_up(key) == "ok"
 
 
+def test_a_dead_maker_is_replaced_though_its_child_has_its_connection(daemon, process, key):
+    maker = process()
+    maker.begin(key)
+    maker("set_lease", 10**9)
+    maker("lookup")
+    maker("fork")
+    waiter = waiting_for(key, daemon, process)
+    maker.process.kill()
+    maker.process.wait()
+    assert waiter.receive() == "miss"
+
+
 def test_after_an_abandon_all_who_wait_go_on_at_once(daemon, process, key):
     maker = process()
     maker.look_up(key)
@@ -227,3 +240,36 @@ def test_a_wrong_call_is_named_and_nothing_is_stored(process, key, calls, cause)
 def test_a_wrong_kind_is_named(process, key):
     client = process()
     assert client.look_up(key, kind="my jit") == "bad_request" and "a kind" in client("message")
+
+
+def test_a_result_that_no_cache_can_hold_is_not_said_to_be_stored(start_daemon, process, key):
+    daemon = start_daemon("--memory-size", "100K")
+    client = process(daemon.socket)
+    client.look_up(key)
+    assert client.store({"code": "x" * 200_000}) == "too_large" and "caches" in client("message")
+    assert daemon.stats()["programs"]["toy"]["not_kept"] == 1
+
+
+def test_the_refusal_of_a_late_store_does_not_reach_the_next_call(start_daemon, process, key):
+    daemon = start_daemon("--job-timeout", 1)
+    client = process(daemon.socket)
+    client.look_up(key)
+    processes.wait_until(lambda: "job_timeout" in daemon.log, "the daemon gives up")
+    client("add_output", "code", "twice")
+    assert client.store({"code": "twice"}) == "timeout"
+    assert (client.look_up(key), client.store({})) == ("miss", "ok")
+
+
+def test_one_daemons_hang_keeps_a_job_from_no_other(daemon, start_daemon, key):
+    hung = start_daemon()
+    calls = [["be_impatient"], ["new", "toy"], ["add_key", key], ["lookup"], ["message"]]
+    lines = "\n".join(map(json.dumps, calls))
+    ask = f"{sys.executable} {CALLS} {BUILD}/lib/libcupj.so.1 <<'END'\n{lines}\nEND\n"
+    script = 2 * f"CUPJ_SOCKET={hung.socket} {ask}" + ask
+    variables = {"CUPJ_SOCKET": daemon.socket, **preload.sanitizer_variables()}
+    hung.process.send_signal(signal.SIGSTOP)
+    command = CUPJ_CLIENT, "run", "--", "sh", "-c", script
+    said = processes.output_of(*command, env=processes.clean_environment(**variables)).splitlines()
+    hung.process.send_signal(signal.SIGCONT)
+    first, second, healthy = said[4::5]
+    assert "silent" in first and "hung a moment ago" in second and "hung" not in healthy
