@@ -29,8 +29,9 @@ struct given {
 struct meaning {
     const char *extension, *output, *dependency_file; /* or NULL */
     bool makes_dependencies, makes_object;
-    bool records_paths; /* so the names of the inputs are part of the key */
-    bool linked_later;  /* and so is that of the output: two units must not share internal names */
+    bool records_paths;   /* so the names of the inputs are part of the key */
+    bool keeps_all_names; /* and so is the output's: units that are linked later must not share
+                             internal names */
 };
 
 static const struct option source_option = {"", EFFECT_PATH, NULL};
@@ -149,14 +150,14 @@ static bool passes(const struct given *given, const char *start)
 
 static struct meaning interpret(const struct command *command)
 {
-    struct meaning meaning = {0};
+    struct meaning meaning = {.keeps_all_names = command->tool->ignores == IGNORE_NOTHING};
     EACH_OPTION (given, command) {
         switch (given->option->effect) {
         case EFFECT_PHASE:
             meaning.extension = given->option->extension;
             meaning.makes_object = strcmp(meaning.extension, ".o") == 0;
-            meaning.linked_later |= bytes_equal(given->name, bytes_of("dc")) ||
-                                    bytes_equal(given->name, bytes_of("device-c"));
+            meaning.keeps_all_names |= bytes_equal(given->name, bytes_of("dc")) ||
+                                       bytes_equal(given->name, bytes_of("device-c"));
             break;
         case EFFECT_OUTPUT:
             meaning.output = given->value;
@@ -171,20 +172,20 @@ static struct meaning interpret(const struct command *command)
             meaning.records_paths = true;
             break;
         case EFFECT_LINKED_LATER:
-            meaning.linked_later |= strcmp(given->value, "false") != 0;
+            meaning.keeps_all_names |= strcmp(given->value, "false") != 0;
             break;
         case EFFECT_TARGET:
-            meaning.linked_later |= strstr(given->value, "lto") != NULL;
+            meaning.keeps_all_names |= strstr(given->value, "lto") != NULL;
             break;
         case EFFECT_PASSED:
-            meaning.linked_later |= passes(given, "-c") || passes(given, "--compile-only");
+            meaning.keeps_all_names |= passes(given, "-c") || passes(given, "--compile-only");
             break;
         default:
             break;
         }
     }
     /* The internal names of an object carry a hash of its source's path. */
-    meaning.records_paths |= meaning.linked_later || meaning.makes_object;
+    meaning.records_paths |= meaning.keeps_all_names || meaning.makes_object;
     return meaning;
 }
 
@@ -265,7 +266,7 @@ static bool may_be_random(const struct given *given, const struct meaning *meani
 {
     enum effect effect = given->option->effect;
     if (effect == EFFECT_OUTPUT || effect == EFFECT_DEPENDENCY_FILE)
-        return !meaning->linked_later;
+        return !meaning->keeps_all_names;
     return effect == EFFECT_PATH && !meaning->records_paths;
 }
 
@@ -278,7 +279,7 @@ static bool is_left_out(const struct command *command, const struct given *given
  * name to a shell. */
 static bool may_leave_out_output(const struct meaning *meaning)
 {
-    return meaning->output && !meaning->linked_later && !meaning->makes_dependencies &&
+    return meaning->output && !meaning->keeps_all_names && !meaning->makes_dependencies &&
            !meaning->makes_object && !strpbrk(meaning->output, "$`\"\\");
 }
 
@@ -288,15 +289,15 @@ static void find_names(struct command *command, const struct meaning *meaning)
     struct names *names = &command->names;
     if (may_leave_out_output(meaning))
         names->output = meaning->output;
-    if (!command->tool->has_preprocessor && !meaning->records_paths &&
+    if (!command_may_include(command) && !meaning->records_paths &&
         !names_add(names, command->source))
         names_find(names, command->source, command->cwd);
-    if (command->tool->has_preprocessor && !meaning->records_paths) {
+    if (command_may_include(command) && !meaning->records_paths) {
         names_find(names, command->cwd, "");
         names_find(names, command->real_cwd, "");
     }
     EACH_OPTION (given, command)
-        if (command->tool->has_preprocessor && may_be_random(given, meaning) &&
+        if (command_may_include(command) && may_be_random(given, meaning) &&
             !is_left_out(command, given))
             names_find(names, given->value, command->cwd);
 
@@ -309,7 +310,7 @@ static void find_names(struct command *command, const struct meaning *meaning)
     }
     names_drop(names, bytes_of(command->invocation->path));
     names_drop(names, buffer_bytes(&command->text));
-    if (command->tool->has_preprocessor && !meaning->records_paths)
+    if (command_may_include(command) && !meaning->records_paths)
         command->input_names = (1U << names->count) - 1;
 }
 
@@ -326,7 +327,7 @@ static void make_key(struct command *command, const struct meaning *meaning)
     add_to_key(command, bytes_of(command->invocation->path));
     add_to_key(command, bytes_of(command->invocation->words[0]));
     add_to_key(command, buffer_bytes(&command->preloads));
-    if (command->tool->has_preprocessor || meaning->records_paths) {
+    if (command_may_include(command) || meaning->records_paths) {
         add_to_key(command, bytes_of(command->cwd));
         add_to_key(command, bytes_of(command->real_cwd));
     }
@@ -336,7 +337,7 @@ static void make_key(struct command *command, const struct meaning *meaning)
         add_to_key(command,
                    has_output ? (struct bytes){*word, (size_t)(output - *word)} : bytes_of(*word));
     }
-    for (size_t i = 0; command->tool->has_preprocessor && i < command->names.count; i++)
+    for (size_t i = 0; command_may_include(command) && i < command->names.count; i++)
         buffer_add_u32(&command->key, (uint32_t)command->names.items[i].size);
     /* The temporary files of a plain run may be too large for it. */
     struct rlimit file_size;

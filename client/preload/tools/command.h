@@ -34,3 +34,9 @@ struct command {
 bool command_parse(struct command *command, const struct invocation *invocation,
                    struct error *error);
 void command_free(struct command *command);
+
+/* Whether its source may have __FILE__ and headers. */
+static inline bool command_may_include(const struct command *command)
+{
+    return command->tool->ignores != IGNORE_PATHS;
+}

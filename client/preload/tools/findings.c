@@ -206,7 +206,7 @@ static void search_inputs(struct gatherer *gatherer, const struct command *comma
 {
     struct notes *notes = gatherer->notes;
     struct buffer guarded = {0};
-    bool has_preprocessor = command->tool->has_preprocessor;
+    bool has_preprocessor = command_may_include(command);
     bool compares_times = notes->compares_times || may_compare_times(buffer_bytes(&command->key));
     for (size_t i = 0; i < notes->count; i++) {
         const struct note *note = notes_at(notes, i);

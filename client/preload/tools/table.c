@@ -76,9 +76,13 @@ static const struct tool tools[] = {
      .options = nvcc_options,
      .options_before = "NVCC_PREPEND_FLAGS",
      .options_after = "NVCC_APPEND_FLAGS",
-     .has_preprocessor = true,
+     .ignores = IGNORE_RANDOM_NAMES,
      .runs_shell = true},
-    {.name = "ptxas", .options = ptxas_options, .output = "elf.o", .habit = HABIT_ASSEMBLE},
+    {.name = "ptxas",
+     .options = ptxas_options,
+     .output = "elf.o",
+     .ignores = IGNORE_PATHS,
+     .habit = HABIT_ASSEMBLE},
 };
 
 /* The programs that a tool may start. These are known to reach files and variables only through the

@@ -32,8 +32,19 @@ enum habit {
     HABIT_COMPRESS,    /* a name in its inputs cannot be seen in its output */
 };
 
+/* Which names a tool's key leaves out, so that a run under others hits. cupj searches the outputs
+ * for such a name, but cannot find one that the tool has hashed. */
+enum ignored {
+    IGNORE_NOTHING,      /* right for any tool */
+    IGNORE_RANDOM_NAMES, /* in its paths and the current folder; and the output's path */
+    /* The current folder, and the source's and the output's whole paths. Only for a tool that finds
+     * no file by way of its source's path, as an include does. */
+    IGNORE_PATHS
+};
+
 /* A tool takes one source and options, makes one file, and may print. Its key is its path, its
- * command line and the source's text. The tracer finds all else that it reads. */
+ * command line, the current folder and the source's text. The tracer finds all else that it reads.
+ */
 struct tool {
     /* Its kind of result, and the name of its file. That may also end in a version, or in what
      * Triton (ptxas-blackwell) and wrapper scripts (nvcc.real) add. */
@@ -44,9 +55,7 @@ struct tool {
      * the file is named after the source. */
     const char *output;
     const char *options_before, *options_after; /* variables that add to its options; or NULL */
-    /* Set this unless the source's path and the current folder can reach the output only as text,
-     * which cupj looks for. They are then in the key, but for their random names. */
-    bool has_preprocessor;
+    enum ignored ignores;
     bool runs_shell; /* so the temporary folder's name must be one that a shell leaves alone */
     enum habit habit;
 };
