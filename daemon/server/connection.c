@@ -115,7 +115,7 @@ void connection_decoded(struct connection *connection)
 
 static void stop_reading(struct connection *connection, const struct error *error)
 {
-    channel_send(&connection->channel, reply_error("null", error));
+    channel_send(&connection->channel, reply_failure("null", error));
     connection->reading = READING_NOTHING;
 }
 

@@ -34,7 +34,7 @@ static void exchange_reply(struct exchange *exchange, struct buffer reply)
 /* Replies with its error. */
 static void exchange_fail(struct exchange *exchange)
 {
-    exchange_reply(exchange, reply_error(exchange->incoming->id, exchange->error));
+    exchange_reply(exchange, reply_failure(exchange->incoming->id, exchange->error));
 }
 
 static void on_reply_written(void *context)

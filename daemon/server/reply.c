@@ -25,7 +25,7 @@ struct writer reply_begin(const char *id, const struct error *error)
     return writer;
 }
 
-struct buffer reply_error(const char *id, const struct error *error)
+struct buffer reply_failure(const char *id, const struct error *error)
 {
     struct writer writer = reply_begin(id, error);
     return writer_finish(&writer);

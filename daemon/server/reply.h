@@ -7,7 +7,7 @@
 
 /* The opening of a reply, with `error` in it unless that is NULL or CODE_OK. */
 struct writer reply_begin(const char *id, const struct error *error);
-struct buffer reply_error(const char *id, const struct error *error);
+struct buffer reply_failure(const char *id, const struct error *error);
 /* Likewise, and tells the client to send the request to the next daemon. */
 struct buffer reply_stopping(const char *id, const struct error *error);
 struct buffer reply_build(const struct build *build);

@@ -51,7 +51,7 @@ static void turn_away(int fd, const char *why, size_t limit)
 {
     struct error error;
     error_set(&error, CODE_BUSY, "%s: over the limit connections (%zu)", why, limit);
-    struct buffer reply = reply_error("null", &error);
+    struct buffer reply = reply_failure("null", &error);
     send(fd, reply.data, reply.size, MSG_NOSIGNAL | MSG_DONTWAIT);
     buffer_free(&reply);
     close(fd);
