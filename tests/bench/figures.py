@@ -1,7 +1,6 @@
 """What the benchmarks that are written in Python share: a kernel, and ways to print figures."""
 
 import statistics
-from pathlib import Path
 
 # Each NUMBER makes another kernel.
 CUB = """
@@ -40,12 +39,3 @@ def cost_or_speed(pairs: Pairs) -> str:
     if speedup(pairs) > 1.5:
         return spread([baseline / time for time, baseline in pairs], " the speed")
     return spread([time / baseline for time, baseline in pairs], " the cost")
-
-
-def add_rows(path: Path, ratios: dict[str, float]) -> None:
-    """Adds speed-ups by their ids to a table that `cupj-bench --tsv` wrote, for the chart."""
-    columns = path.read_text().splitlines()[1].split("\t")
-    with path.open("a") as table:
-        for identifier, ratio in ratios.items():
-            row = {"id": identifier, "ratio": ratio}
-            print(*(row.get(column, "") for column in columns), sep="\t", file=table)

@@ -1,6 +1,6 @@
 """Unchanged frameworks under `cupj-client run`, against plain runs. It needs a GPU.
 
-    frameworks.py BUILD-TREE [CASE...] [--rounds N] [--tsv FILE] [--nvrtc LIBRARY]
+    frameworks.py BUILD-TREE [CASE...] [--rounds N] [--nvrtc LIBRARY]
 
 Each process starts with the framework's cache and NVIDIA's empty. A time is the workload's own:
 from its first call to its last, without imports. Every run must print the plain run's checksum.
@@ -23,7 +23,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from figures import Pairs, add_rows, medians, speedup, spread
+from figures import Pairs, medians, spread
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 CUPY, TORCH = WORKLOADS / "cupy_cold_start.py", WORKLOADS / "torch_special.py"
@@ -201,7 +201,6 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--tsv", type=Path, help="a table of cupj-bench's to add the rows to")
     parser.add_argument("--nvrtc", type=Path, help="a second NVRTC for CuPy's first process")
     arguments = parser.parse_args()
 
@@ -221,8 +220,6 @@ def main() -> None:
         ratio = spread([baseline / cost for cost, baseline in pairs])
         target = f"at least {TARGETS[identifier]}x" if identifier in TARGETS else ""
         print(f"| {title} | {ours:.2f} s | {plain:.2f} s | {ratio} | {target} |")
-    if arguments.tsv:
-        add_rows(arguments.tsv, {row: speedup(pairs) for (row, _), pairs in bench.rows.items()})
 
 
 if __name__ == "__main__":

@@ -9,8 +9,7 @@
 #include "tests/bench/rows.h"
 #include "tests/bench/system.h"
 
-/* Prints a Markdown table on standard output, and the same as tab-separated values to `tsv`, which
- * may be NULL. */
+/* Prints a Markdown table on standard output. */
 
 /* Medians over the rounds. A ratio is of one round's two figures. */
 struct summary {
@@ -23,15 +22,14 @@ struct text {
 };
 
 static const struct {
-    const char *name;
     struct {
         double size;
         const char *suffix;
     } scales[3]; /* the largest first */
 } units[] = {
-    [UNIT_SECONDS] = {"seconds", {{1, " s"}, {1e-3, " ms"}, {1e-6, " µs"}}},
-    [UNIT_PER_SECOND] = {"per_second", {{1e6, "M/s"}, {1e3, "k/s"}, {1, "/s"}}},
-    [UNIT_BYTES] = {"bytes", {{1e9, " GB"}, {1e6, " MB"}, {1e3, " kB"}}},
+    [UNIT_SECONDS] = {{{1, " s"}, {1e-3, " ms"}, {1e-6, " µs"}}},
+    [UNIT_PER_SECOND] = {{{1e6, "M/s"}, {1e3, "k/s"}, {1, "/s"}}},
+    [UNIT_BYTES] = {{{1e9, " GB"}, {1e6, " MB"}, {1e3, " kB"}}},
 };
 
 /* Three digits, and no exponent. */
@@ -105,8 +103,7 @@ static const char *judge(const struct row *row, const struct summary *summary, s
     return !text->size ? "" : met ? "yes" : "no";
 }
 
-static void report_heading(FILE *tsv, const struct daemon *daemon, size_t cores, size_t threads,
-                           size_t rounds)
+static void report_heading(const struct daemon *daemon, size_t cores, size_t threads, size_t rounds)
 {
     char *model = file_field("/proc/cpuinfo", "model name");
     const char *driver = json_text(json_member(daemon->ping, "driver"), "version");
@@ -118,17 +115,11 @@ static void report_heading(FILE *tsv, const struct daemon *daemon, size_t cores,
            "| Row | Case | cupj | Baseline | NVRTC `-pch` | Ratio (min to max) | Target | Met |\n"
            "|---|---|---|---|---|---|---|---|\n",
            setting);
-    if (tsv)
-        fprintf(
-            tsv,
-            "# %s\n"
-            "id\ttitle\tagainst\tunit\tcupj\tbaseline\tpch\tkind\tratio\tmin\tmax\ttarget\tmet\n",
-            setting);
     free(setting);
     free(model);
 }
 
-static void report_row(FILE *tsv, const struct row *row, const struct trial *trial)
+static void report_row(const struct row *row, const struct trial *trial)
 {
     printf("| `%s` | %s | ", row->id, row->title);
     if (trial->skipped) {
@@ -146,10 +137,6 @@ static void report_row(FILE *tsv, const struct row *row, const struct trial *tri
     printf("%s the %s (%s to %s) | %s | %s |\n", number_text(summary.ratio, "x").data, kind,
            number_text(summary.lowest, "").data, number_text(summary.highest, "").data,
            buffer_text(&target), met);
-    if (tsv)
-        fprintf(tsv, "%s\t%s\t%s\t%s\t%g\t%g\t%g\t%s\t%g\t%g\t%g\t%s\t%s\n", row->id, row->title,
-                row->baseline, units[row->unit].name, summary.cupj, summary.baseline, summary.pch,
-                kind, summary.ratio, summary.lowest, summary.highest, buffer_text(&target), met);
     buffer_free(&target);
 }
 
@@ -160,14 +147,13 @@ enum {
 
 struct settings {
     size_t cores, threads, rounds;
-    FILE *tsv;
     char **names; /* ends with NULL */
 };
 
 static _Noreturn void print_help(void)
 {
     printf(
-        "Usage: cupj-bench [--rounds N] [--threads N] [--tsv FILE] [ROW...]\n\n"
+        "Usage: cupj-bench [--rounds N] [--threads N] [ROW...]\n\n"
         "Measures cupj beside its baselines, on daemons of its own. The defaults are %d rounds,\n"
         "a thread for each core up to %d, and all rows. A row's first word selects its group.\n\n",
         DEFAULT_ROUNDS, DEFAULT_MOST_THREADS);
@@ -218,20 +204,16 @@ static struct settings parse_arguments(int count, char **arguments)
 {
     static const struct option options[] = {{"rounds", required_argument, NULL, 'r'},
                                             {"threads", required_argument, NULL, 't'},
-                                            {"tsv", required_argument, NULL, 'o'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     struct settings settings = {.cores = count_cores(), .rounds = DEFAULT_ROUNDS};
     settings.threads =
         settings.cores < DEFAULT_MOST_THREADS ? settings.cores : DEFAULT_MOST_THREADS;
-    const char *tsv = NULL;
     for (int option; (option = getopt_long(count, arguments, "h", options, NULL)) != -1;) {
         if (option == 'r')
             settings.rounds = parse_count("--rounds", optarg, MOST_ROUNDS);
         else if (option == 't')
             settings.threads = parse_count("--threads", optarg, MOST_THREADS);
-        else if (option == 'o')
-            tsv = optarg;
         else if (option == 'h')
             print_help();
         else
@@ -240,10 +222,6 @@ static struct settings parse_arguments(int count, char **arguments)
     settings.names = arguments + optind;
     for (char **name = settings.names; *name; name++)
         check_name(*name);
-    if (tsv) {
-        settings.tsv = fopen(tsv, "we");
-        require(settings.tsv, tsv);
-    }
     return settings;
 }
 
@@ -255,7 +233,7 @@ static void run_row(const struct settings *settings, const struct row *row)
                           .threads = settings->threads};
     job_warm_up(&daemon);
     row->measure(&trial);
-    report_row(settings->tsv, row, &trial);
+    report_row(row, &trial);
     require(fflush(NULL) == 0, "writing the results");
     daemon_stop(&daemon);
 }
@@ -266,7 +244,7 @@ int main(int count, char **arguments)
     scratch_enter();
 
     struct daemon daemon = daemon_start(NULL);
-    report_heading(settings.tsv, &daemon, settings.cores, settings.threads, settings.rounds);
+    report_heading(&daemon, settings.cores, settings.threads, settings.rounds);
     nvidia_cache_start(&daemon);
     daemon_stop(&daemon);
 

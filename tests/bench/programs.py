@@ -1,6 +1,6 @@
 """What nvcc and ptxas gain under `cupj-client run`, and what other programs pay. It needs no GPU.
 
-    CUPJ_BUILD=TREE PYTHONPATH=tests python3 tests/bench/programs.py [--rounds N] [--tsv FILE]
+    CUPJ_BUILD=TREE PYTHONPATH=tests python3 tests/bench/programs.py [--rounds N]
 
 Each time is that of a whole process, from its start to its end, as a framework sees it.
 """
@@ -17,7 +17,7 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 
-from figures import CUB, Pairs, add_rows, cost_or_speed, medians, ms, speedup
+from figures import CUB, Pairs, cost_or_speed, medians, ms
 from harness import processes, toolkits
 from harness.daemon import Daemon
 from harness.paths import CUPJ_CLIENT, TEST_PROGRAMS
@@ -125,17 +125,13 @@ def measure(rounds: int) -> dict[str, Pairs]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--tsv", type=Path, help="a table of cupj-bench's to add the rows to")
     arguments = parser.parse_args()
-    table = arguments.tsv and arguments.tsv.absolute()
     with redirect_stderr(StringIO()):  # the daemon's log
         rows = measure(arguments.rounds)
     print("| Case | Time | Plain | Ratio (min to max) |\n|---|---|---|---|")
     for title, pairs in rows.items():
         ours, plain = medians(pairs)
         print(f"| {title} | {ms(ours)} | {ms(plain)} | {cost_or_speed(pairs)} |")
-    if table:
-        add_rows(table, {"nvcc-hit": speedup(rows["`nvcc -c`, CUB, hit"])})
 
 
 if __name__ == "__main__":
