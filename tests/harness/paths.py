@@ -42,7 +42,7 @@ def toolkit_includes(toolkit=TOOLKIT):
     """The folders that plain NVRTC needs as -I to find what cupj finds. The first has cuda.h."""
     wheels = [f"nvidia/{wheel}/include" for wheel in ("cuda_runtime", "cuda_cccl", "cuda_nvcc")]
     patterns = ["include", "include/cccl", "nvidia/cu1?/include", "nvidia/cu1?/include/cccl"]
-    return [folder for pattern in patterns + wheels for folder in toolkit.glob(pattern)]
+    return [folder for pattern in patterns + wheels for folder in toolkit.resolve().glob(pattern)]
 
 
 def release_of(toolkit=TOOLKIT):
