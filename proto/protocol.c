@@ -11,7 +11,7 @@ word_list tenant_words = {"user", "secret", "container", "connection", NULL};
 word_list input_type_words = {"cuda", "ptx", "cubin", "ltoir", "fatbin", "object", "library", NULL};
 word_list emit_words = {"cubin", "ptx", "ltoir", "relocatable", "fatbin", NULL};
 word_list progress_words = {"running", "done", "not_kept", NULL};
-word_list listed_kinds = {"nvcc", "ptxas", NULL};
+word_list listed_kinds = {"nvcc", "ptxas", "triton", "inductor", "jax", NULL};
 
 int word_find(word_list words, const char *word)
 {

@@ -118,7 +118,7 @@ enum progress_state {
 };
 extern word_list progress_words;
 
-/* The manual promises figures for these kinds of action even before their first request. */
+/* The preload's kinds of action. They have figures even before their first request. */
 extern word_list listed_kinds;
 /* A kind's name goes into logs and metrics as it is. */
 bool kind_name_is_valid(const char *name);

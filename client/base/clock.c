@@ -24,6 +24,13 @@ double clock_cpu_ms(void)
            1e-3 * (double)children.ru_utime.tv_usec;
 }
 
+double clock_process_ms(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return 1e3 * (double)used.tv_sec + 1e-6 * (double)used.tv_nsec;
+}
+
 void clock_sleep(int milliseconds)
 {
     poll(NULL, 0, milliseconds);

@@ -41,6 +41,13 @@ static bool accepts(cupj_action *action, const char *function, unsigned state, b
     return complete || error_set(&action->error, CODE_BAD_REQUEST, "%s() was given NULL", function);
 }
 
+static void start_clocks(cupj_action *action)
+{
+    action->began_ms = clock_ms();
+    action->began_cpu_ms = clock_cpu_ms();
+    action->began_process_ms = clock_process_ms();
+}
+
 cupj_action *cupj_action_new(cupj_client *client, const char *kind, const char *name)
 {
     cupj_action *action = calloc(1, sizeof *action);
@@ -50,7 +57,7 @@ cupj_action *cupj_action_new(cupj_client *client, const char *kind, const char *
     action->source = bytes_of("");
     action->lease_ms = DEFAULT_LEASE_MS;
     action->prober = (struct prober){test_condition, action};
-    action->began_cpu_ms = clock_cpu_ms();
+    start_clocks(action);
     if (kind && kind_name_is_valid(kind))
         snprintf(action->kind, sizeof action->kind, "%s", kind);
     else
@@ -85,14 +92,18 @@ void cupj_action_set_test(cupj_action *action, cupj_test *test, void *context)
 void cupj_action_set_lease(cupj_action *action, int milliseconds)
 {
     if (accepts(action, __func__, ACTION_NEW, true))
-        action->lease_ms = milliseconds > 0 ? milliseconds : 1;
+        action->lease_ms = milliseconds > 0 ? milliseconds : 0;
 }
 
-/* The action may have changed threads. */
+/* A compiler such as XLA works on other threads. They may have other work too, so they count as
+ * one core at most. */
 static double cpu_ms_so_far(const cupj_action *action)
 {
-    double used = clock_cpu_ms() - action->began_cpu_ms;
-    return used > 0 ? used : 0;
+    double own = clock_cpu_ms() - action->began_cpu_ms;
+    double all = clock_process_ms() - action->began_process_ms;
+    double wall = (double)(clock_ms() - action->began_ms);
+    all = all < wall ? all : wall;
+    return own > all ? own : all;
 }
 
 static void take_reply(cupj_action *action)
@@ -103,6 +114,27 @@ static void take_reply(cupj_action *action)
                   cupj_result_is_reply(result) ? "the daemon says: " : "",
                   cupj_result_message(result));
     action->state = ACTION_ENDED;
+}
+
+/* `only` is "look_only", "store_only" or NULL. Afterwards the action leads, or has a result. */
+static void send_request(cupj_action *action, const char *only, int timeout_ms)
+{
+    action->request.items.size = action->request_size;
+    if (only)
+        request_add(&action->request, ITEM_TRUE, only, bytes_of(""));
+    cupj_result_free(action->result);
+    action->result = NULL;
+    action->sent = &action->request;
+    action->call = call_new(action->client, &action->sent, &action->result, 1, timeout_ms,
+                            &action->call_error);
+    action->call.prober = &action->prober;
+    action->leads = call_run(&action->call);
+}
+
+static void begin_making(cupj_action *action)
+{
+    action->state = ACTION_MAKING;
+    start_clocks(action);
 }
 
 cupj_status cupj_action_lookup(cupj_action *action, int timeout_ms)
@@ -116,26 +148,29 @@ cupj_status cupj_action_lookup(cupj_action *action, int timeout_ms)
     request_add(&action->request, ITEM_BLOB, "command", buffer_bytes(&action->key));
     request_add(&action->request, ITEM_BLOB, "source", action->source);
     action->request.items.failed |= action->key.failed;
+    action->request_size = action->request.items.size;
     buffer_free(&action->key);
 
-    action->sent = &action->request;
-    action->call = call_new(action->client, &action->sent, &action->result, 1, timeout_ms,
-                            &action->call_error);
-    action->call.prober = &action->prober;
-    if (call_run(&action->call)) {
-        action->state = ACTION_MAKING;
-        action->began_ms = clock_ms();
-        action->began_cpu_ms = clock_cpu_ms();
+    send_request(action, action->lease_ms ? NULL : "look_only", timeout_ms);
+    int tier = word_find(tier_words, cupj_result_cache(action->result));
+    bool is_answered = !action->leads && cupj_result_status(action->result) == CUPJ_OK;
+    if (action->leads || (is_answered && tier == TIER_MISS && !action->lease_ms)) {
+        begin_making(action);
         return CUPJ_MISS;
     }
     take_reply(action);
-    int tier = word_find(tier_words, cupj_result_cache(action->result));
-    if (!has_failed(action) && (tier < 0 || tier == TIER_MISS))
+    if (is_answered && (tier < 0 || tier == TIER_MISS))
         error_nonsense(&action->error, "a reply that names no tier");
     if (!has_failed(action))
         action->state = ACTION_FOUND;
     action->saved_ms = cupj_result_cpu_ms(action->result) - cpu_ms_so_far(action);
     return status_of(action);
+}
+
+void cupj_action_reject(cupj_action *action)
+{
+    if (accepts(action, __func__, ACTION_FOUND, true))
+        begin_making(action);
 }
 
 const char *cupj_action_output_name(const cupj_action *action, size_t index)
@@ -178,20 +213,18 @@ static struct writer begin_progress(const cupj_action *action, enum progress_sta
     return writer;
 }
 
+/* On failure the action no longer leads. */
 static bool send_progress(cupj_action *action, struct writer *writer)
 {
-    if (call_send(&action->call, writer_finish(writer)))
-        return true;
-    call_hang_up(&action->call);
-    if (!has_failed(action))
-        action->error = action->call_error;
-    action->state = ACTION_ENDED;
-    return false;
+    action->leads = call_send(&action->call, writer_finish(writer));
+    if (!action->leads)
+        call_hang_up(&action->call);
+    return action->leads;
 }
 
 void cupj_action_renew(cupj_action *action)
 {
-    if (action && action->state == ACTION_MAKING) {
+    if (action && action->leads) {
         struct writer writer = begin_progress(action, PROGRESS_RUNNING);
         send_progress(action, &writer);
     }
@@ -199,29 +232,23 @@ void cupj_action_renew(cupj_action *action)
 
 void cupj_action_abandon(cupj_action *action, const char *reason)
 {
-    if (!action || action->state == ACTION_ENDED)
+    if (!action || action->state == ACTION_ENDED || action->state == ACTION_ABANDONED)
         return;
     if (!has_failed(action))
         error_set(&action->error, CODE_CANCELLED, "%s", reason ? reason : "it was abandoned");
-    if (action->state == ACTION_MAKING) {
+    action->state = ACTION_ENDED;
+    if (action->leads) {
         struct writer writer = begin_progress(action, PROGRESS_NOT_KEPT);
         writer_text(&writer, "reason", action->error.message);
         if (send_progress(action, &writer))
             action->state = ACTION_ABANDONED;
-    } else if (action->state != ACTION_ABANDONED) {
-        action->state = ACTION_ENDED;
+        action->leads = false;
     }
 }
 
-cupj_status cupj_action_store(cupj_action *action)
+/* Ends the call that the action leads, and leaves its result. */
+static void send_outputs(cupj_action *action)
 {
-    if (accepts(action, __func__, ACTION_MAKING, true) &&
-        (action->outputs.items.failed || action->paths.failed || action->stamps.failed))
-        error_no_memory(&action->error);
-    if (!action || has_failed(action)) {
-        cupj_action_abandon(action, NULL);
-        return status_of(action);
-    }
     struct writer writer = begin_progress(action, PROGRESS_DONE);
     writer_number(&writer, "wall_us", (uint64_t)(clock_ms() - action->began_ms) * 1000);
     writer_number(&writer, "cpu_us", (uint64_t)(1000 * cpu_ms_so_far(action)));
@@ -233,10 +260,37 @@ cupj_status cupj_action_store(cupj_action *action)
     for (struct reader items = request_items(&action->outputs); item_next(&items, &item);)
         writer_blob(&writer, item.key, item.value);
     writer_close(&writer, '}');
-    if (send_progress(action, &writer)) {
+    if (send_progress(action, &writer))
         call_resume(&action->call, -1);
-        take_reply(action);
+    else
+        action->result = result_from_error(&action->call_error);
+    action->leads = false;
+}
+
+/* The daemon has ended the flight at its --job-timeout, or has restarted. */
+static bool has_lost_its_flight(const cupj_action *action)
+{
+    cupj_status status = cupj_result_status(action->result);
+    return status == CUPJ_TIMEOUT || status == CUPJ_UNAVAILABLE;
+}
+
+cupj_status cupj_action_store(cupj_action *action)
+{
+    if (accepts(action, __func__, ACTION_MAKING, true) &&
+        (action->outputs.items.failed || action->paths.failed || action->stamps.failed))
+        error_no_memory(&action->error);
+    if (!action || has_failed(action)) {
+        cupj_action_abandon(action, NULL);
+        return status_of(action);
     }
+    bool led = action->leads;
+    if (led)
+        send_outputs(action);
+    if (!led || has_lost_its_flight(action))
+        send_request(action, "store_only", -1);
+    if (action->leads)
+        send_outputs(action);
+    take_reply(action);
     return status_of(action);
 }
 
@@ -268,7 +322,9 @@ void cupj_action_free(cupj_action *action)
     if (action->state == ACTION_ABANDONED && connection_is_ours(action->call.attempt.connection))
         call_resume(&action->call, 2 * TICK_MS);
     call_hang_up(&action->call);
-    struct tally *tally = action->state != ACTION_NEW && *action->kind ? tally_open() : NULL;
+    bool only_looked = action->state == ACTION_MAKING && !action->lease_ms && !has_failed(action);
+    bool counts = action->state != ACTION_NEW && !only_looked && *action->kind;
+    struct tally *tally = counts ? tally_open() : NULL;
     struct use use = action_use(action);
     if (tally)
         tally_add(tally_kind(tally, use.kind), &use);

@@ -9,7 +9,7 @@ struct cupj_action {
     enum {
         ACTION_NEW,
         ACTION_FOUND,
-        ACTION_MAKING,    /* the call is paused, and others wait */
+        ACTION_MAKING,
         ACTION_ABANDONED, /* the daemon has been told, and its reply is yet to be read */
         ACTION_ENDED
     } state;
@@ -19,22 +19,24 @@ struct cupj_action {
 
     struct buffer key;
     struct bytes source;  /* the rest of the key; the caller's until the look-up */
-    int lease_ms;         /* or 0 for the daemon's own */
+    int lease_ms;         /* or 0 if nobody is to wait */
     struct prober prober; /* tests a stored variant's conditions */
     cupj_test *test;
     void *test_context;
 
     cupj_request request;
+    size_t request_size;      /* of the items that the look-up and a store both send */
     const cupj_request *sent; /* that one, as the call's list */
     cupj_result *result;
     struct call call;
     struct error call_error;
+    bool leads; /* the call is paused, and others wait */
 
     cupj_request outputs;        /* an ITEM_BLOB for each */
     struct buffer paths, stamps; /* of the conditions */
     bool tied;                   /* see the protocol */
     int64_t began_ms;
-    double began_cpu_ms, saved_ms;
+    double began_cpu_ms, began_process_ms, saved_ms;
 };
 
 /* What the job's summary counts for it. It points into the action. */

@@ -226,7 +226,9 @@ void cupj_action_add_key(cupj_action *action, const void *data, size_t size);
  * nonzero for each of those. It is called during the look-up, on the calling thread. */
 typedef int cupj_test(void *context, const char *condition);
 void cupj_action_set_test(cupj_action *action, cupj_test *test, void *context);
-/* How long others wait for the caller after a miss or a renewal. The default is 60000. */
+/* How long others wait for the caller after a miss or a renewal. The default is 60000. With 0,
+ * nobody waits for the caller and it waits for nobody, as work needs that itself waits for others.
+ */
 void cupj_action_set_lease(cupj_action *action, int milliseconds);
 
 /* CUPJ_OK if the outputs were stored, or another process has made them meanwhile. With CUPJ_MISS,
@@ -238,6 +240,8 @@ cupj_status cupj_action_lookup(cupj_action *action, int timeout_ms);
  * the action. NULL if there is none of that name, or past the last. `size` may be NULL. */
 const void *cupj_action_output(const cupj_action *action, const char *name, size_t *size);
 const char *cupj_action_output_name(const cupj_action *action, size_t index);
+/* The outputs are of no use. Go on as after a miss: what is stored replaces them. */
+void cupj_action_reject(cupj_action *action);
 
 /* After a miss. A name is any text in UTF-8. A call that fails is remembered, and storing reports
  * it. */
@@ -245,12 +249,10 @@ void cupj_action_add_output(cupj_action *action, const char *name, const void *d
 void cupj_action_add_condition(cupj_action *action, const char *condition);
 /* Starts the lease anew. It does not wait. */
 void cupj_action_renew(cupj_action *action);
-/* CUPJ_TOO_LARGE if no cache has room for the outputs. A store is not sent again to a daemon that
- * has restarted. */
+/* CUPJ_TOO_LARGE if no cache has room for the outputs. */
 cupj_status cupj_action_store(cupj_action *action);
 /* Nothing will be stored, as after a compile error. All who wait are told at once to do the work
- * themselves. After a hit, it only tells the summary that the outputs were of no use; they stay
- * stored. */
+ * themselves. After a hit, it only tells the summary that the outputs were not used. */
 void cupj_action_abandon(cupj_action *action, const char *reason);
 
 /* Where the outputs came from, as cupj_result_cache() says it; "miss" unless they were found. */

@@ -54,6 +54,8 @@ static bool action_make_job(struct action *action, struct arena *arena, struct e
                          "the request needs a program, a command and a source");
     if (!kind_name_is_valid(action->kind))
         return error_set(error, CODE_BAD_REQUEST, "program must be %s", KIND_NAME_RULE);
+    if (action->look_only && action->store_only)
+        return error_set(error, CODE_BAD_REQUEST, "look_only and store_only exclude each other");
     action->name = action->name ? action->name : "";
     action->lease_ms = action->lease_ms ? action->lease_ms : USUAL_LEASE_MS;
     struct job *job = action->job = job_new(arena, JOB_ACTION, 2);
@@ -338,6 +340,8 @@ static const struct field *const op_fields[OP_COUNT] = {
                           {"command", field_blob, AT(action.command), NULL},
                           {"source", field_blob, AT(action.source), NULL},
                           {"lease_ms", field_whole, AT(action.lease_ms), NULL},
+                          {"look_only", field_bool, AT(action.look_only), NULL},
+                          {"store_only", field_bool, AT(action.store_only), NULL},
                           {"raw", field_bool, AT(action.raw), NULL}, {0}),
     [OP_PROGRESS] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
                            {"state", field_word, AT(progress.state), progress_words},

@@ -13,7 +13,7 @@ struct action {
     const char *kind, *name;
     struct bytes command, source;
     uint64_t lease_ms;
-    bool raw;
+    bool raw, look_only, store_only;
     struct job *job;
 };
 

@@ -120,8 +120,10 @@ static void on_program_done(struct step *step)
 {
     struct exchange *exchange = OWNER(step, struct exchange, step);
     const struct action *action = &exchange->command.action;
-    counters_add_action(&exchange->ops->counters, step, action->kind, action->name,
-                        (uv_hrtime() - exchange->incoming->began_ns) / 1000);
+    /* A look that finds nothing is counted by the store that follows it. */
+    if (step->entry || step->error)
+        counters_add_action(&exchange->ops->counters, step, action->kind, action->name,
+                            (uv_hrtime() - exchange->incoming->began_ns) / 1000);
     exchange_reply_with(exchange, step->tier == TIER_MISS ? 0 : step->entry->body.size,
                         write_program);
 }
@@ -147,6 +149,8 @@ static void op_program(struct exchange *exchange)
     exchange->step = (struct step){.service = exchange->service,
                                    .origin = &exchange->build.origin,
                                    .job = exchange->command.action.job,
+                                   .only_looks = exchange->command.action.look_only,
+                                   .only_stores = exchange->command.action.store_only,
                                    .done = on_program_done};
     step_start(&exchange->step);
 }

@@ -250,9 +250,9 @@ struct buffer reply_program(const struct step *step, bool raw)
         return writer_finish(&writer);
     const struct outcome *outcome = step->outcome;
     writer_text(&writer, "cache", tier_words[step->tier]);
-    writer_fraction(&writer, "wall_ms", outcome->wall_us);
-    writer_fraction(&writer, "cpu_ms", outcome->cpu_us);
-    if (step->tier != TIER_MISS) {
+    writer_fraction(&writer, "wall_ms", outcome ? outcome->wall_us : 0);
+    writer_fraction(&writer, "cpu_ms", outcome ? outcome->cpu_us : 0);
+    if (outcome && step->tier != TIER_MISS) {
         writer_open(&writer, "outputs", '{');
         for (size_t i = 0; i < outcome->named_count; i++)
             write_data(&writer, outcome->named[i].type, outcome->named[i].data, raw);

@@ -181,7 +181,7 @@ static bool search_farther(struct step *step)
 static void advance(struct step *step)
 {
     struct service *service = step->service;
-    bool cached = kind_is_cached(kind_of(step->job));
+    bool cached = kind_is_cached(kind_of(step->job)) && !step->only_stores;
     if (step->tried == step->candidates.count && cached) {
         consider(step, memory_cache_get(&service->memory, &step->key, step->seen), TIER_MEMORY);
         step->seen = service->memory.serial;
@@ -191,11 +191,17 @@ static void advance(struct step *step)
         check_start(&step->check);
         return;
     }
-    bool shared = cached && step->flights < MOST_SHARED_FLIGHTS;
+    bool shared = cached && !step->only_looks && step->flights < MOST_SHARED_FLIGHTS;
     if (shared && flight_join(service, &step->key, &step->waiter))
         return;
     if (cached && search_farther(step))
         return;
+    if (step->only_looks) {
+        step->tier = TIER_MISS;
+        step_cancel(step);
+        step->done(step);
+        return;
+    }
     struct flight_plan plan = {.key = step->key,
                                .owner = step->owner,
                                .job = step->job,

@@ -14,6 +14,9 @@ struct step {
     struct fork_server *server;
     struct toolchain toolchain;
     struct job *job;
+    /* With either, it neither waits for a flight nor has others wait. After a miss, one that only
+     * looks is done with no entry and no error. One that only stores replaces what is there. */
+    bool only_looks, only_stores;
     void (*done)(struct step *step);
     void *context;
 

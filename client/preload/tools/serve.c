@@ -46,7 +46,7 @@ static int serve(cupj_action *action, struct command *command, struct error *err
     buffer_add_bytes(&action->key, buffer_bytes(&command->key));
     action->source = buffer_bytes(&command->text);
     action->prober = (struct prober){findings_probe, &findings};
-    action->lease_ms = 0; /* it is renewed several times a second */
+    cupj_action_set_lease(action, PRELOAD_PATIENCE_MS); /* it is renewed several times a second */
     cupj_status found = cupj_action_lookup(action, -1);
     int status = GO_ON;
     if (found == CUPJ_MISS)

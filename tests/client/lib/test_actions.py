@@ -195,7 +195,43 @@ def test_a_daemon_that_dies_under_the_maker_costs_only_the_result(start_daemon, 
     maker = process(daemon.socket)
     maker.look_up(key)
     daemon.kill()
-    assert maker.store({"code": ""}) == "unavailable" and "hung up" in maker("message")
+    assert maker.store({"code": ""}) == "no_daemon"
+
+
+def test_a_result_is_stored_though_the_daemon_has_restarted(start_daemon, process, key):
+    daemon = start_daemon()
+    maker = process(daemon.socket)
+    maker.look_up(key)
+    daemon.kill()
+    daemon.start()
+    assert maker.store({"code": "made"}) == "ok"
+    assert (maker.look_up(key), maker("output", "code")) == ("ok", "made")
+
+
+def test_without_a_lease_nobody_waits_and_the_result_counts_once(start_daemon, process, key):
+    daemon = start_daemon()
+    first, holder, last = (process(daemon.socket) for _ in range(3))
+    for each, lease in (first, 0), (holder, 10**9), (last, 0):
+        each.begin(key)
+        each("set_lease", lease)
+        assert each("lookup") == "miss"
+    assert first.store({"code": "made"}, "n < 8") == "ok"
+    last.begin(key)
+    last("set_lease", 0)
+    last("set_test", ["n < 8"])
+    assert (last("lookup"), last("output", "code")) == ("ok", "made")
+    counts = daemon.stats()["programs"]["toy"]
+    assert (counts["miss"], counts["memory"], counts["not_kept"]) == (1, 1, 0)
+
+
+def test_rejected_outputs_are_replaced(process, key):
+    client = process()
+    client.look_up(key)
+    client.store({"code": "damaged"})
+    client.look_up(key)
+    client("reject")
+    assert client.store({"code": "mended"}) == "ok"
+    assert (client.look_up(key), client("output", "code")) == ("ok", "mended")
 
 
 def test_results_reach_the_disk_and_other_nodes_and_no_other_tenant(
@@ -250,13 +286,22 @@ def test_a_result_that_no_cache_can_hold_is_not_said_to_be_stored(start_daemon, 
     assert daemon.stats()["programs"]["toy"]["not_kept"] == 1
 
 
+def test_work_that_outlasts_the_job_timeout_is_stored(start_daemon, process, key):
+    daemon = start_daemon("--job-timeout", 1)
+    client = process(daemon.socket)
+    client.look_up(key)
+    processes.wait_until(lambda: "job_timeout" in daemon.log, "the daemon gives up")
+    assert client.store({"code": "late"}) == "ok"
+    assert (client.look_up(key), client("output", "code")) == ("ok", "late")
+
+
 def test_the_refusal_of_a_late_store_does_not_reach_the_next_call(start_daemon, process, key):
     daemon = start_daemon("--job-timeout", 1)
     client = process(daemon.socket)
     client.look_up(key)
     processes.wait_until(lambda: "job_timeout" in daemon.log, "the daemon gives up")
     client("add_output", "code", "twice")
-    assert client.store({"code": "twice"}) == "timeout"
+    assert client.store({"code": "twice"}) == "bad_request"
     assert (client.look_up(key), client.store({})) == ("miss", "ok")
 
 

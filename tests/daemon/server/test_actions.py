@@ -44,6 +44,11 @@ def test_a_run_that_is_not_kept_sends_each_waiter_to_run_by_itself(daemon, reque
     assert "a\nreason" not in daemon.log
 
 
+def test_a_request_cannot_both_only_look_and_only_store(connection, request_fields):
+    reply = connection.call("program", **request_fields, look_only=True, store_only=True)
+    assert "exclude each other" in reply.expect("bad_request").explanation
+
+
 @pytest.mark.parametrize("missing", ["program", "command", "source"])
 def test_a_request_that_lacks_a_field_is_refused(connection, request_fields, missing):
     reply = connection.call("program", **request_fields | {missing: None})
