@@ -33,6 +33,7 @@ target_include_directories(cupj-client PRIVATE lib)
 
 add_subdirectory(examples)
 add_subdirectory(preload)
+add_subdirectory(python)
 # All that runs a job, without the tests and the examples.
 add_custom_target(programs)
 add_dependencies(programs cupjd cupj-client cupj-preload)

@@ -6,6 +6,7 @@ set(man_pages
     "library libcupj 3 the C API of cupj"
     "protocol cupj-protocol 7 the messages on the socket of cupjd"
     "run cupj-run 7 compile the kernels of unchanged programs once"
+    "frameworks cupj-frameworks 7 share the compiles of Triton, torch.compile and JAX"
     "cupjd cupjd 8 the CUDA JIT service")
 set(row_pattern "^([^ ]+) ([^ ]+) ([0-9]) (.+)$")
 list(TRANSFORM man_pages REPLACE ${row_pattern} "\\1=\\2(\\3)" OUTPUT_VARIABLE references)

@@ -16,8 +16,8 @@ need_conda() {
     shift
     [[ $(cat "$folder/made.txt" 2>/dev/null) != "$*" ]] || return 0
     if ! command -v micromamba >/dev/null; then
-        echo "./dev: the wheel, the RPM and the tarball need micromamba, which is not on PATH." \
-            "It fetches a compiler and libraries for glibc 2.28. Install it, and try again." >&2
+        echo "./dev: this needs micromamba, which is not on PATH, to fetch $*." \
+            "Install it, and try again." >&2
         exit 1
     fi
     say "Fetching $*"

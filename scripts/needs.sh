@@ -56,6 +56,28 @@ RELEASES=(
 # Those that tests ask for by name.
 TEST_RELEASES=(12.0 12.1 12.8 12.9 13.0 13.5)
 
+# JAX 0.11 needs Python 3.12, which Debian 12 lacks.
+FRAMEWORK_WHEELS=(torch==2.16.0 triton==3.9.0 jax==0.10.2 jaxlib==0.10.2)
+EARLIER_FRAMEWORK_WHEELS=(torch==2.15.0 triton==3.8.0 jax==0.10.1 jaxlib==0.10.1)
+UNTESTED_FRAMEWORK_WHEELS=(jax==0.9.2 jaxlib==0.9.2)
+# Each release that client/python/_cupj/releases.py names, with its wheels.
+FRAMEWORK_RELEASES=(
+    "triton-3.6 triton==3.6.0"
+    "triton-3.7 triton==3.7.1"
+    "triton-3.8 triton==3.8.0"
+    "triton-3.9 triton==3.9.0"
+    "torch-2.11 torch==2.11.0 triton==3.6.0"
+    "torch-2.12 torch==2.12.1 triton==3.7.1"
+    "torch-2.13 torch==2.13.0 triton==3.7.1"
+    "torch-2.14 torch==2.14.1 triton==3.8.0"
+    "torch-2.15 torch==2.15.0 triton==3.9.0"
+    "torch-2.16 torch==2.16.0 triton==3.9.0"
+    "jax-0.10 jax==0.10.2"
+    "jax-0.11 jax==0.11.2"
+    "jax-0.12 jax==0.12.2"
+)
+JAX_PYTHON=(python=3.13 pip)
+
 deps=$PWD/.deps
 venv=$deps/venv
 
@@ -123,7 +145,7 @@ need_wheels() {
     [[ $(cat "$folder/wheels.txt" 2>/dev/null) != "$*" ]] || return 0
     say "Fetching $*"
     rm -rf "$folder"
-    pip_install --no-deps --target "$folder" "$@"
+    pip_install --no-deps --no-compile --target "$folder" "$@"
     echo "$*" >"$folder/wheels.txt"
 }
 
@@ -139,6 +161,42 @@ need_release() {
         return
     done
     echo "./dev: '$1' is none of the releases ${RELEASES[*]%% *}" >&2
+    exit 2
+}
+
+need_frameworks() {
+    local folder=$deps/frameworks
+    [[ $(cat "$folder/wheels.txt" 2>/dev/null) != "${FRAMEWORK_WHEELS[*]}" ]] || return 0
+    say "Fetching ${FRAMEWORK_WHEELS[*]}"
+    need_packages python3-dev
+    venv=$folder pip_install --no-compile "${FRAMEWORK_WHEELS[@]}"
+    echo "${FRAMEWORK_WHEELS[*]}" >"$folder/wheels.txt"
+}
+
+# need_overlay NAME WHEEL...: wheels that $PYTHONPATH can put before those of need_frameworks.
+# PyTorch looks for NVIDIA's libraries beside itself.
+need_overlay() {
+    need_wheels "overlays/$1" "${@:2}"
+    ln -sfn "$deps"/frameworks/lib/python3*/site-packages/nvidia "$deps/overlays/$1/nvidia"
+}
+
+# need_framework_release NAME: sets $python and $overlay, for a row of FRAMEWORK_RELEASES.
+need_framework_release() {
+    local row wheels
+    for row in "${FRAMEWORK_RELEASES[@]}"; do
+        [[ ${row%% *} == "$1" ]] || continue
+        read -ra wheels <<<"${row#* }"
+        python=$deps/frameworks/bin/python overlay=$deps/overlays/$1
+        if [[ $1 == jax-* ]]; then
+            need_conda "$(realpath -m "$deps/conda/jax")" "${JAX_PYTHON[@]}"
+            venv=$deps/conda/jax pip_install "${wheels[@]}"
+            python=$deps/conda/jax/bin/python overlay=
+        else
+            need_overlay "$1" "${wheels[@]}"
+        fi
+        return
+    done
+    echo "./dev: '$1' is none of the releases ${FRAMEWORK_RELEASES[*]%% *}" >&2
     exit 2
 }
 

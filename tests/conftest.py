@@ -23,7 +23,7 @@ SAME_ON_EVERY_RELEASE = """
     client/preload/nvrtc/test_future_nvrtc client/preload/nvrtc/test_loading client/preload/tools/
     daemon/build/test_release_gaps daemon/cache/test_disk daemon/cache/test_fleet
     daemon/cache/test_stored daemon/pool/ daemon/server/ daemon/step/test_hand_over
-    daemon/toolkit/test_user_toolkit
+    daemon/toolkit/test_user_toolkit client/python/
 """
 
 # With $CUPJ_TEST_ONCE set, a plain build runs these tests, and a sanitized one all others. A
@@ -32,7 +32,7 @@ FOR_THE_PLAIN_BUILD = """
     client/cli/test_run client/lib/test_examples client/preload/test_harmless
     client/preload/nvrtc/test_loading client/preload/tools/ daemon/build/test_fidelity
     daemon/build/test_jit_options daemon/build/test_release_gaps
-    daemon/toolkit/test_user_toolkit_bounds daemon/worker/ install/ gpu/
+    daemon/toolkit/test_user_toolkit_bounds daemon/worker/ install/ gpu/ client/python/
 """
 
 # Most of a sanitized daemon's time goes into its workers' start. These tests are about the daemon

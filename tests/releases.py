@@ -1,6 +1,6 @@
-"""Prints the table of `./dev releases`: releases.py REPORTS RELEASE...
+"""Prints the tables of `./dev releases`: releases.py REPORTS RELEASE...
 
-REPORTS is a folder with pytest's JUnit report for each release, such as 12.4.xml.
+REPORTS is a folder with pytest's JUnit report for each release, such as 12.4.xml or jax-0.11.xml.
 """
 
 import contextlib
@@ -50,12 +50,20 @@ def row(reports, release):
     ]
 
 
+def print_table(titles, rows):
+    if rows:
+        for cells in titles, ["---"] * len(titles), *rows:
+            print("|", " | ".join(map(str, cells)), "|")
+        print()
+
+
 def main(reports, *releases):
-    titles = ["CUDA", "NVRTC", "Passed", "Skipped", "Failed", *PARTS, *BUILDS]
-    print("|", " | ".join(titles), "|")
-    print("|---" * len(titles) + "|")
-    for release in releases:
-        print("|", " | ".join(map(str, row(Path(reports), release))), "|")
+    figures = ["Passed", "Skipped", "Failed"]
+    frameworks = [each for each in releases if "-" in each]
+    cuda = [row(Path(reports), each) for each in releases if each not in frameworks]
+    print_table(["CUDA", "NVRTC", *figures, *PARTS, *BUILDS], cuda)
+    rows = [[each, *counts(Path(reports, f"{each}.xml"))] for each in frameworks]
+    print_table(["Framework", *figures], rows)
 
 
 if __name__ == "__main__":

@@ -506,6 +506,29 @@ static void check_dropin(struct doctor *doctor)
     report(doctor, VERDICT_OK, "preload", "its libraries load");
 }
 
+/* Each line of the script's begins with '+' or '-'. */
+static void check_frameworks(struct doctor *doctor)
+{
+    char script[PATH_MAX];
+    if (!launch_path("../lib/cupj/python/doctor.py", script)) {
+        report(doctor, VERDICT_FAULT, "python", "%s is missing", script);
+        prescribe("install cupj again");
+        return;
+    }
+    struct buffer output = {0};
+    const char *command[] = {"/usr/bin/env", "python3", "-B", script, NULL};
+    if (!child_run(command, TEST_TIMEOUT_MS, &output))
+        report(doctor, VERDICT_NOTE, "python", "python3 did not answer: %m");
+    for (struct bytes rest = buffer_bytes(&output); rest.size;) {
+        struct bytes line = bytes_take_line(&rest);
+        bool served = bytes_start_with(line, "+");
+        line = bytes_after(line, served || bytes_start_with(line, "-"));
+        report(doctor, served ? VERDICT_OK : VERDICT_NOTE, "python", "%.*s", (int)line.size,
+               line.data);
+    }
+    buffer_free(&output);
+}
+
 static enum exit_status run(struct session *session, const struct arguments *arguments)
 {
     (void)arguments;
@@ -518,6 +541,7 @@ static enum exit_status run(struct session *session, const struct arguments *arg
         check_versions(&doctor, daemon);
         check_tenant(&doctor, daemon);
         check_dropin(&doctor);
+        check_frameworks(&doctor);
         check_toolkits(&doctor, daemon);
         cupj_result *stats = session_ask(session, "stats");
         if (cupj_result_status(stats) != CUPJ_OK)

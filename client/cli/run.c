@@ -13,6 +13,7 @@
 #include "client/cli/print.h"
 #include "client/cli/summary.h"
 #include "client/lib/connection.h"
+#include "client/lib/request.h"
 #include "util/locate.h"
 
 /* The $LD_PRELOAD of the command. These complain on failure. */
@@ -95,7 +96,8 @@ enum {
     FLAG_REQUIRE,
     FLAG_SUMMARY,
     FLAG_NVRTC,
-    FLAG_TENANT
+    FLAG_TENANT,
+    FLAG_SKIP
 };
 
 static const struct flag flags[] = {
@@ -105,6 +107,8 @@ static const struct flag flags[] = {
     [FLAG_NVRTC] = {"--nvrtc", "PATH",
                     "give the command this NVRTC: a library, a toolkit or an environment"},
     [FLAG_TENANT] = {"--tenant", "FILE", "share results with all who have the secret in FILE"},
+    [FLAG_SKIP] = {"--skip", "KIND,...",
+                   "leave these alone: nvrtc, nvcc, ptxas, triton, inductor, jax"},
     {0},
 };
 
@@ -168,6 +172,21 @@ static bool name_tenant(const char *path)
     free(whole);
     buffer_free(&secret);
     return is_good;
+}
+
+/* `list` may be NULL. */
+static bool name_skipped(const char *list)
+{
+    const char *rest = list;
+    for (struct bytes kind; list_next(&rest, &kind);) {
+        char name[LIMIT_KIND_BYTES + 1];
+        snprintf(name, sizeof name, "%.*s", (int)kind.size, kind.data);
+        if (*name && strcmp(name, "nvrtc") != 0 && word_find(listed_kinds, name) < 0)
+            return complain("cannot skip '%s': run --help lists the kinds", name);
+    }
+    if (list)
+        setenv("CUPJ_SKIP", list, true);
+    return true;
 }
 
 static const char *variable(const char *name)
@@ -243,7 +262,9 @@ static enum exit_status run_run(struct session *session, const struct arguments 
         complain("run needs a command, after --");
         return EXIT_USAGE;
     }
-    if (record && !start_record(record))
+    const char *skipped = arguments_value(arguments, &flags[FLAG_SKIP]);
+    if (!name_skipped(skipped ? skipped : variable("CUPJ_SKIP")) ||
+        (record && !start_record(record)))
         return EXIT_USAGE;
     enum exit_status failure = set_up(session, arguments);
     if (failure != EXIT_DONE)
@@ -259,7 +280,7 @@ static enum exit_status run_run(struct session *session, const struct arguments 
 
 const struct command run_command = {
     .name = "run",
-    .summary = "run a program whose compiles by NVRTC, nvcc and ptxas go through cupj",
+    .summary = "run a program whose compiles go through cupj",
     .rest = "COMMAND...",
     .flags = flags,
     .run = run_run,

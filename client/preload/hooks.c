@@ -6,9 +6,7 @@
  * would without it. A program then reaches the wrappers through dlsym(), or through the versioned
  * exports of entry.S. */
 #include <dlfcn.h>
-#include <libgen.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,6 +17,7 @@
 #include "client/preload/common/report.h"
 #include "client/preload/nvrtc/library.h"
 #include "client/preload/nvrtc/wrappers.h"
+#include "client/preload/python.h"
 #include "client/preload/tools/serve.h"
 
 /* A compiler that is a library. Those that are programs have their rows in tools/table.c. */
@@ -83,17 +82,13 @@ char *enter_getenv(const char *name)
 
 static void serve_tool(const struct tool *tool, const char *path, char **words)
 {
-    Dl_info self;
-    char real[PATH_MAX], library[PATH_MAX + 32], tracer[PATH_MAX + 32];
-    if (!dladdr((void *)serve_tool, &self) || !realpath(self.dli_fname, real))
+    char library[PATH_MAX], tracer[PATH_MAX];
+    if (!preload_path("libcupj-tools.so", library) || !preload_path("libcupj-trace.so", tracer))
         return;
-    const char *folder = dirname(real);
-    snprintf(library, sizeof library, "%s/libcupj-tools.so", folder);
-    snprintf(tracer, sizeof tracer, "%s/libcupj-trace.so", folder);
     void *handle = access(tracer, R_OK) == 0 ? dlopen(library, RTLD_NOW | RTLD_LOCAL) : NULL;
     serve_function *serve = handle ? dlsym(handle, "cupj_serve_tool") : NULL;
     if (serve) {
-        serve(&(struct invocation){tool, path, words, self.dli_fname, tracer});
+        serve(&(struct invocation){tool, path, words, object_of_preload()->l_name, tracer});
         return;
     }
     struct use use = {tool->name, .not_kept = "cupj's libraries cannot be loaded"};
@@ -108,13 +103,14 @@ __attribute__((constructor)) static void begin(int count, char **words)
     (void)count;
     if (!libc_is_ours())
         return;
+    python_prepare();
     char path[PATH_MAX];
     ssize_t size = readlink("/proc/self/exe", path, sizeof path - 1);
     path[size > 0 ? size : 0] = '\0';
     const char *slash = strrchr(path, '/');
     const struct tool *tool = slash ? tool_named(slash + 1) : NULL;
     /* The child that does the work gets here too if /etc/ld.so.preload names the preload. */
-    if (tool && !secure_getenv(NOTES_VARIABLE))
+    if (tool && !secure_getenv(NOTES_VARIABLE) && !report_is_skipped(tool->name))
         serve_tool(tool, path, words);
 }
 

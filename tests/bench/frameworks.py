@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,9 @@ from figures import Pairs, medians, spread
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 CUPY, TORCH = WORKLOADS / "cupy_cold_start.py", WORKLOADS / "torch_special.py"
 JAX, TRITON = WORKLOADS / "jax_train.py", WORKLOADS / "triton_tune.py"
-CROWD, RANKS = 8, 4
+INDUCTOR = WORKLOADS / "torch_compile.py"
+RANKS = 8
+OWN_CACHES = ("CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 # The least speed-up that a row should show.
 TARGETS = {
@@ -39,8 +42,8 @@ TARGETS = {
     "CuPy-crowd": 6,
     "PyTorch-first": 0.91,
     "PyTorch-second": 30,
-    "JAX-second": 1.25,
-    "Triton-second": 1.3,
+    **{f"{name}-first": 0.95 for name in ("JAX", "Triton", "torch.compile")},
+    **{f"{name}-own": 0.83 for name in ("JAX", "Triton", "torch.compile")},
 }
 
 # Runs a workload, and reports the CPU time that its thread spends in CuPy's calls to NVRTC.
@@ -69,8 +72,7 @@ class Node:
     def environment(self) -> dict[str, str]:
         own = {name: str(self.folder) for name in ("XDG_RUNTIME_DIR", "XDG_CACHE_HOME")}
         empty = {
-            name: tempfile.mkdtemp(dir=self.folder)
-            for name in ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "TRITON_CACHE_DIR")
+            name: tempfile.mkdtemp(dir=self.folder) for name in (*OWN_CACHES, "CUDA_CACHE_PATH")
         }
         socket = str(self.folder / "socket")
         return {
@@ -151,6 +153,22 @@ class Bench:
                 both = time.perf_counter() - start + self.seconds(other, other.under_cupj(), CUPY)
                 self.rows["CuPy-warm", "warm, then CuPy"].append((both, plain))
 
+    def against_own_cache(self, name: str, workload: Path) -> None:
+        """JAX has no cache unless it is given one, which here keeps even the quickest compiles."""
+        with new_node(self.client) as node:
+            own: list[str | Path] = ["env", *(f"{n}={node.folder / n}" for n in OWN_CACHES)]
+            plain = self.seconds(node, [*own, sys.executable], workload)
+            if workload == JAX:
+                own += [f"JAX_COMPILATION_CACHE_DIR={node.folder}/jax"]
+                own += ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0"]
+                self.seconds(node, [*own, sys.executable], workload)
+            first = self.seconds(node, node.under_cupj(), workload)
+            warm = self.seconds(node, [*own, sys.executable], workload)
+            second = self.seconds(node, node.under_cupj(), workload)
+        self.rows[f"{name}-first", f"{name}, first process"].append((first, plain))
+        self.rows[f"{name}-second", f"{name}, second process"].append((second, plain))
+        self.rows[f"{name}-own", "The same, against its own warm cache"].append((second, warm))
+
     def other_nvrtc(self, library: Path) -> None:
         """Its code may round otherwise, and so has a checksum of its own."""
         usual, self.checksums = self.checksums, {}
@@ -163,36 +181,53 @@ class Bench:
 
     def crowd(self) -> None:
         def compiling(node: Node, start: list[str | Path]) -> float:
-            crowd = [node.launch(*start, "-c", COUNTING, CUPY) for _ in range(CROWD)]
+            crowd = [node.launch(*start, "-c", COUNTING, CUPY) for _ in range(RANKS)]
             return sum(self.figure(process, CUPY, "compiling") for process in crowd)
 
         with new_node(self.client) as node:
             plain = compiling(node, [sys.executable])
             ours = compiling(node, node.under_cupj()) + node.daemon_cpu_seconds()
             stats = node.stats()
-        title = f"{CROWD} CuPy processes, CPU time compiling"
+        title = f"{RANKS} CuPy processes, CPU time compiling"
         print(f"{title}: {stats['compiles']} compiles for {stats['requests']} requests\n")
         self.rows["CuPy-crowd", title].append((ours, plain))
 
     def ranks(self, name: str, workload: Path) -> None:
-        with new_node(self.client) as node:
-            for process in [node.launch(*node.under_cupj(), workload) for _ in range(RANKS)]:
+        """These times are those of whole processes."""
+
+        def cpu_seconds() -> float:
+            return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+        def cost(node: Node, start: list[str | Path]) -> tuple[float, float]:
+            wall, cpu = time.perf_counter(), cpu_seconds()
+            for process in [node.launch(*start, workload) for _ in range(RANKS)]:
                 self.figure(process, workload, "seconds")
-            counts = node.stats()["programs"]["ptxas"]
-        failed, ran = counts.pop("not_kept"), counts["miss"]
-        title = f"{RANKS} ranks of {name} started ptxas {sum(counts.values())} times"
-        print(f"{title}. It ran {ran} times, of which {failed} were not kept.\n")
+            return time.perf_counter() - wall, cpu_seconds() - cpu
+
+        with new_node(self.client) as node:
+            plain_wall, plain_cpu = cost(node, [sys.executable])
+            wall, cpu = cost(node, node.under_cupj())
+            cpu += node.daemon_cpu_seconds()
+            kinds = node.stats()["programs"]
+        title = f"{RANKS} cold ranks of {name}"
+        for kind, counts in kinds.items():
+            if asked := sum(counts.values()) - counts["not_kept"]:
+                print(f"{title}, {kind}: {counts['miss']} compiles for {asked} requests\n")
+        self.rows[f"{name}-wall", f"{title}, wall time"].append((wall, plain_wall))
+        self.rows[f"{name}-cpu", f"{title}, CPU time"].append((cpu, plain_cpu))
 
 
 # Each case with the module that it needs, whether it has rounds, and what it measures.
 CASES: dict[str, tuple[str, bool, Callable[[Bench], None]]] = {
     "cupy": ("cupy", True, lambda bench: bench.one_process("CuPy", CUPY)),
     "torch": ("torch", True, lambda bench: bench.one_process("PyTorch", TORCH)),
-    "jax": ("flax", True, lambda bench: bench.one_process("JAX", JAX)),
-    "triton": ("triton", True, lambda bench: bench.one_process("Triton", TRITON)),
+    "jax": ("flax", True, lambda bench: bench.against_own_cache("JAX", JAX)),
+    "triton": ("triton", True, lambda bench: bench.against_own_cache("Triton", TRITON)),
+    "inductor": ("torch", True, lambda bench: bench.against_own_cache("torch.compile", INDUCTOR)),
     "cupy-crowd": ("cupy", False, Bench.crowd),
     "jax-ranks": ("flax", False, lambda bench: bench.ranks("JAX", JAX)),
     "triton-ranks": ("triton", False, lambda bench: bench.ranks("Triton", TRITON)),
+    "inductor-ranks": ("torch", False, lambda bench: bench.ranks("torch.compile", INDUCTOR)),
 }
 
 
@@ -214,7 +249,7 @@ def main() -> None:
             if name == "cupy" and arguments.nvrtc:
                 bench.other_nvrtc(arguments.nvrtc.resolve())
 
-    print("| Case | cupj | Plain | Ratio (min to max) | Target |\n|---|---|---|---|---|")
+    print("| Case | cupj | Baseline | Ratio (min to max) | Target |\n|---|---|---|---|---|")
     for (identifier, title), pairs in bench.rows.items():
         ours, plain = medians(pairs)
         ratio = spread([baseline / cost for cost, baseline in pairs])

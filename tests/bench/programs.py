@@ -10,6 +10,7 @@ import itertools
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -104,6 +105,9 @@ class Bench:
         empty = [TEST_PROGRAMS / "empty-program"]
         ours, plain = (typical(empty, one, STARTS) for one in (self.served, self.plain))
         yield "Starting any other program", ours, plain
+        python = [sys.executable, "-c", "pass"]
+        ours, plain = (typical(python, one, STARTS // 10) for one in (self.served, self.plain))
+        yield "Starting Python", ours, plain
 
 
 def measure(rounds: int) -> dict[str, Pairs]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 
 import pytest
@@ -74,6 +75,20 @@ twice[(1,)](x)
 assert x.tolist() == [2, 4, 6, 8]
 """
 
+TUNER = "@triton.autotune([triton.Config({}, n) for n in (1, 2)], [], restore_value=['x'])"
+TUNED = TRITON.replace("@triton.jit", f"{TUNER}\n@triton.jit")
+
+# Its kernels have several configurations to choose from.
+INDUCTOR = """
+import torch
+x = torch.rand(512, 4096, device="cuda", requires_grad=True)
+step = lambda x: torch.nn.functional.gelu(x).sum(0).softmax(0) * x
+found = []
+for each in step, torch.compile(step):
+    found += [(y := each(x), *torch.autograd.grad(y, x, x))]
+torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)
+"""
+
 # Kills the daemon once it has made a few of the job's kernels.
 KILLER = """
 import json, os, runpy, socket, sys, threading, time
@@ -97,7 +112,10 @@ def cli(tmp_path):
     with Cli(tmp_path) as runner:
         del runner.variables["CUDA_VISIBLE_DEVICES"]
         runner.variables.update(
-            CUPJ_DEBUG=1, CUPY_CACHE_DIR=tmp_path / "cupy", USE_PYTORCH_KERNEL_CACHE=0
+            CUPJ_DEBUG=1,
+            CUPY_CACHE_DIR=tmp_path / "cupy",
+            USE_PYTORCH_KERNEL_CACHE=0,
+            XLA_PYTHON_CLIENT_PREALLOCATE="false",
         )
         yield runner
 
@@ -124,17 +142,37 @@ def test_a_second_process_is_served_every_ptxas(cli, tmp_path, framework):
     pytest.importorskip(framework)
     script = tmp_path / "script.py"  # Triton reads a kernel's source from its file.
     script.write_text(globals()[framework.upper()])
-    cli.variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     counts = []
     for process in "first", "second":
         cli.variables["TRITON_CACHE_DIR"] = tmp_path / process
-        summary = cli.run("run", "--summary", "--", sys.executable, script).stderr
+        summary = cli.run(
+            "run", "--summary", "--skip", framework, "--", sys.executable, script
+        ).stderr
         counts += [
             tuple(map(int, re.search(r"ptxas: (\d+) served.*; (\d+) run", summary).groups()))
         ]
     [(served, ran), second] = counts
     assert ran > 0
     assert second == (served + ran, 0)
+
+
+@pytest.mark.parametrize(
+    "script, framework", [("JAX", "jax"), ("TUNED", "triton"), ("INDUCTOR", "torch")]
+)
+def test_a_new_container_compiles_and_tunes_nothing(cli, tmp_path, script, framework):
+    pytest.importorskip(framework)
+    cli.write("script.py", globals()[script])
+    cli.variables["TRITON_CACHE_AUTOTUNING"] = 1
+    said = []
+    for own in tmp_path / "first", tmp_path / "second":
+        cli.variables.update(TRITON_CACHE_DIR=own / "triton", TORCHINDUCTOR_CACHE_DIR=own)
+        said.append(cli.run("run", "--", sys.executable, "script.py").stderr)
+        assert not (tmp_path / "first").exists() or own.name == "first"
+        shutil.rmtree(own, ignore_errors=True)
+    assert "(miss)" in said[0] and "not kept" not in said[0]
+    assert "by the daemon" in said[1] and "in this process" not in said[1]
+    tuning = {"triton": ".autotune.json: by the daemon", "torch": ".best_config: by the daemon"}
+    assert tuning.get(framework, "") in said[1]
 
 
 def test_killing_the_daemon_in_a_job_changes_no_result(cli):

@@ -4,6 +4,7 @@ import re
 import sys
 
 from harness import installed, packages, processes, toolkits
+from harness.frameworks import PROGRAMS, Jobs
 from harness.paths import BUILD, DEPS, REPOSITORY
 from harness.processes import output_of
 from harness.programs import HIT, MISS, Job
@@ -49,6 +50,12 @@ def test_it_serves_nvcc(prefix, start_daemon, tmp_path):
     job = Job(daemon.socket, tmp_path, launcher=[prefix / "bin/cupj-client"])
     job.write("kernel.cu", storing(7))
     assert [job.compile() for _ in range(2)] == [(MISS, 7), (HIT, 7)]
+
+
+def test_it_serves_jax(prefix, start_daemon, tmp_path):
+    daemon = start_daemon(program=[prefix / "bin/cupjd"])
+    with Jobs(tmp_path, daemon.socket, client=prefix / "bin/cupj-client") as jobs:
+        assert [jobs.run(PROGRAMS["jax"]).routes("jax") for _ in range(2)] == [["miss"], ["hit"]]
 
 
 def test_each_bundled_library_has_its_licence(portable):

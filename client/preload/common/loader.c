@@ -1,7 +1,10 @@
 #include "client/preload/common/loader.h"
 
 #include <dlfcn.h>
+#include <libgen.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "util/buffer.h"
@@ -32,6 +35,13 @@ const struct link_map *object_at(const void *address)
 const struct link_map *object_of_preload(void)
 {
     return object_at(object_of_preload);
+}
+
+bool preload_path(const char *name, char path[PATH_MAX])
+{
+    char own[PATH_MAX];
+    return realpath(object_of_preload()->l_name, own) &&
+           snprintf(path, PATH_MAX, "%s/%s", dirname(own), name) < PATH_MAX;
 }
 
 bool object_precedes(const struct link_map *first, const struct link_map *second)

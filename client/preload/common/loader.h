@@ -1,12 +1,15 @@
 /* The preload's dealings with the dynamic loader. */
 #pragma once
 
+#include <limits.h>
 #include <link.h>
 #include <stdbool.h>
 
 /* NULL for an address that lies in none. */
 const struct link_map *object_at(const void *address);
 const struct link_map *object_of_preload(void);
+/* Of a file of cupj's, whose `name` is relative to the preload's own folder. */
+bool preload_path(const char *name, char path[PATH_MAX]);
 /* Whether `first` was loaded before `second`. */
 bool object_precedes(const struct link_map *first, const struct link_map *second);
 /* Looks in the object, and then in those that it was linked against. `version` may be NULL. */

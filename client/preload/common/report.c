@@ -40,6 +40,17 @@ bool report_is_required(void)
     return is_on("CUPJ_REQUIRE");
 }
 
+bool report_is_skipped(const char *kind)
+{
+    const char *list = secure_getenv("CUPJ_SKIP");
+    for (size_t size; list && *list; list += size + (list[size] != '\0')) {
+        size = strcspn(list, ", ");
+        if (bytes_equal((struct bytes){list, size}, bytes_of(kind)))
+            return true;
+    }
+    return false;
+}
+
 bool report_is_wanted(void)
 {
     return libc_is_ours() && (is_on("CUPJ_DEBUG") || is_on("CUPJ_SUMMARY") || report_is_required());

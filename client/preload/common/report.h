@@ -15,6 +15,8 @@ enum {
 /* One line on standard error. */
 void report_line(const char *format, ...) PRINTF_LIKE(1, 2);
 bool report_is_required(void);
+/* Whether $CUPJ_SKIP names the kind. */
+bool report_is_skipped(const char *kind);
 /* Whether the user has asked to hear of anything. */
 bool report_is_wanted(void);
 

@@ -127,7 +127,7 @@ static int compile_here(const struct compile *compile)
 
 static int fall_back(const struct compile *compile)
 {
-    bool required = report_is_required();
+    bool required = report_is_required() && !report_is_skipped("nvrtc");
     report_not_served(name_of(compile->program),
                       required ? "failed, as the daemon is required" : "in this process",
                       compile->why);
@@ -163,6 +163,8 @@ static bool can_be_served(struct compile *compile)
     struct program *program = compile->program;
     const char *called = compile->library->unknown_call;
     char imported[IMPORT_NAME_SIZE];
+    if (report_is_skipped("nvrtc"))
+        return refuse(compile, "", "nvrtc is skipped");
     if (!libcupj())
         return refuse(compile, "", "libcupj.so.1 cannot be loaded");
     if (!program)

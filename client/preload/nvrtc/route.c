@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -18,15 +17,11 @@
 
 static struct libcupj *_Atomic loaded;
 
-/* It lies in the folder above the preload. */
 static void *open_library(void)
 {
-    Dl_info self;
-    char folder[PATH_MAX], path[PATH_MAX + 32];
-    if (!libc_is_ours() || !dladdr((void *)&loaded, &self) || !realpath(self.dli_fname, folder))
-        return NULL;
-    snprintf(path, sizeof path, "%s/libcupj.so.1", dirname(dirname(folder)));
-    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    char path[PATH_MAX];
+    bool found = libc_is_ours() && preload_path("../libcupj.so.1", path);
+    return found ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
 }
 
 /* A client of the daemon on `socket`, or with NULL of the one at hand. NULL if out of memory. */

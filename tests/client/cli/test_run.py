@@ -36,6 +36,19 @@ def run_job(cli, programs, *flags, library=None):
     return json.loads(done.stdout), preload.routes(done.stderr), done.stderr
 
 
+def test_skipped_kinds_compile_in_the_job_and_a_wrong_one_is_named(make_cli, daemon):
+    with make_cli(daemon) as cli:
+        routes = run_job(cli, JOB[:1], "--require", "--skip", "jax,nvrtc")[1]
+        assert routes == ["in this process (nvrtc is skipped)"]
+        assert (
+            "cannot skip 'nvrt'" in cli.run("run", "--skip", "nvrt", "--", "true", status=2).stderr
+        )
+        cli.variables["CUPJ_SKIP"] = "nvcc"
+        cli.write("k.cu", K.replace("N", "1"))
+        said = cli.run("run", "--", toolkits.nvcc_program(), "-cubin", "k.cu").stderr
+        assert re.findall(r"cupj\[\d+\]: (\w+) ", said) == ["ptxas"]
+
+
 def test_run_starts_a_daemon_and_a_second_process_finds_the_results(make_cli, tmp_path):
     with make_cli() as cli:
         first, second = run_job(cli, JOB), run_job(cli, JOB, "--require")
