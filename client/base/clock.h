@@ -4,9 +4,8 @@
 
 /* Milliseconds on a clock that is never set. */
 int64_t clock_ms(void);
-/* The CPU time that this thread has used, and the process's children that have ended. */
-double clock_cpu_ms(void);
-/* A signal may cut it short. */
-/* The CPU time of all its threads. */
+/* CPU time: of this thread, of all threads, and of the children that were waited for. */
+double clock_thread_ms(void);
 double clock_process_ms(void);
+double clock_children_ms(void);
 void clock_sleep(int milliseconds);

@@ -44,7 +44,7 @@ static bool accepts(cupj_action *action, const char *function, unsigned state, b
 static void start_clocks(cupj_action *action)
 {
     action->began_ms = clock_ms();
-    action->began_cpu_ms = clock_cpu_ms();
+    action->began_children_ms = clock_children_ms();
     action->began_process_ms = clock_process_ms();
 }
 
@@ -99,11 +99,10 @@ void cupj_action_set_lease(cupj_action *action, int milliseconds)
  * one core at most. */
 static double cpu_ms_so_far(const cupj_action *action)
 {
-    double own = clock_cpu_ms() - action->began_cpu_ms;
-    double all = clock_process_ms() - action->began_process_ms;
+    double own = clock_process_ms() - action->began_process_ms;
     double wall = (double)(clock_ms() - action->began_ms);
-    all = all < wall ? all : wall;
-    return own > all ? own : all;
+    double used = (own < wall ? own : wall) + clock_children_ms() - action->began_children_ms;
+    return used > 0 ? used : 0; /* after fork(), the clocks start anew */
 }
 
 static void take_reply(cupj_action *action)

@@ -36,7 +36,7 @@ struct cupj_action {
     struct buffer paths, stamps; /* of the conditions */
     bool tied;                   /* see the protocol */
     int64_t began_ms;
-    double began_cpu_ms, began_process_ms, saved_ms;
+    double began_process_ms, began_children_ms, saved_ms;
 };
 
 /* What the job's summary counts for it. It points into the action. */

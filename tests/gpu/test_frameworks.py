@@ -62,6 +62,9 @@ assert x.get().tolist() == [7, 7]
 JAX = """
 import jax, jax.numpy as jnp
 assert jax.jit(lambda x: (x * 3 + 1).sum())(jnp.arange(8)) == 92
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+saved = serialize(jax.jit(lambda x: (x * 5).sum()).lower(jnp.arange(8)).compile())
+assert deserialize_and_load(*saved)(jnp.arange(8)) == 140
 """
 
 TRITON = """

@@ -4,6 +4,8 @@ results against eager mode, and prints what came from a cache.
 Most functions only multiply matrices, which needs no C++ compiler.
 """
 
+import contextlib
+import functools
 import json
 import os
 from unittest import mock
@@ -16,6 +18,10 @@ from torch._inductor.fx_passes import post_grad
 from torch._inductor.runtime.autotune_cache import AutotuneCache
 from torch._inductor.runtime.runtime_utils import cache_dir
 from torch._inductor.utils import fresh_cache
+from torch.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from triton import Config
 
 found = {}
@@ -32,10 +38,11 @@ def scenario(*variants):
     return run
 
 
-def check(function, x, **options):
+def check(function, x, around=contextlib.nullcontext, **options):
     results = []
     for each in function, torch.compile(function, **options):
-        results += [each(x)]
+        with around():
+            results += [each(x)]
         if x.requires_grad:
             results += torch.autograd.grad(results[-1], x, torch.ones_like(results[-1]))
     half = len(results) // 2
@@ -129,6 +136,35 @@ class Factor(torch.Tensor):
 def subclass(transposes):
     Factor.transposes = transposes
     return check(lambda x: torch.mm(x, x), Factor(matrix(26)))
+
+
+@scenario(False, False, True)
+def replaced_function(transposes):
+    @functools.wraps(functional.silu)
+    def silu(x):
+        return x.T if transposes else x
+
+    with mock.patch.object(functional, "silu", torch.compiler.allow_in_graph(silu)):
+        return check(lambda x: functional.silu(x) @ x, matrix(34))
+
+
+@scenario(SDPBackend.MATH, SDPBackend.MATH, SDPBackend.FLASH_ATTENTION)
+def attention_switch(backend):
+    """The backward pass runs outside it."""
+    return check(lambda x: x @ x, matrix(35, requires_grad=True), lambda: sdpa_kernel(backend))
+
+
+@scenario(0, 0, 1)
+def shard(rank):
+    """Each rank multiplies its own columns of x."""
+    torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+    mesh = init_device_mesh("cpu", (2,))
+    weight = DTensor.from_local(torch.rand(18, 36), mesh, [Shard(0)])
+    x = DTensor.from_local(matrix(36), mesh, [Replicate()])
+    try:
+        return check(lambda x: (x @ weight).to_local(), x)
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 @scenario(1, 2)

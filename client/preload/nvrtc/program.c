@@ -214,7 +214,7 @@ static int ask_daemon(struct compile *compile)
 {
     const struct libcupj *cupj = libcupj();
     struct program *program = compile->program;
-    double start = clock_cpu_ms();
+    double start = clock_thread_ms();
     for (int i = 0; i < program->option_count; i++)
         cupj->add_option(program->request, program->options[i]);
     cupj->set(program->request, "tmp", temporary_folder());
@@ -230,7 +230,7 @@ static int ask_daemon(struct compile *compile)
     program->served = true;
     const char *tier = cupj->result_cache(program->result);
     double spared_ms = strcmp(tier, "miss") == 0 ? 0 : cupj->result_cpu_ms(program->result);
-    report_served(name_of(program), tier, spared_ms - (clock_cpu_ms() - start));
+    report_served(name_of(program), tier, spared_ms - (clock_thread_ms() - start));
     if (*cupj->result_no_pch(program->result))
         report_no_pch(name_of(program), cupj->result_no_pch(program->result));
     return status;

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import queue
 import threading
 import time
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
@@ -52,6 +53,10 @@ class Declined(Exception):
     """The result is not to be shared. The text says why, in the job's summary."""
 
 
+class Interrupted(BaseException):
+    """Carries what a signal's handler has raised, which is the job's to catch."""
+
+
 @functools.cache
 def connect() -> tuple[ctypes.CDLL, int]:
     library = ctypes.CDLL(str(Path(__file__).parents[3] / "libcupj.so.1"))
@@ -87,7 +92,7 @@ class Action:
         self.handle = self.cupj.cupj_action_new(client, encode(kind), encode(name[:200]))
         self.is_stored = False
         self.finishing = threading.Event()
-        self.renewer: threading.Thread | None = None
+        self.thread: threading.Thread | None = None
         text = encode(repr((KEY_VERSION, key)))
         self.cupj.cupj_action_add_key(self.handle, text, len(text))
         self.cupj.cupj_action_set_lease(self.handle, LEASE_MS if lease else 0)
@@ -98,7 +103,7 @@ class Action:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         """After an error, all who wait compile at once, and so each meets that error itself."""
-        if isinstance(error, (KeyboardInterrupt, SystemExit)):
+        if isinstance(error, (Interrupted, KeyboardInterrupt, SystemExit)):
             self.end()
         else:
             self.end("it failed" if error else "the framework did not cache it")
@@ -116,17 +121,12 @@ class Action:
 
         self.test = TEST(test)
         self.cupj.cupj_action_set_test(self.handle, self.test, None)
-        status = self.cupj.cupj_action_lookup(self.handle, -1)
-        if status == OK:
+        if (self.wait() if self.lease else self.cupj.cupj_action_lookup(self.handle, -1)) == OK:
             with contextlib.suppress(Exception):
                 if (result := use(self.outputs())) is not None:
                     self.end()
                     return result
             self.cupj.cupj_action_reject(self.handle)
-        elif status == MISS and self.lease:
-            renewer = threading.Thread(target=self.renew, name="cupj-lease", daemon=True)
-            renewer.start()
-            self.renewer = renewer
         return None
 
     def outputs(self) -> Outputs:
@@ -137,18 +137,46 @@ class Action:
             found[name.decode()] = ctypes.string_at(data, size.value)
         return found
 
-    def renew(self) -> None:
+    def wait(self) -> int:
+        """Looks up on another thread, since Python handles no signal during a call of C."""
+        statuses: queue.SimpleQueue[int] = queue.SimpleQueue()
+        handle = self.handle
+
+        def lead() -> None:
+            statuses.put(status := self.cupj.cupj_action_lookup(handle, -1))
+            if status == MISS:
+                self.renew(handle)
+
+        def free_later() -> None:
+            thread.join()
+            self.cupj.cupj_action_free(handle)
+
+        thread = threading.Thread(target=lead, name="cupj", daemon=True)
+        try:
+            thread.start()
+            self.thread = thread
+            return statuses.get()
+        except BaseException as error:
+            if thread.ident is None:
+                raise
+            self.handle = None
+            self.finishing.set()
+            self.unfinished.discard(self)
+            threading.Thread(target=free_later, name="cupj", daemon=True).start()
+            raise Interrupted(error) from None
+
+    def renew(self, handle: int) -> None:
         """Only while the process computes: it may be waiting for one of those who wait for it."""
         seconds, used = LEASE_MS / 10_000, time.process_time()
         while not self.finishing.wait(seconds):
             before, used = used, time.process_time()
             if used - before > seconds / 50:
-                self.cupj.cupj_action_renew(self.handle)
+                self.cupj.cupj_action_renew(handle)
 
     def stop_renewing(self) -> None:
         self.finishing.set()
-        if self.renewer:
-            self.renewer.join()
+        if self.thread:
+            self.thread.join()
 
     def store(self, outputs: Outputs, condition: str | None = None) -> None:
         self.stop_renewing()

@@ -10,11 +10,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
-from .actions import count_unshared, reason_for
+from .actions import Interrupted, count_unshared, reason_for
 from .releases import FRAMEWORKS, objection
 
 
@@ -55,6 +56,9 @@ class Call:
 
 Hook = Callable[[Call], Any]
 
+# Set while Inductor, with all its caches off, has Triton compile in an empty folder.
+caches_are_off = ContextVar("caches_are_off", default=False)
+
 # The kinds whose hooks do nothing. One hook may be unsafe without another.
 disabled: set[str] = set()
 # For each module that is yet to be imported: a kind, a function's name, and its hook.
@@ -68,6 +72,8 @@ def hooked(kind: str, function: Callable[..., Any], hook: Hook) -> Callable[...,
         try:
             if kind not in disabled:
                 return hook(call)
+        except Interrupted as interrupted:
+            raise interrupted.args[0] from None
         except Exception as error:
             if error is call.error:
                 raise

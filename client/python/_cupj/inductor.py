@@ -16,16 +16,17 @@ import pickletools
 import shlex
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from . import inductor_keys as keys
 from . import machine
-from .actions import Action, Declined, Outputs
-from .hooks import Call, around
+from .actions import Action, Declined, Outputs, reason_for
+from .hooks import Call, around, caches_are_off
 
 CODECACHE = "torch._inductor.codecache"
 AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
 AUTOTUNE_CACHE = "torch._inductor.runtime.autotune_cache"
+HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 BUILDER = "torch._inductor.cpp_builder"
 
 
@@ -49,36 +50,50 @@ def check_caching() -> None:
         raise Declined("caching is turned off")
 
 
+@around("inductor", HEURISTICS, "CachingAutotuner._precompile_config")
+def tell_triton(call: Call) -> Any:
+    token = caches_are_off.set(call["self"].inductor_meta.get("force_disable_caches", False))
+    try:
+        return call()
+    finally:
+        caches_are_off.reset(token)
+
+
 # Graphs.
 
-# By Inductor's key: what that key leaves out of a graph, or why the graph is not shared.
+# By Inductor's key: what that key leaves out of a graph, and why a graph is not shared.
 left_out: dict[str, object] = {}
+refusals: dict[str, str] = {}
 # By Inductor's key: the look-ups that have missed, until Inductor saves its entry.
 missed: dict[str, Action] = {}
 current: ContextVar[contextlib.ExitStack | None] = ContextVar("compile", default=None)
 
 
+def note(key: str, describe: Callable[..., object], *arguments: Any) -> None:
+    try:
+        left_out[key] = describe(*arguments)
+        refusals.pop(key, None)
+    except Exception as error:
+        refusals[key] = reason_for(error)
+
+
 @around("inductor", CODECACHE, "compiled_fx_graph_hash")
 def note_graph(call: Call) -> Any:
-    key = call()[0]
-    left_out[key] = Declined("cupj cannot read its graph")
-    left_out[key] = keys.of_compiled_graph(call["gm"])
+    note(call()[0], keys.of_compiled_graph, call["gm"])
     return call()
 
 
 @around("inductor", AUTOGRAD_CACHE, "autograd_cache_key")
 def note_function(call: Call) -> Any:
     graph, inputs = list(call.by_name.values())[:2]
-    key = call()[0]
-    left_out[key] = Declined("cupj cannot read its graph")
-    left_out[key] = keys.of_traced_function(getattr(graph, "gm", graph), inputs)
+    note(call()[0], keys.of_traced_function, getattr(graph, "gm", graph), inputs)
     return call()
 
 
 @around("inductor", "torch._inductor.compile_fx", "_compile_fx_inner")
 def compile_graph(call: Call) -> Any:
-    with contextlib.ExitStack() as compile:
-        compile.callback(current.reset, current.set(compile))
+    with contextlib.ExitStack() as running:
+        running.callback(current.reset, current.set(running))
         return call()
 
 
@@ -97,37 +112,49 @@ def move_paths(entry: bytes, old: str, new: str) -> bytes:
     return moved.getvalue()
 
 
-@around("inductor", CODECACHE, "GuardedCache.find_guarded_entry")
-def graph(call: Call) -> Any:
-    import torch.distributed as ranks
-    from torch._inductor.codecache import FxGraphCache, sha256_hash
+def find_graph(call: Call, rest: object, lease: bool) -> Action:
+    """After a hit, the action has ended and call() gives the entry."""
+    from torch._inductor.codecache import sha256_hash
 
     cache, key = call["cls"], call["key"]
-    if key in missed:
-        missed.pop(key).end()
-    if call()[0] is not None or not call["local"]:
-        return call()
-    # An AOT entry is saved only at the first backward pass, and so takes no lease.
-    compile = current.get() if cache is FxGraphCache else None
-    # AOT autograd asks for its graphs by their keys alone.
-    rest = left_out.get(key, [] if cache is FxGraphCache and not compile else None)
-    if rest is None or isinstance(rest, Declined):
-        raise Declined(str(rest or "another library has made its key"))
-    keys.check_process(cache)
 
     def load(outputs: Outputs) -> Any:
         entry = move_paths(outputs["entry"], os.fsdecode(outputs["folder"]), own_folder())
         path = os.path.join(cache._get_tmp_dir_for_key(key), sha256_hash(entry))
         write(path, entry)
-        return call() if call.again()[0] is not None else os.unlink(path)
+        if call.again()[0] is None:
+            os.unlink(path)
+        return call()[0]
 
-    # In a process group, any pass of the compiler may hold a collective.
-    lease = compile is not None and not (ranks.is_available() and ranks.is_initialized())
     action = Action("inductor", key, (cache.__name__, key, rest, keys.of_process()), lease=lease)
-    if compile:
-        compile.enter_context(action)
-    if not action.find(load, lambda guards: call["evaluate_guards"](guards, call["hints"])):
+    action.find(load, lambda guards: call["evaluate_guards"](guards, call["hints"]))
+    return action
+
+
+@around("inductor", CODECACHE, "GuardedCache.find_guarded_entry")
+def graph(call: Call) -> Any:
+    key, running = call["key"], current.get()
+    is_traced = call["cls"].__name__ == "AOTAutogradCache"
+    if key in missed:
+        missed.pop(key).end()
+    if call()[0] is not None or not call["local"]:
+        return call()
+    keys.check_process(call["cls"])
+    if not is_traced and not running:
+        # AOT autograd's entry asks for its graphs, which may or may not have collectives.
+        for rest in [[], [keys.of_ranks()]] if keys.has_ranks() else [[]]:
+            if call()[0] is None:
+                find_graph(call, rest, lease=False).end()
+        return call()
+    if key in refusals or key not in left_out:
+        raise Declined(refusals.get(key, "another library has made its key"))
+    # AOT autograd saves its entry only at the first backward pass. In a process group, any pass of
+    # the compiler may hold a collective.
+    action = find_graph(call, left_out[key], lease=not is_traced and not keys.has_ranks())
+    if action.handle:
         missed[key] = action
+    if running and not is_traced:
+        running.enter_context(action)
     return call()
 
 

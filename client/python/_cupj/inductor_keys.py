@@ -6,13 +6,12 @@ PyTorch, such as an operator's backward formula, though what that does ends up i
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import machine
@@ -21,9 +20,14 @@ from .hooks import Call, around
 
 MATCHER = "torch._inductor.pattern_matcher"
 OWN_PACKAGES = ("torch", "builtins", "operator", "_operator", "math")
-OWN_NAMESPACES = """aten prim prims rngprims inductor mkl mkldnn onednn quantized _quantized
-    quantized_decomposed profiler c10d c10d_functional _c10d_functional _c10d_functional_autograd
-    _dtensor fsdp symm_mem sparse streams""".split()  # noqa: SIM905
+COLLECTIVES = (
+    *("c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"),
+    *("_dtensor", "fsdp", "symm_mem"),
+)
+OWN_NAMESPACES = (
+    *("aten", "prim", "prims", "rngprims", "inductor", "profiler", "sparse", "streams"),
+    *("mkl", "mkldnn", "onednn", "quantized", "_quantized", "quantized_decomposed", *COLLECTIVES),
+)
 VARIABLES = ("TORCHINDUCTOR_", "INDUCTOR_", "ATEN_CPU_CAPABILITY", "NVIDIA_TF32_")
 CACHING = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_COMPILE_THREADS")
 
@@ -32,12 +36,7 @@ def is_own(thing: Any) -> bool:
     """Of an operator, a function or a class."""
     if name := operator_name(thing):
         return name.partition("::")[0] in OWN_NAMESPACES
-    if inspect.isfunction(thing):
-        thing = inspect.unwrap(thing)
-    if isinstance(thing, functools.partial):
-        return is_own(thing.func)
-    thing = getattr(thing, "__objclass__", thing)
-    return str(getattr(thing, "__module__", "")).partition(".")[0] in OWN_PACKAGES
+    return all(home.partition(".")[0] in OWN_PACKAGES for home in machine.homes(thing))
 
 
 def operator_name(thing: Any) -> str | None:
@@ -56,9 +55,30 @@ def nodes(graph: Any) -> Iterator[Any]:
             yield from part.graph.nodes
 
 
-def foreign_operators(node: Any) -> list[Any]:
+def operators(node: Any) -> list[Any]:
     """One that changes its arguments is itself an argument, of auto_functionalized()."""
-    return [each for each in (node.target, *node.args) if operator_name(each) and not is_own(each)]
+    return [each for each in (node.target, *node.args) if operator_name(each)]
+
+
+def has_ranks() -> bool:
+    import torch.distributed as ranks
+
+    return bool(ranks.is_available() and ranks.is_initialized())
+
+
+def of_ranks() -> object:
+    """A graph names a group, and the code for it may hold this process's place in that group."""
+    from torch.distributed import distributed_c10d as c10d
+
+    groups = [
+        (c10d._world.pg_names[g], [*ranks]) for g, ranks in c10d._world.pg_group_ranks.items()
+    ]
+    return c10d.get_rank(), sorted(groups)
+
+
+def has_collective(graph: Any) -> bool:
+    names = (str(operator_name(each)) for node in nodes(graph) for each in operators(node))
+    return any(name.partition("::")[0] in COLLECTIVES for name in names)
 
 
 def tables() -> list[dict[Any, Any]]:
@@ -74,44 +94,59 @@ def of_compiled_graph(graph: Any) -> object:
     import torch
     from torch.utils._pytree import tree_leaves
 
-    calls = []
+    calls: list[object] = []
     for node in nodes(graph):
-        for operator in foreign_operators(node):
+        for operator in (each for each in operators(node) if not is_own(each)):
             if not all(is_own(table[operator]) for table in tables() if operator in table):
-                return Declined(f"a library says how to compile {operator_name(operator)}")
+                raise Declined(f"a library says how to compile {operator_name(operator)}")
             results = [
                 (each.shape, each.stride(), each.dtype) if isinstance(each, torch.Tensor) else each
                 for each in tree_leaves(node.meta.get("val"))
             ]
             calls.append(repr((str(operator._schema), operator.tags, results)))
-    return calls
+    return [*calls, of_ranks()] if has_ranks() and has_collective(graph) else calls
 
 
-def foreign_types(value: Any) -> Iterator[type]:
-    if not is_own(type(value)):
-        yield type(value)
-    elif hasattr(value, "__tensor_flatten__"):
-        for name in value.__tensor_flatten__()[0]:
-            yield from foreign_types(getattr(value, name))
+def with_parts(value: Any) -> Iterator[Any]:
+    yield value
+    for name in value.__tensor_flatten__()[0] if hasattr(value, "__tensor_flatten__") else ():
+        yield from with_parts(getattr(value, name))
+
+
+def check_traced(things: Iterable[Any]) -> None:
+    for thing in things:
+        if not is_own(thing):
+            name = operator_name(thing) or getattr(thing, "__name__", "a function")
+            raise Declined(f"it traces {name}, which is not PyTorch's")
 
 
 def of_traced_function(graph: Any, inputs: list[Any]) -> object:
     """Tracing runs the Python behind each call, and behind each subclass of Tensor."""
     import torch
+    from torch.backends import cuda
 
-    for node in nodes(graph):
-        is_foreign = node.op == "call_function" and not is_own(node.target)
-        for callee in [node.target] if is_foreign else foreign_operators(node):
-            name = operator_name(callee) or getattr(callee, "__name__", "a function")
-            return Declined(f"it traces {name}, which is not PyTorch's")
-    for value in *inputs, *graph.modules():
-        for each in foreign_types(value):
-            return Declined(f"it traces {each.__name__}, which is not PyTorch's")
+    calls = [node for node in nodes(graph) if node.op == "call_function"]
+    results = [node.meta.get("example_value") for node in calls]
+    values = [*inputs, *(each for each in results if isinstance(each, torch.Tensor))]
+    values = [part for value in values for part in with_parts(value)]
+    check_traced(each for node in calls for each in (node.target, *operators(node)))
+    check_traced({type(each) for each in (*values, *graph.modules())})
+    # These call each other, and programs put their own attention in here.
+    functions = vars(torch.nn.functional).values()
+    check_traced(f for f in functions if inspect.isfunction(f) and machine.homes(f) != {"typing"})
     for name in torch.library._impls:
         namespace, *_, dispatch = name.split("/")
         if namespace == "aten" and dispatch.startswith(("Auto", "Composite", "Functionalize")):
-            return Declined(f"a library has replaced {name}")
-    return []
+            raise Declined(f"a library has replaced {name}")
+
+    attention = (
+        [getattr(cuda, f"{n}_sdp_enabled")() for n in ("flash", "mem_efficient", "math", "cudnn")],
+        (cuda.fp16_bf16_reduction_math_sdp_allowed(), torch._C._get_sdp_priority_order()),
+    )
+    # A DTensor is traced as this rank's shard of it.
+    shards = [v.device_mesh.get_coordinate() for v in values if hasattr(v, "device_mesh")]
+    is_ranked = has_ranks() and (shards or has_collective(graph))
+    return attention, shards, of_ranks() if is_ranked else None
 
 
 # The modules that have added patterns to Inductor's own passes.
@@ -174,12 +209,9 @@ def of_triton() -> object:
 
 def of_process() -> object:
     import torch
-    from torch.backends import cuda, cudnn, mkldnn
+    from torch.backends import cudnn, mkldnn
 
-    # These choose among an operator's implementations as it is traced.
     switches = (
-        [getattr(cuda, f"{n}_sdp_enabled")() for n in ("flash", "mem_efficient", "math", "cudnn")],
-        (cuda.fp16_bf16_reduction_math_sdp_allowed(), torch._C._get_sdp_priority_order()),
         (cudnn.enabled, cudnn.deterministic, mkldnn.enabled, mkldnn.matmul.fp32_precision),
         (str(torch.get_default_dtype()), torch.get_num_threads()),
     )
@@ -198,5 +230,5 @@ def of_cpp_kernel(command: list[str], source: str, header: str | None) -> object
     folders = [os.path.dirname(each) for each in (source, header) if each]
     words = [os.path.basename(w) if os.path.dirname(w) in folders else w for w in command]
     with open(source, "rb") as file:
-        compile = machine.host_compile(command[0], file.read())
-    return words, compile, machine.cpu(), torch.__version__, torch.version.git_version
+        host = machine.host_compile(command[0], file.read())
+    return words, host, machine.cpu(), torch.__version__, torch.version.git_version

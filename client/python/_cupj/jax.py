@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 import io
 import os
 import sys
+import time
+from types import SimpleNamespace
 from typing import Any
 
 from . import machine
@@ -38,6 +42,8 @@ def check(call: Call) -> None:
     from jax._src import config
 
     options = call["compile_options"]
+    if config.compilation_cache_max_size.value == 0:
+        raise Declined("caching is turned off")
     if call["backend"].platform not in ("gpu", "cpu"):
         raise Declined(f"it is for a {call['backend'].platform}")
     # They tune it together, so each that compiles would wait for each that does not.
@@ -58,27 +64,77 @@ def target(backend: Any) -> object:
     return machine.gpus(), [getattr(cuda_versions, f"{n}_get_version")() for n in GPU_LIBRARIES]
 
 
+def jaxs_key(call: Call) -> str:
+    """In JAX 0.10 it has the path of the user's cache."""
+    import numpy
+    from jax._src.compiler import _get_cache_key
+
+    options = call["compile_options"]
+    if not options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir:
+        return str(call["cache_key"])
+    options = copy.deepcopy(options)
+    options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir = ""
+    devices = numpy.array(list(call["executable_devices"]))
+    if not (key := _get_cache_key(options, call["backend"], call["computation"], devices)):
+        raise Declined("JAX gives it no key")
+    return str(key)
+
+
+# XLA loses a loaded CPU executable's code if it serialises it again. So these are the bytes that
+# each came from, by its id() and fingerprint, since it takes no weak reference.
+originals: dict[tuple[int, bytes], bytes] = {}
+
+
+def keep_original(backend: Any, executable: Any, packed: bytes) -> None:
+    originals[id(executable), executable.fingerprint] = packed
+    if len(originals) % 64 == 0:
+        living = {id(each) for each in backend.live_executables()}
+        for each in [each for each in originals if each[0] not in living]:
+            del originals[each]
+
+
+@around("jax", "jax.experimental.serialize_executable", "_JaxPjrtPickler.persistent_id")
+def serialise(call: Call) -> Any:
+    from jax._src.compilation_cache import decompress_executable
+
+    thing = call.arguments[1]
+    packed = call() and originals.get((id(thing), getattr(thing, "fingerprint", b"")))
+    return ("exec", decompress_executable(packed)) if packed else call()
+
+
+def fill_own_cache(call: Call, code: bytes, seconds: float) -> None:
+    """JAX applies the user's rules for what is worth keeping."""
+    from jax._src.compiler import _cache_write
+
+    executable = SimpleNamespace(serialize=lambda: code)
+    given = {**call.by_name, "compile_time_secs": seconds, "executable": executable}
+    _cache_write(**{name: given[name] for name in inspect.signature(_cache_write).parameters})
+
+
 @around("jax", "jax._src.compiler", "_compile_and_write_cache")
 def module(call: Call) -> Any:
     from jax._src.compilation_cache import compress_executable, decompress_executable
 
     check(call)
     backend = call["backend"]
-    key = (
-        call["cache_key"],
-        target(backend),
-        machine.python(),
-        machine.packages("jax", "nvidia"),
-        machine.variables(VARIABLES),
-    )
+    software = machine.python(), machine.packages("jax", "nvidia"), machine.variables(VARIABLES)
+    key = jaxs_key(call), target(backend), software
 
     def load(outputs: Outputs) -> Any:
         code = decompress_executable(outputs["executable"])
         devices, options = call["executable_devices"], call["compile_options"]
-        return backend.deserialize_executable(code, devices, options)
+        executable = backend.deserialize_executable(code, devices, options)
+        if backend.platform == "cpu":
+            keep_original(backend, executable, outputs["executable"])
+        fill_own_cache(call, code, float(outputs["seconds"]))
+        return executable
 
     with Action("jax", call["module_name"], key, lease=True) as action:
         if (executable := action.find(load)) is not None:
             return executable
-        action.store({"executable": compress_executable(call().serialize())})
-    return call()
+        start, executable = time.monotonic(), call()
+        seconds = b"%f" % (time.monotonic() - start)
+        action.store(
+            {"executable": compress_executable(executable.serialize()), "seconds": seconds}
+        )
+    return executable

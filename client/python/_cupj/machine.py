@@ -11,6 +11,8 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
 from .actions import Declined
 
@@ -29,9 +31,17 @@ KNOWN_HEADER = re.compile(
     re.VERBOSE,
 )
 
+WRAPPING_MODULES = {"contextlib", "functools", "typing_extensions", "warnings", "_py_warnings"}
+
 # Triton's variables that only say where and how it caches.
 TRITON_PREFIXES = ("TRITON_", "MLIR_", "LLVM_", "NVPTX_", "PTXAS_", "DISABLE_", "ALLOW_", "USE_IR_")
-TRITON_CACHING = ("TRITON_CACHE_", "TRITON_HOME", "TRITON_RE", "TRITON_PRINT_AUTOTUNING")
+TRITON_CACHING = (
+    "TRITON_CACHE_",
+    "TRITON_HOME",
+    "TRITON_REMOTE_",
+    "TRITON_REDIS_",
+    "TRITON_PRINT_AUTOTUNING",
+)
 
 
 def variables(prefixes: tuple[str, ...], but: tuple[str, ...] = ()) -> dict[str, str]:
@@ -88,3 +98,16 @@ def host_compile(program: str, source: bytes) -> object:
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(Path(path).resolve().is_relative_to(Path(each).resolve()) for each in folders)
+
+
+def homes(thing: Any) -> set[str]:
+    """The modules that wrote a function or a class, and all that it wraps. A wrapper's __module__
+    is that of what it wraps. The standard library's wrappers are left out."""
+    found: set[str] = set()
+    while isinstance(thing, (FunctionType, functools.partial)):
+        if isinstance(thing, FunctionType):
+            found.add(thing.__globals__.get("__name__", "?"))
+        thing = getattr(thing, "__wrapped__", getattr(thing, "func", None))
+    if thing is not None:
+        found.add(str(getattr(getattr(thing, "__objclass__", thing), "__module__", "?")))
+    return found - WRAPPING_MODULES

@@ -18,7 +18,7 @@ from typing import Any
 
 from . import machine
 from .actions import Action, Declined, Outputs
-from .hooks import Call, around, hooked
+from .hooks import Call, around, caches_are_off, hooked
 
 COMPILER = "triton.compiler.compiler"
 
@@ -72,6 +72,8 @@ def describe_function(function: Any, seen: list[Any]) -> object:
             value = scope[name]
             while path and isinstance(value, ModuleType):
                 value = getattr(value, path.pop(0), None)
+            if path and isinstance(value, JITCallable):
+                raise Opaque
             values.append((name, value))
     flags = [getattr(function, flag, None) for flag in ("noinline", "debug", "__qualname__")]
     return function.src, flags, describe(values, seen)
@@ -79,7 +81,7 @@ def describe_function(function: Any, seen: list[Any]) -> object:
 
 def describe(value: Any, seen: list[Any]) -> object:
     from triton.language import constexpr, dtype
-    from triton.runtime.jit import JITCallable
+    from triton.runtime.jit import JITCallable, JITFunction
 
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -92,10 +94,12 @@ def describe(value: Any, seen: list[Any]) -> object:
     if isinstance(value, ModuleType) and (release := release_of(value.__name__)):
         return value.__name__, release
     if isinstance(value, (JITCallable, FunctionType, BuiltinFunctionType, type)):
-        release = release_of(value.__module__ or "")
-        if release and "<locals>" not in value.__qualname__:
-            return value.__module__, value.__qualname__, release
-    if isinstance(value, JITCallable) and not getattr(value, "_repr", None):
+        homes = sorted(machine.homes(value.fn if isinstance(value, JITCallable) else value))
+        releases = [release_of(home) for home in homes]
+        if releases and all(releases) and "<locals>" not in value.__qualname__:
+            return homes, value.__qualname__, releases
+    # A constexpr_function is run as Python, and may read anything.
+    if isinstance(value, JITFunction) and not value._repr:
         places = [place for place, each in enumerate(seen) if each is value]
         return ("again", places) if places else describe_function(value, seen)
     raise Opaque
@@ -118,7 +122,6 @@ class Restored(BaseException):
 
 
 current: ContextVar[Compile | None] = ContextVar("compile", default=None)
-caches_are_off = ContextVar("caches_are_off", default=False)
 
 
 def check_settings(options: Any) -> None:
@@ -152,11 +155,11 @@ def settings() -> object:
 @around("triton", COMPILER, "compile")
 def compile_kernel(call: Call) -> Any:
     try:
-        with Compile() as compile:
-            compile.callback(current.reset, current.set(compile))
+        with Compile() as running:
+            running.callback(current.reset, current.set(running))
             names = call().metadata_group
-            if compile.action:
-                compile.action.store({name: compile.files[name] for name in names})
+            if running.action:
+                running.action.store({name: running.files[name] for name in names})
     except Restored:
         pass
     return call()
@@ -165,17 +168,17 @@ def compile_kernel(call: Call) -> Any:
 @around("triton", COMPILER, "get_cache_manager")
 def note_manager(call: Call) -> Any:
     """The files are taken as they are put, since other processes write to the folder too."""
-    manager, compile = call(), current.get()
-    if not compile:
+    manager, running = call(), current.get()
+    if not running:
         return manager
 
     def note_file(put: Call) -> Any:
         data, name = put.arguments[:2]
-        compile.files[name] = data if isinstance(data, bytes) else str(data).encode()
+        running.files[name] = data if isinstance(data, bytes) else str(data).encode()
         return put()
 
     manager.put = hooked("triton", manager.put, note_file)
-    compile.hash, compile.manager, compile.files = call["key"], manager, {}
+    running.hash, running.manager, running.files = call["key"], manager, {}
     return manager
 
 
@@ -185,8 +188,8 @@ def kernel(call: Call) -> Any:
     """Triton runs its front end when it has missed in its own cache."""
     from triton import knobs
 
-    source, compile = call["self"], current.get()
-    if not compile:
+    source, running = call["self"], current.get()
+    if not running:
         return call()
     if call["target"].backend != "cuda":
         raise Declined(f"it is for {call['target'].backend}")
@@ -199,33 +202,21 @@ def kernel(call: Call) -> Any:
         )
     except Opaque:
         program = None
-    key = "kernel", compile.hash, settings(), program or call().str_nodebug()
+    key = "kernel", running.hash, settings(), program or call().str_nodebug()
 
     def restore(files: Outputs) -> Any:
         group = f"{source.name[:150]}.json"
-        if json.loads(files[group])["hash"] != compile.hash:
+        if json.loads(files[group])["hash"] != running.hash:
             return None
-        paths = {name: compile.manager.put(data, name) for name, data in files.items()}
-        compile.manager.put_group(group, paths)
+        paths = {name: running.manager.put(data, name) for name, data in files.items()}
+        running.manager.put_group(group, paths)
         return paths
 
-    action = compile.enter_context(Action("triton", source.name, key, lease=True))
+    action = running.enter_context(Action("triton", source.name, key, lease=True))
     if action.find(restore):
         raise Restored
-    compile.action = action
+    running.action = action
     return call()
-
-
-@around(
-    "triton", "torch._inductor.runtime.triton_heuristics", "CachingAutotuner._precompile_config"
-)
-def heed_inductor(call: Call) -> Any:
-    """To turn all caches off, Inductor gives Triton an empty folder."""
-    token = caches_are_off.set(call["self"].inductor_meta.get("force_disable_caches", False))
-    try:
-        return call()
-    finally:
-        caches_are_off.reset(token)
 
 
 # Launchers, and the module through which Triton calls the driver.

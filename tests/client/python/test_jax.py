@@ -21,6 +21,20 @@ call = lambda x: jax.pure_callback(lambda x: x + int(os.environ["MORE"]), x, x)
 print(jax.jit(call)(numpy.float32(1)))
 """
 
+SAVE = """
+import jax, numpy, pickle
+from jax.experimental.serialize_executable import serialize
+compiled = jax.jit(lambda x: (2 * x).sum()).lower(numpy.arange(4)).compile()
+with open("saved", "wb") as file:
+    pickle.dump(serialize(compiled), file)
+"""
+
+LOAD = """
+import numpy, pickle
+from jax.experimental.serialize_executable import deserialize_and_load
+print(deserialize_and_load(*pickle.load(open("saved", "rb")))(numpy.arange(4)))
+"""
+
 RANKS = """
 import jax, numpy, os
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -48,16 +62,24 @@ def test_whatever_changes_the_code_misses(jobs):
     assert [run.routes("jax") for run in changed] == [["miss"]] * len(changed)
 
 
-def test_the_users_own_cache_comes_first(jobs):
+def test_the_users_own_cache_comes_first_and_is_filled(jobs):
     own = {"JAX_COMPILATION_CACHE_DIR": "own", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0}
-    first, second = jobs.run(PROGRAMS["jax"], **own), jobs.run(**own)
-    assert (first.routes("jax"), second.routes("jax")) == (["miss"], [])
+    first = jobs.run(PROGRAMS["jax"], **own | {"JAX_COMPILATION_CACHE_DIR": "elsewhere"})
+    runs = [first, jobs.run(**own), jobs.run(**own)]
+    assert [run.routes("jax") for run in runs] == [["miss"], ["hit"], []]
+    assert {run.output for run in runs} == {"[0 2 4 6]\n"}
+
+
+def test_a_served_executable_can_be_saved_for_another_process(jobs):
+    assert [jobs.run(SAVE).routes("jax") for _ in range(2)] == [["miss"], ["hit"]]
+    assert jobs.run(LOAD, plain=True).output == "12\n"
 
 
 @pytest.mark.parametrize(
     "variables, routes",
     [
         ({"JAX_ENABLE_COMPILATION_CACHE": "false"}, []),
+        ({"JAX_COMPILATION_CACHE_MAX_SIZE": 0}, ["caching is turned off"]),
         ({"XLA_FLAGS": "--xla_dump_to=dumps"}, ["XLA is given --xla_dump_to"]),
     ],
 )

@@ -1,7 +1,9 @@
 """What holds for each of the frameworks: one compile for all ranks and nodes, and no harm."""
 
+import functools
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +23,10 @@ INSIDE = {
 }
 
 
+FOREVER = "import _cupj.actions; _cupj.actions.LEASE_MS = 10**9"
+HANDLER = "import signal; signal.signal(signal.SIGUSR1, lambda *_: 1 / 0)"
+
+
 def inside_the_compile(framework, statement):
     module, name = INSIDE[framework]
     return f"""
@@ -33,14 +39,20 @@ module.{name} = outer
 """
 
 
-def holder_and_waiter(jobs, daemon, framework, then="pass", before=""):
+def has_library(job):
+    return "libcupj.so" in Path(f"/proc/{job.process.pid}/maps").read_text()
+
+
+def holder_and_waiter(jobs, framework, then="pass", before=""):
     hold = inside_the_compile(framework, f"print('holding'); input(); {then}")
     holder = jobs.start(PROGRAMS[framework], before=hold + before)
     assert holder.process.stdout.readline() == "holding\n"
-    connections = daemon.stats()["connections"]
-    waiter = jobs.start(before=inside_the_compile(framework, then))
-    # `run` keeps one, and the look-up is on another.
-    processes.wait_until(lambda: daemon.stats()["connections"] > connections + 1, "it looks up")
+    waiter = jobs.start(before=inside_the_compile(framework, then) + HANDLER)
+    # `run` leaves it one socket, and the look-up opens another.
+    files = functools.partial(processes.open_files, waiter.process.pid)
+    processes.wait_until(
+        lambda: has_library(waiter) and str(files()).count("socket:") > 1, "it looks up"
+    )
     return holder, waiter
 
 
@@ -75,24 +87,31 @@ def test_eight_cold_ranks_compile_once(jobs, framework):
 
 
 @each_framework
-def test_a_failing_compile_fails_in_the_same_way_in_every_rank(jobs, daemon, framework):
-    holder, waiter = holder_and_waiter(jobs, daemon, framework, "raise ArithmeticError('no luck')")
+def test_a_failing_compile_fails_in_the_same_way_in_every_rank(jobs, framework):
+    holder, waiter = holder_and_waiter(jobs, framework, "raise ArithmeticError('no luck')")
     for rank in holder.finish(1, "\n"), waiter.finish(1):
         assert "ArithmeticError: no luck" in rank.errors
         assert "it failed" in rank.routes(KINDS[framework])
 
 
 @each_framework
-def test_a_killed_holder_is_replaced(jobs, daemon, framework):
-    forever = "import _cupj.actions; _cupj.actions.LEASE_MS = 10**9"
-    holder, waiter = holder_and_waiter(jobs, daemon, framework, before=forever)
+def test_a_killed_holder_is_replaced(jobs, framework):
+    holder, waiter = holder_and_waiter(jobs, framework, before=FOREVER)
     holder.process.send_signal(signal.SIGKILL)
     assert set(waiter.finish().routes(KINDS[framework])) == {"miss"}
 
 
-def test_a_jax_holder_that_waits_for_its_waiter_loses_its_lease(jobs, daemon):
+@quick_frameworks
+def test_a_signal_reaches_a_rank_that_waits(jobs, framework):
+    holder, waiter = holder_and_waiter(jobs, framework, before=FOREVER)
+    waiter.process.send_signal(signal.SIGUSR1)
+    assert "\nZeroDivisionError" in waiter.finish(1).errors
+    assert holder.finish(0, "\n").routes(framework) == ["miss"]
+
+
+def test_a_jax_holder_that_waits_for_its_waiter_loses_its_lease(jobs):
     short = "import _cupj.actions; _cupj.actions.LEASE_MS = 1000"
-    holder, waiter = holder_and_waiter(jobs, daemon, "jax", before=short)
+    holder, waiter = holder_and_waiter(jobs, "jax", before=short)
     assert waiter.finish().output == holder.finish(0, "\n").output
 
 

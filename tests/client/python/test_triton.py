@@ -42,15 +42,46 @@ CHANGES = {
     "function in a tuple": ("x - 5", "x - 6"),
 }
 
-BUILTIN = """
+# Each of these reads the file "number" where no key sees it.
+PYTHON = """
+import functools
+
+def read():
+    return int(open("number").read())
+
 @tl.core.builtin
-def number(_semantic=None):
-    return tl.constexpr(int(open("number").read()))
+def builtin(_semantic=None):
+    return tl.constexpr(read())
+
+@triton.constexpr_function
+def constexpr_function():
+    import pathlib
+    return int(pathlib.Path("number").read_text())
 
 @triton.jit
-def kernel(X):
-    tl.store(X, number())
-compile(kernel)
+def helper():
+    pass
+helper.number = tl.constexpr(read())
+
+@tl.core.builtin
+@functools.wraps(tl.exp)
+def wrapper(x, _semantic=None):
+    return tl.constexpr(read())
+
+@triton.jit
+def first(X):
+    tl.store(X, builtin())
+@triton.jit
+def second(X):
+    tl.store(X, constexpr_function())
+@triton.jit
+def third(X):
+    tl.store(X, helper.number)
+@triton.jit
+def fourth(X):
+    tl.store(X, wrapper(X))
+for kernel in first, second, third, fourth:
+    compile(kernel)
 """
 
 GLUON = """
@@ -121,8 +152,8 @@ def test_a_kernel_that_runs_the_users_python_is_known_by_its_ir(jobs):
     routes = []
     for number in "112":
         (jobs.folder / "number").write_text(number)
-        routes += jobs.run(TRITON + BUILTIN).routes("triton")
-    assert routes == ["miss", "hit", "miss"]
+        routes += jobs.run(TRITON + PYTHON).routes("triton")
+    assert routes == ["miss"] * 4 + ["hit"] * 4 + ["miss"] * 4
 
 
 def test_gluon_is_served(jobs):
@@ -164,6 +195,7 @@ def test_the_users_cache_manager_gets_what_is_served(jobs):
     [
         ("TRITON_ALWAYS_COMPILE", "caching is turned off"),
         ("TRITON_KERNEL_OVERRIDE", "its code may be overridden"),
+        ("TRITON_REPRODUCER_PATH", "$TRITON_REPRODUCER_PATH is set"),
         ("TRITON_KERNEL_DUMP", "$TRITON_KERNEL_DUMP is set"),
     ],
 )
