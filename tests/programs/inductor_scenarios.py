@@ -156,13 +156,13 @@ def attention_switch(backend):
 
 @scenario(0, 0, 1)
 def shard(rank):
-    """Each rank multiplies its own columns of x."""
+    """Each rank multiplies its own columns of x. PyTorch 2.11 never finds such a trace again."""
     torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
     mesh = init_device_mesh("cpu", (2,))
     weight = DTensor.from_local(torch.rand(18, 36), mesh, [Shard(0)])
     x = DTensor.from_local(matrix(36), mesh, [Replicate()])
     try:
-        return check(lambda x: (x @ weight).to_local(), x)
+        return check(lambda x: (x @ weight).to_local(), x) != "nothing"
     finally:
         torch.distributed.destroy_process_group()
 
