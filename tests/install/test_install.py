@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(SANITIZED, reason="nobody installs a sanitized b
 MAN_PAGES = {
     "cupj-client.1": "cupj-client.md",
     "libcupj.3": "library.md",
+    "cupj-frameworks.7": "frameworks.md",
     "cupj-protocol.7": "protocol.md",
     "cupj-run.7": "run.md",
     "cupjd.8": "cupjd.md",
@@ -152,7 +153,7 @@ def test_the_library_exports_its_api_and_nothing_else(library, flag):
     added = {"provide_nvrtc": 1, "result_is_reply": 1, "result_no_pch": 2, "result_dependencies": 3}
     added |= {"provide_nvrtc_files": 4, "result_cpu_ms": 4}
     actions = """abandon add_condition add_key add_output cache free lookup message new output
-        output_name renew set_lease set_test store"""
+        output_name reject renew set_lease set_test store"""
     added |= {f"action_{name}": 5 for name in actions.split()}
     added |= {"client_set_backoff": 5, "result_output": 5}
     for name, minor in added.items():
