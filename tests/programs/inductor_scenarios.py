@@ -154,6 +154,11 @@ def attention_switch(backend):
     return check(lambda x: x @ x, matrix(35, requires_grad=True), lambda: sdpa_kernel(backend))
 
 
+@scenario(torch.float16, torch.float16, torch.bfloat16)
+def autocast(dtype):
+    return check(lambda x: x @ x, matrix(37), lambda: torch.autocast("cpu", dtype))
+
+
 @scenario(0, 0, 1)
 def shard(rank):
     """Each rank multiplies its own columns of x. PyTorch 2.11 never finds such a trace again."""

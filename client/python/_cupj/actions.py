@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import ctypes
 import functools
 import os
 import queue
+import signal
 import threading
 import time
+import traceback
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Callable, TypeVar
@@ -53,8 +54,17 @@ class Declined(Exception):
     """The result is not to be shared. The text says why, in the job's summary."""
 
 
-class Interrupted(BaseException):
-    """Carries what a signal's handler has raised, which is the job's to catch."""
+def take(statuses: queue.SimpleQueue[int]) -> int:
+    return statuses.get()
+
+
+def is_from_signal(error: BaseException) -> bool:
+    """Whether a signal's handler has raised it, as for a timeout. It is then the job's to catch."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
+    codes.append(take.__code__)  # for a handler that has removed itself
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code in codes for frame, _ in frames)
 
 
 @functools.cache
@@ -78,13 +88,11 @@ def reason_for(error: BaseException) -> str:
 
 
 class Action:
-    """One result. It ends with store() or end(), with its `with` block, or with the process.
+    """One result. It ends with store(), end() or its `with` block. One thread at a time may use it.
 
     The key is plain data, whose repr() is the same in every process. Take a lease only for work
     that waits for no other process of the job.
     """
-
-    unfinished: set[Action] = set()
 
     def __init__(self, kind: str, name: str, key: object, *, lease: bool) -> None:
         self.cupj, client = connect()
@@ -96,14 +104,13 @@ class Action:
         text = encode(repr((KEY_VERSION, key)))
         self.cupj.cupj_action_add_key(self.handle, text, len(text))
         self.cupj.cupj_action_set_lease(self.handle, LEASE_MS if lease else 0)
-        self.unfinished.add(self)
 
     def __enter__(self) -> Action:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         """After an error, all who wait compile at once, and so each meets that error itself."""
-        if isinstance(error, (Interrupted, KeyboardInterrupt, SystemExit)):
+        if isinstance(error, (KeyboardInterrupt, SystemExit)) or (error and is_from_signal(error)):
             self.end()
         else:
             self.end("it failed" if error else "the framework did not cache it")
@@ -122,10 +129,13 @@ class Action:
         self.test = TEST(test)
         self.cupj.cupj_action_set_test(self.handle, self.test, None)
         if (self.wait() if self.lease else self.cupj.cupj_action_lookup(self.handle, -1)) == OK:
-            with contextlib.suppress(Exception):
+            try:
                 if (result := use(self.outputs())) is not None:
                     self.end()
                     return result
+            except Exception as error:
+                if is_from_signal(error):
+                    raise
             self.cupj.cupj_action_reject(self.handle)
         return None
 
@@ -155,15 +165,14 @@ class Action:
         try:
             thread.start()
             self.thread = thread
-            return statuses.get()
-        except BaseException as error:
+            return take(statuses)
+        except BaseException:
             if thread.ident is None:
                 raise
             self.handle = None
             self.finishing.set()
-            self.unfinished.discard(self)
             threading.Thread(target=free_later, name="cupj", daemon=True).start()
-            raise Interrupted(error) from None
+            raise
 
     def renew(self, handle: int) -> None:
         """Only while the process computes: it may be waiting for one of those who wait for it."""
@@ -193,7 +202,6 @@ class Action:
             return
         self.stop_renewing()
         handle, self.handle = self.handle, None
-        self.unfinished.discard(self)
         if reason:
             self.cupj.cupj_action_abandon(handle, encode(reason[:500]))
         tier = self.cupj.cupj_action_cache(handle).decode()
@@ -205,12 +213,6 @@ class Action:
             debug(f"{self.title}: in this process (not kept: {why})")
         elif self.is_stored:
             debug(f"{self.title}: in this process (miss)")
-
-
-@atexit.register
-def end_all() -> None:
-    for action in list(Action.unfinished):
-        action.end("the framework did not cache it")
 
 
 def debug(line: str) -> None:

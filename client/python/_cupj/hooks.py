@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
-from .actions import Interrupted, count_unshared, reason_for
+from .actions import count_unshared, is_from_signal, reason_for
 from .releases import FRAMEWORKS, objection
 
 
@@ -72,10 +72,8 @@ def hooked(kind: str, function: Callable[..., Any], hook: Hook) -> Callable[...,
         try:
             if kind not in disabled:
                 return hook(call)
-        except Interrupted as interrupted:
-            raise interrupted.args[0] from None
         except Exception as error:
-            if error is call.error:
+            if error is call.error or is_from_signal(error):
                 raise
             count_unshared(kind, hook.__name__, reason_for(error))
         return call()

@@ -7,6 +7,7 @@ the tracing, and they spare the compiles.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import io
 import json
@@ -155,6 +156,7 @@ def graph(call: Call) -> Any:
         missed[key] = action
     if running and not is_traced:
         running.enter_context(action)
+        running.callback(missed.pop, key, None)
     return call()
 
 
@@ -166,6 +168,14 @@ def save_graph(call: Call) -> Any:
         guards = pickle.loads(call["content"]).guards_expr
         action.store({"entry": call["content"], "folder": os.fsencode(own_folder())}, guards)
     return call()
+
+
+@atexit.register
+def count_unsaved() -> None:
+    """The keys of AOT autograd start with "a". Other actions belong to a thread that compiles."""
+    for key in list(missed):
+        if key.startswith("a") and (action := missed.pop(key, None)):
+            action.end("PyTorch did not save it, as when no backward pass runs")
 
 
 # Tunings: which of a Triton kernel's configurations ran fastest.

@@ -81,6 +81,14 @@ def has_collective(graph: Any) -> bool:
     return any(name.partition("::")[0] in COLLECTIVES for name in names)
 
 
+def check_regions(graph: Any) -> None:
+    """A part of a graph can have options, which its text does not show."""
+    metas = [getattr(part, "meta", {}) for part in graph.modules()]
+    metas += [node.meta.get("custom") or {} for node in nodes(graph)]
+    if any(meta.get("nested_region_config") for meta in metas):
+        raise Declined("a part of it has options of its own")
+
+
 def tables() -> list[dict[Any, Any]]:
     from torch._decomp import global_decomposition_table
     from torch._inductor.decomposition import decompositions
@@ -94,6 +102,7 @@ def of_compiled_graph(graph: Any) -> object:
     import torch
     from torch.utils._pytree import tree_leaves
 
+    check_regions(graph)
     calls: list[object] = []
     for node in nodes(graph):
         for operator in (each for each in operators(node) if not is_own(each)):
@@ -125,6 +134,7 @@ def of_traced_function(graph: Any, inputs: list[Any]) -> object:
     import torch
     from torch.backends import cuda
 
+    check_regions(graph)
     calls = [node for node in nodes(graph) if node.op == "call_function"]
     results = [node.meta.get("example_value") for node in calls]
     values = [*inputs, *(each for each in results if isinstance(each, torch.Tensor))]
@@ -143,10 +153,14 @@ def of_traced_function(graph: Any, inputs: list[Any]) -> object:
         [getattr(cuda, f"{n}_sdp_enabled")() for n in ("flash", "mem_efficient", "math", "cudnn")],
         (cuda.fp16_bf16_reduction_math_sdp_allowed(), torch._C._get_sdp_priority_order()),
     )
+    # Before PyTorch 2.16, its own key lacks some of this.
+    autocast = [
+        (torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in ("cpu", "cuda")
+    ]
     # A DTensor is traced as this rank's shard of it.
     shards = [v.device_mesh.get_coordinate() for v in values if hasattr(v, "device_mesh")]
     is_ranked = has_ranks() and (shards or has_collective(graph))
-    return attention, shards, of_ranks() if is_ranked else None
+    return attention, autocast, shards, of_ranks() if is_ranked else None
 
 
 # The modules that have added patterns to Inductor's own passes.
@@ -184,6 +198,8 @@ def check_process(cache: Any) -> None:
         raise Declined("the compiler is being debugged")
     if config.cpp_wrapper:
         raise Declined("its C++ wrapper names files in Inductor's folder")
+    if config._post_fusion_custom_pass:
+        raise Declined("a library has added to Inductor's passes")
     if foreign_patterns:
         raise Declined(f"{foreign_patterns[0]} has added to Inductor's passes")
     for check in FxGraphCache._check_can_cache, cache._get_shape_env:
@@ -209,10 +225,13 @@ def of_triton() -> object:
 
 def of_process() -> object:
     import torch
+    from torch._inductor import config_comms
     from torch.backends import cudnn, mkldnn
 
     switches = (
-        (cudnn.enabled, cudnn.deterministic, mkldnn.enabled, mkldnn.matmul.fp32_precision),
+        (cudnn.enabled, cudnn.deterministic, cudnn.conv.fp32_precision),
+        (mkldnn.enabled, mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision),
+        config_comms.save_config_portable(),
         (str(torch.get_default_dtype()), torch.get_num_threads()),
     )
     hardware = machine.cpu(), machine.gpus()

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import io
 import os
 import sys
+import threading
 import time
 from types import SimpleNamespace
 from typing import Any
 
 from . import machine
 from .actions import Action, Declined, Outputs
-from .hooks import Call, around
+from .hooks import Call, around, patch
 
 # XLA and NVIDIA's libraries read these. JAX's key has $XLA_FLAGS.
 VARIABLES = ("NVIDIA_TF32_", "TF_XLA_", "TF_DETERMINISTIC", "TF_CUDNN_", "CUDNN_", "MOSAIC_GPU_")
@@ -80,26 +82,39 @@ def jaxs_key(call: Call) -> str:
     return str(key)
 
 
-# XLA loses a loaded CPU executable's code if it serialises it again. So these are the bytes that
-# each came from, by its id() and fingerprint, since it takes no weak reference.
-originals: dict[tuple[int, bytes], bytes] = {}
+class Originals:
+    """XLA loses a loaded CPU executable's code if it serialises it again. So these are the bytes
+    that each came from, by its id() and fingerprint, since it takes no weak reference."""
+
+    PRUNE_BYTES = 1 << 20
+
+    def __init__(self) -> None:
+        from jax._src.lib import xla_client
+
+        self.packed: dict[tuple[int, bytes], bytes] = {}
+        self.added = 0
+        self.lock = threading.Lock()
+        patch(xla_client, "jax", "LoadedExecutable.serialize", self.serialise)
+        patch(xla_client, "jax", "Client.serialize_executable", self.serialise)
+
+    def add(self, backend: Any, executable: Any, packed: bytes) -> None:
+        with self.lock:
+            self.packed[id(executable), executable.fingerprint] = packed
+            self.added += len(packed)
+            if self.added > self.PRUNE_BYTES:
+                living = {id(each) for each in backend.live_executables()}
+                self.packed = {key: each for key, each in self.packed.items() if key[0] in living}
+                self.added = 0
+
+    def serialise(self, call: Call) -> Any:
+        from jax._src.compilation_cache import decompress_executable
+
+        executable = call.arguments[-1]
+        packed = self.packed.get((id(executable), executable.fingerprint))
+        return decompress_executable(packed) if packed else call()
 
 
-def keep_original(backend: Any, executable: Any, packed: bytes) -> None:
-    originals[id(executable), executable.fingerprint] = packed
-    if len(originals) % 64 == 0:
-        living = {id(each) for each in backend.live_executables()}
-        for each in [each for each in originals if each[0] not in living]:
-            del originals[each]
-
-
-@around("jax", "jax.experimental.serialize_executable", "_JaxPjrtPickler.persistent_id")
-def serialise(call: Call) -> Any:
-    from jax._src.compilation_cache import decompress_executable
-
-    thing = call.arguments[1]
-    packed = call() and originals.get((id(thing), getattr(thing, "fingerprint", b"")))
-    return ("exec", decompress_executable(packed)) if packed else call()
+originals = functools.cache(Originals)
 
 
 def fill_own_cache(call: Call, code: bytes, seconds: float) -> None:
@@ -125,7 +140,7 @@ def module(call: Call) -> Any:
         devices, options = call["executable_devices"], call["compile_options"]
         executable = backend.deserialize_executable(code, devices, options)
         if backend.platform == "cpu":
-            keep_original(backend, executable, outputs["executable"])
+            originals().add(backend, executable, outputs["executable"])
         fill_own_cache(call, code, float(outputs["seconds"]))
         return executable
 

@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import sysconfig
+import weakref
 from contextvars import ContextVar
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -262,6 +263,7 @@ def tuning(call: Call) -> Any:
         [name] = get_file.arguments
         key = "tuning", call["key"], settings(), machine.gpus()
         missed.append(Action("triton", name, key, lease=False))
+        weakref.finalize(manager, missed[0].end).atexit = False  # if the timing fails
         return missed[0].find(lambda found: json.loads(found[name]) and put(found[name], name))
 
     def put_timings(put: Call) -> Any:

@@ -27,6 +27,8 @@ from jax.experimental.serialize_executable import serialize
 compiled = jax.jit(lambda x: (2 * x).sum()).lower(numpy.arange(4)).compile()
 with open("saved", "wb") as file:
     pickle.dump(serialize(compiled), file)
+raw = compiled.runtime_executable()
+assert raw.serialize() == raw.client.serialize_executable(raw)
 """
 
 LOAD = """
@@ -85,6 +87,17 @@ def test_a_served_executable_can_be_saved_for_another_process(jobs):
 )
 def test_a_user_who_asks_for_a_compile_gets_one(jobs, variables, routes):
     assert jobs.run(PROGRAMS["jax"], **variables).routes("jax") == routes
+
+
+def test_a_signals_exception_during_a_hit_reaches_the_job(jobs):
+    jobs.run(PROGRAMS["jax"])
+    signalled = """
+import signal, jax._src.compilation_cache as cache
+signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+cache.decompress_executable = lambda _: signal.raise_signal(signal.SIGALRM)
+"""
+    assert "\nZeroDivisionError" in jobs.run(before=signalled, status=1).errors
+    assert jobs.run().routes("jax") == ["hit"]
 
 
 def test_a_module_with_a_callback_is_not_shared(jobs):

@@ -37,6 +37,7 @@ SCENARIOS = {
     "subclass": ["nothing", "graphs", "nothing"],
     "replaced_function": ["nothing", "graphs", "nothing"],
     "attention_switch": ["nothing", "all", "graphs"],
+    "autocast": ["nothing", "all", "nothing"],
     "shard": [False, True, False],
     "cache_off": ["nothing", "nothing"],
     "all_caches_off": ["nothing", "nothing"],
