@@ -124,8 +124,8 @@ static void on_program_done(struct step *step)
     if (step->entry || step->error)
         counters_add_action(&exchange->ops->counters, step, action->kind, action->name,
                             (uv_hrtime() - exchange->incoming->began_ns) / 1000);
-    exchange_reply_with(exchange, step->tier == TIER_MISS ? 0 : step->entry->body.size,
-                        write_program);
+    bool has_outputs = step->entry && step->tier != TIER_MISS;
+    exchange_reply_with(exchange, has_outputs ? step->entry->body.size : 0, write_program);
 }
 
 static void op_program(struct exchange *exchange)
