@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "daemon/image/elf.h"
+#include "util/elf.h"
 
 #define WRAPPER_SYMBOL "__fatbinwrap_"
 #define BSD_LONG_NAME "#1/"

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/image/elf.h"
+#include "util/elf.h"
 #include "util/text.h"
 
 enum {

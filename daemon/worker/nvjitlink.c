@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/image/elf.h"
 #include "daemon/image/image.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/library.h"
 #include "daemon/worker/link.h"
+#include "util/elf.h"
 
 #define DUPLICATE "Multiple definition of '"
 

@@ -1,4 +1,4 @@
-#include "daemon/image/elf.h"
+#include "util/elf.h"
 
 #include <string.h>
 
