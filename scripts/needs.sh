@@ -28,9 +28,19 @@ RUNTIME_WHEELS=(nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cu
 CUDA13_WHEELS=(nvidia-cuda-nvrtc==13.0.88 nvidia-nvjitlink==13.0.88 nvidia-curand==10.4.0.35
     nvidia-nvfatbin==13.0.85 "${RUNTIME_WHEELS[@]}")
 NVCC_WHEELS=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 "${RUNTIME_WHEELS[@]}")
-# The wheels of CUDA 12 have a ptxas, but no nvcc.
-OTHER_NVCC_WHEELS=(nvidia-cuda-nvcc==13.4.92 nvidia-nvvm==13.4.92 nvidia-cuda-crt==13.4.92
-    nvidia-cuda-runtime==13.4.92 nvidia-cuda-cccl==13.3.4.3.1)
+# Each minor release of nvcc that can be fetched. Those of CUDA 12 come from conda-forge, since its
+# wheels have only a ptxas. The others have the versions of the compiler, the runtime and CCCL.
+NVCC_RELEASES=(
+    nvcc-12.{0,1,2,4,6,8,9}
+    "nvcc-13.0 13.0.88 13.0.96 13.0.85"
+    "nvcc-13.1 13.1.115 13.1.80 13.1.115"
+    "nvcc-13.2 13.2.86 13.2.86 13.2.86"
+    "nvcc-13.3 13.3.73 13.3.29 13.3.3.4.1"
+    "nvcc-13.4 13.4.92 13.4.92 13.3.4.3.1"
+    "nvcc-13.5 13.5.37 13.5.37 13.3.5.0.6"
+)
+# The tests run this one beside the toolkit's own.
+OTHER_NVCC=nvcc-13.5
 
 # Each minor release of CUDA, with the versions of its wheels. There was no 12.7.
 RELEASE_PARTS_12=(cuda-nvrtc-cu12 nvjitlink-cu12 cuda-runtime-cu12 cuda-cccl-cu12 cuda-nvcc-cu12
@@ -76,6 +86,12 @@ FRAMEWORK_RELEASES=(
     "jax-0.11 jax==0.11.2"
     "jax-0.12 jax==0.12.2"
 )
+# For the benchmark: packages that start nvcc or ptxas, and what they import besides PyTorch. The
+# first is DeepGEMM as SGLang publishes it.
+NVCC_USER_WHEELS=(sgl-deep-gemm==0.1.5 flashinfer-python==0.7.8 tilelang==0.1.16 cuda-tile==1.9.0
+    nvidia-{cuda-tileiras,cuda-nvcc,nvvm}==13.5.37 nvidia-nvjitlink==13.5.79 apache-tvm-ffi==0.1.12
+    z3-solver==4.15.4.0 torch-c-dlpack-ext certifi charset-normalizer click cloudpickle einops idna
+    nvidia-ml-py packaging portalocker psutil requests tabulate tqdm urllib3)
 JAX_PYTHON=(python=3.13 pip)
 
 deps=$PWD/.deps
@@ -161,6 +177,26 @@ need_release() {
         return
     done
     echo "./dev: '$1' is none of the releases ${RELEASES[*]%% *}" >&2
+    exit 2
+}
+
+# need_nvcc_release NAME: sets $nvcc, for a row of NVCC_RELEASES.
+need_nvcc_release() {
+    local row name compiler runtime cccl
+    for row in "${NVCC_RELEASES[@]}"; do
+        read -r name compiler runtime cccl <<<"$row"
+        if [[ $name == "$1" && $compiler ]]; then
+            need_wheels "compilers/$1" nvidia-{cuda-nvcc,nvvm,cuda-crt}=="$compiler" \
+                "nvidia-cuda-runtime==$runtime" "nvidia-cuda-cccl==$cccl"
+            nvcc=$deps/compilers/$1/nvidia/cu13/bin/nvcc
+            return
+        elif [[ $name == "$1" ]]; then
+            need_conda "$(realpath -m "$deps/compilers/$1")" "cuda-nvcc-impl=${1#nvcc-}"
+            nvcc=$deps/compilers/$1/bin/nvcc
+            return
+        fi
+    done
+    echo "./dev: '$1' is none of the releases ${NVCC_RELEASES[*]%% *}" >&2
     exit 2
 }
 

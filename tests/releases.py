@@ -63,7 +63,7 @@ def main(reports, *releases):
     cuda = [row(Path(reports), each) for each in releases if each not in frameworks]
     print_table(["CUDA", "NVRTC", *figures, *PARTS, *BUILDS], cuda)
     rows = [[each, *counts(Path(reports, f"{each}.xml"))] for each in frameworks]
-    print_table(["Framework", *figures], rows)
+    print_table(["Release", *figures], rows)
 
 
 if __name__ == "__main__":

@@ -323,7 +323,7 @@ void cupj_action_free(cupj_action *action)
     call_hang_up(&action->call);
     bool only_looked = action->state == ACTION_MAKING && !action->lease_ms && !has_failed(action);
     bool counts = action->state != ACTION_NEW && !only_looked && *action->kind;
-    struct tally *tally = counts ? tally_open() : NULL;
+    struct tally *tally = counts && !action->is_untallied ? tally_open() : NULL;
     struct use use = action_use(action);
     if (tally)
         tally_add(tally_kind(tally, use.kind), &use);

@@ -35,6 +35,7 @@ struct cupj_action {
     cupj_request outputs;        /* an ITEM_BLOB for each */
     struct buffer paths, stamps; /* of the conditions */
     bool tied;                   /* see the protocol */
+    bool is_untallied;           /* the caller counts it */
     int64_t began_ms;
     double began_process_ms, began_children_ms, saved_ms;
 };

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from differential.walks import Walk
-from harness import toolkits
+from harness import processes, toolkits
 from harness.paths import CUPJ_CLIENT, SANITIZED, TEST_PROGRAMS
-from harness.programs import HIT, MISS, QUICK, Job
+from harness.programs import FINISHED, HIT, MISS, QUICK, Job, with_pinned_pid
 from harness.sources import EMPTY_PTX, storing
 
 pytestmark = [
@@ -46,11 +46,14 @@ def outcome(runner, job, *command):
 @pytest.mark.parametrize("program", ["nvcc", "ptxas"])
 def test_each_run_gives_what_a_plain_run_gives(daemon, tmp_path, program, number):
     path = (toolkits.other_nvcc() if number % 2 else toolkits.nvcc_program()).with_name(program)
-    walk, routes = Walk(f"{SEED} {program} {number}", tmp_path / "root", program), []
+    codes = processes.output_of(path.with_name("nvcc"), "--list-gpu-code").split()
+    newest = "sm_100" if "sm_100" in codes else "sm_90"  # it has a second line table
+    walk, routes = Walk(f"{SEED} {program} {number}", tmp_path / "root", program, newest), []
+    pinned = with_pinned_pid(tmp_path)
     for _ in range(STEPS):
         walk.step()
         job = Job(daemon.socket, walk.folder)
-        job.variables |= walk.variables
+        job.variables |= walk.variables | pinned
         route, ours = outcome(job.run, job, path, *walk.arguments)
         # Under -g, a process id also decides the order of an object's strings.
         for _ in range(40 if "-g" in walk.arguments and program == "nvcc" else 1):
@@ -58,7 +61,10 @@ def test_each_run_gives_what_a_plain_run_gives(daemon, tmp_path, program, number
                 break
         assert ours == plain, f"{route}: {walk.arguments}, {walk.state}"
         routes.append(route)
-    print(f"{program}: {routes.count(HIT)} hits, {routes.count(MISS)} misses of {STEPS}")
+        if plain[0] != 0 and routes[-3:] == [route] * 3:
+            walk.leave()
+    hits, finished, misses = (routes.count(route) for route in (HIT, FINISHED, MISS))
+    print(f"{program}: {hits} hits, {finished} finished, {misses} misses of {STEPS}")
     assert HIT in routes or MISS not in routes or number >= 2  # of many walks, a few never return
 
 

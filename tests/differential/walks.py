@@ -8,24 +8,38 @@ from pathlib import Path
 
 from harness.files import overwrite_keeping_mtime, point
 from harness.programs import QUICK
-from harness.sources import EMPTY_PTX, kernel
+from harness.sources import EMPTY_PTX
 
 # What a user changes without meaning to change the code. Half of all steps change one of these.
+FOLDERS = ["tmpaaaaaaaa", "tmpbbbbbbbb", "tmpdddddddddd", "my project", "caf\u00e9", "a=b", "src"]
 NAMES = {
-    "folder": ["tmpaaaaaaaa", "tmpbbbbbbbb", "tmpcccccccc", "tmpdddddddddd", "my project"],
-    "source": ["{stem}", "{stem}", "{folder}/{stem}", "../{name}/{stem}"],
-    "stem": ["kernel", "tmpxxxxxx", "tmpyyyyyy"],
-    "output": ["out", "{folder}/out", "tmpoooooo.out", "tmppppppp.out"],
+    "folder": FOLDERS,
+    # The source's: the current one, another, one that an option leads into, and a link to that.
+    "place": ["{folder}"] * 4 + [f"{{root}}/{name}" for name in [*FOLDERS, "far/sub", "sub-link"]],
+    "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}", "{place}/./{stem}"],
+    "stem": ["kernel", "kernel", "k-1", "tmpxxxxxx", "tmpyyyyyy"],
+    "output": ["out", "{folder}/out", "{place}/out", "tmpoooooo.out", "tmppppppp.out"],
     "RANK": [None, 1],
     "TMPDIR": ["{root}/scratch", "{root}/tmpssssssss", "{root}/scratch-link"],
-    "touched": range(3),
+    "PATH": [
+        "/usr/bin:/bin",
+        "/bin",
+        "{root}/one:/usr/bin:",
+        "{place}:/bin",
+        "{root}/bin:/bin",
+    ],
+    "TZ": [None, "JST-9"],
+    "touched": [5, 10**9, 10**9 + 1, 10**9 + 2],
 }
 
 HASH = "constexpr int hash(const char *s) { return *s ? (hash(s + 1) * 31 + *s) % 9973 : 0; }\n"
 DEVICE = "__attribute__((device)) "
+TAKER = 'extern "C" void TVMFFIBacktrace(const char *, int);\n'
+INLINED = f"static inline {DEVICE} int inlined(float *x) {{ return x[4] * x[5]; }}\n"
 # Each is what opens a source, and an expression that it makes valid.
 OPENINGS = [
     ("", "1"),
+    *[(INLINED, "inlined(x)")] * 3,
     ("#include <n.h>\n", "N"),
     ('#include "beside.h"\n', "BESIDE"),
     ("#include <current/linked.h>\n", "LINKED"),
@@ -43,15 +57,42 @@ OPENINGS = [
     ("#warning take care\n", "3"),
     ('#pragma GCC dependency "../stamp"\n', "4"),
     ("#include <absent.h>\n", "5"),
+    (HASH + "constexpr int name = hash(__FILE_NAME__);\n", "name"),
+    ("#include <sub/other.h>\n", "OTHER"),
+    ('#include "inlined.h"\n', "inlined(x)"),
+    ("#include <inlined.h>\n", "inlined(x)"),
+    ('#line 7 "made.py"\n', "6"),
+    ("#ifndef WRAPPED\n#define WRAPPED 0\n#endif\n", "WRAPPED"),
+    (f'{DEVICE} char text[] = "na\u00efve";\n', "text[int(x[1])]"),
+    (f"{DEVICE} char text[] = __FILE__;\n", "text[int(x[1])]"),
+    ("const char *where() { return __FILE__; }\n", "7"),
+    (TAKER + "void check() { TVMFFIBacktrace(__FILE__, __LINE__); }\n", "8"),
+    (TAKER + '#include "checks.h"\n', "9"),
+]
+# Without an external name, the internal ones depend on the source's time and the current folder.
+SHAPES = [
+    'extern "C" __global__ void kernel(float *x) {{ {} }}\n',
+    "namespace {{ __global__ void kernel(float *x) {{ {} }} }}\nvoid *keep = (void *)kernel;\n",
+    f"namespace {{{{ {DEVICE} int z, a; }}}}\n"
+    "template <int> __global__ void kernel(float *x) {{ z += a++; {} }}\n"
+    "static void use() {{ (void)kernel<1>; (void)kernel<2>; }}\n",
 ]
 NVCC = {
     "opening": OPENINGS,
+    "shape": SHAPES,
+    "lines": ["", "-lineinfo"],
+    "arch": ["-arch=sm_90", "-gencode=arch=compute_80,code=[sm_80,compute_80]", "-arch=NEWEST"],
+    "sub": [7, 8],
     "body": ["*x = {};", "int unused; *x = {};", "*x = x[1] / ({} + 0.5f) * x[2] + x[3];"],
-    "phase": ["-ptx"] * 4 + ["-cubin"] * 4 + ["-fatbin", "-ptx -rdc=true", "-c", "-dc"],
-    "includes": ["-I../near -I../far -I..", "-I../far -I../near -I..", "-I{root}/far -I{root}"],
+    "phase": ["-ptx", "-cubin", "-cubin", "-fatbin", "-c"] * 2 + ["-ptx -rdc=true", "-dc"],
+    "includes": [
+        *["-I../near -I../far -I..", "-I../far -I../near -I..", "-I{root}/far -I{root}"],
+        *["-I'{place}' -I{root}/far -I{root}", "-isystem '{place}' -I{root}/far -I{root}"],
+    ],
     "option": [
-        *["", "", "", "-lineinfo", "-G", "-g", "-DOPTION=1", "-DOPTION=2", "--use_fast_math"],
+        *["", "", "", "-MD -MF deps", "-G", "-g", "-DOPTION=1", "-DOPTION=2", "--use_fast_math"],
         *["-Xptxas -v", "-MD -MF deps", "-std=c++20", "-Xcompiler -Werror", "-w"],
+        *["-Xfatbin=-compress-all", "-Xcompiler -g", "-Xptxas -g", "-MMD -MF deps -MT target"],
     ],
     "NVCC_APPEND_FLAGS": [None, None, "-DOPTION=7"],
     "CPATH": [None, None, "{root}/extra"],
@@ -74,7 +115,7 @@ PTX_BODIES = [
 ]
 PTXAS = {
     "body": PTX_BODIES,
-    "file": [None, "{root}/stamp", "{root}/far/n.h", "beside.h", "{folder}/beside.h"],
+    "file": [None, "{root}/stamp", "{root}/far/n.h", "beside.h", "{place}/beside.h"],
     "option": [
         *["", "", "-lineinfo", "-lineinfo", "-v", "-O0", "-g", "-c"],
         *["-maxrregcount=16", "--fmad=false", "--warn-on-spills -v"],
@@ -100,7 +141,8 @@ def put(path, text):
 class Walk:
     """`step` changes the files under `root`, and sets `folder`, `variables` and `arguments`."""
 
-    def __init__(self, seed, root, program):
+    def __init__(self, seed, root, program, newest):
+        self.newest = newest
         self.random, self.root, self.program = random.Random(seed), Path(root), program
         self.own = NVCC if program == "nvcc" else PTXAS
         self.choices = NAMES | self.own
@@ -110,38 +152,57 @@ class Walk:
         point(self.root / "scratch-link", "scratch")
         for number, name in enumerate(["one", "two"]):
             put(self.root / name / "linked.h", f"#define LINKED {number}\n")
+        (self.root / "far/sub").mkdir(parents=True)
+        point(self.root / "sub-link", "far/sub")
+        put(self.root / "bin/gcc", '#!/bin/sh\nexec /usr/bin/gcc -DWRAPPED=1 "$@"\n')
+        (self.root / "bin/gcc").chmod(0o755)
+        put(self.root / "far/inlined.h", INLINED)
         put(self.root / "extra/sometimes.h", "")
         put(self.root / "stamp", "made by a generator\n")
+
+    def leave(self):
+        """For after a run that has failed, as most runs near it would."""
+        self.state |= {key: self.random.choice(values) for key, values in self.own.items()}
 
     def step(self):
         key = self.random.choice(list(self.random.choice([NAMES, self.own])))
         self.state[key] = self.random.choice(self.choices[key])
         state = self.state
         self.folder = self.root / state["folder"]
+        self.folder.mkdir(exist_ok=True)
+        self.place = Path(state["place"].format(root=self.root, folder=self.folder))
         self.variables = {key: self._spell(state[key]) for key in state if key.isupper()}
         put(self.root / "far/n.h", f"#define N {state['far']}\n")
-        put(self.folder / "beside.h", f"#define BESIDE {state['beside']}\n")
+        put(self.place / "beside.h", f"#define BESIDE {state['beside']}\n")
         os.utime(self.root / "stamp", (state["stamp"],) * 2)
         suffix, text, options = self._nvcc() if self.program == "nvcc" else self._ptxas()
         source = self._spell(state["source"]) + suffix
         put(self.folder / source, text)
-        os.utime(self.folder / source, (10**9 + state["touched"],) * 2)
+        os.utime(self.folder / source, (state["touched"],) * 2)
         self.arguments = [*options, source, "-o", self._spell(state["output"])]
 
     def _spell(self, form):
-        names = {"root": self.root, "folder": self.folder, "name": self.folder.name}
-        return form.format(**names, stem=self.state["stem"]) if isinstance(form, str) else form
+        if not isinstance(form, str):
+            return form
+        relative = f"{os.path.relpath(self.place, self.folder)}/".removeprefix("./")
+        names = {"root": self.root, "folder": self.folder, "place": self.place}
+        return form.format(**names, relative=relative, stem=self.state["stem"])
 
     def _nvcc(self):
         state = self.state
         put(self.root / "near/n.h", state["near"] and f"#define N {state['near']}\n")
         put(self.root / "far/sometimes.h", "// here\n" if state["sometimes"] else None)
         point(self.root / "current", state["link"])
+        put(self.place / "other.h", "#define OTHER 1\n")
+        put(self.root / "far/sub/other.h", f"#define OTHER {state['sub']}\n")
+        put(self.place / "inlined.h", INLINED)
+        put(self.place / "checks.h", "inline void check() { TVMFFIBacktrace(__FILE__, 1); }\n")
         opening, value = state["opening"]
-        words = shlex.split(self._spell(f"{state['phase']} {state['includes']} {state['option']}"))
-        rest = QUICK[1:2] if state["phase"] in ("-c", "-dc") else QUICK[1:]
-        rest += ("-no-compress",) if "-G" in words else ()  # it would hide a process id
-        return ".cu", kernel(state["body"].format(value), before=opening), [*words, *rest]
+        chosen = (state[key] for key in ("phase", "includes", "option", "lines", "arch"))
+        words = shlex.split(self._spell(" ".join(chosen).replace("NEWEST", self.newest)))
+        words += () if state["phase"] in ("-c", "-dc") else QUICK[2:]
+        words += ["-no-compress"] * any(word in ("-G", "-g") for word in words)  # it hides a pid
+        return ".cu", opening + state["shape"].format(state["body"].format(value)), words
 
     def _ptxas(self):
         state = self.state

@@ -13,6 +13,7 @@ from harness.preload import routes, sanitizer_variables
 from harness.sources import stored_number, storing
 
 MISS, HIT, JOINED = "in this process (miss)", "by the daemon (memory)", "by the daemon (joined)"
+FINISHED = "by the daemon (memory, but for its last stages)"
 
 # Without cuda_runtime.h, a compile takes a fifth of the time.
 QUICK = "-ptx", "-arch=sm_90", "-D__CUDA_RUNTIME_H__", "-D__global__=__attribute__((global))"
@@ -87,6 +88,19 @@ def library_from(path, text, *flags):
     words = "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", path, *flags, "-xc", "-"
     processes.output_of("cc", *words, input=text)
     return path
+
+
+def with_pinned_pid(folder):
+    """Variables with which two plain runs agree on the names of a source with no external one."""
+    text = """#include <errno.h>
+        #include <string.h>
+        #include <sys/syscall.h>
+        long syscall(long, ...);
+        int getpid(void) {
+            const char *name = program_invocation_short_name;
+            return strcmp(name, "cicc") && strcmp(name, "cudafe++") ? syscall(SYS_getpid) : 4321;
+        }"""
+    return {"LD_PRELOAD": library_from(folder / "pinned.so", text)}
 
 
 class Gate:

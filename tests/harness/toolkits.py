@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import re
 import shutil
 import tempfile
@@ -91,6 +92,8 @@ def with_nvfatbin(folder):
 
 
 def nvcc_program():
+    if "CUPJ_NVCC" in os.environ:
+        return Path(os.environ["CUPJ_NVCC"])
     homes = TOOLKIT, INSTALLED_TOOLKIT, DEPS / "nvcc/nvidia/cu13"
     return _first_present("nvcc", *(home / "bin/nvcc" for home in homes))
 
@@ -100,7 +103,10 @@ def ptxas_program():
 
 
 def other_nvcc():
-    return _first_present("second nvcc", DEPS / "other-nvcc/nvidia/cu13/bin/nvcc")
+    """The newest. With $CUPJ_NVCC, only that one is tested."""
+    if "CUPJ_NVCC" in os.environ:
+        return nvcc_program()
+    return _first_present("second nvcc", DEPS / "compilers/nvcc-13.5/nvidia/cu13/bin/nvcc")
 
 
 @functools.cache

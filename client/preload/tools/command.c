@@ -11,27 +11,25 @@
 
 #include "client/base/files.h"
 #include "client/lib/status.h"
-#include "client/preload/tools/probe.h"
 #include "util/text.h"
 
 /* Change it when a fix could change a result, or what a probe finds. */
-#define KEY_VERSION "2"
+#define KEY_VERSION "3"
 #define QUOTES "\"'\\"
+/* nvcc makes longer names from a source's. */
+#define LONGEST_NAME 128
 
 /* An option as it was given. */
 struct given {
     const struct option *option;
-    struct bytes name;
+    const char *word;
     const char *value; /* or "" */
 };
 
 /* What the options add up to. */
 struct meaning {
     const char *extension, *output, *dependency_file; /* or NULL */
-    bool makes_dependencies, makes_object;
-    bool records_paths;   /* so the names of the inputs are part of the key */
-    bool keeps_all_names; /* and so is the output's: units that are linked later must not share
-                             internal names */
+    bool makes_dependencies, keeps_places;
 };
 
 static const struct option source_option = {"", EFFECT_PATH, NULL};
@@ -41,15 +39,17 @@ static const struct option source_option = {"", EFFECT_PATH, NULL};
          (const char *)given < buffer_bytes(&(command)->options).data + (command)->options.size;   \
          given++)
 
+/* `mark` gets what follows the name in its list. */
 static const struct option *find_option(const struct option *option, struct bytes name,
-                                        bool *takes_value)
+                                        bool by_start, char *mark)
 {
     for (; option->names; option++) {
-        for (const char *at = option->names; *at; at += strspn(at, "= ")) {
-            struct bytes known = {at, strcspn(at, "= ")};
+        for (const char *at = option->names; *at; at += strspn(at, "=* ")) {
+            struct bytes known = {at, strcspn(at, "=* ")};
             at += known.size;
-            *takes_value = *at == '=';
-            if (bytes_equal(known, name))
+            *mark = *at;
+            if (by_start ? *at == '*' && strncmp(name.data, known.data, known.size) == 0
+                         : *at != '*' && bytes_equal(known, name))
                 return option;
         }
     }
@@ -67,21 +67,22 @@ static bool has_value_attached(const char *word)
  * its value. */
 static bool take_option(const struct option *options, char ***words, struct given *given)
 {
-    const char *word = *(*words)++, *name = word + (word[1] == '-' ? 2 : 1);
-    bool takes_value;
-    *given = (struct given){.name = {name, strcspn(name, "=")}, .value = ""};
-    given->option = find_option(options, given->name, &takes_value);
+    const char *word = *(*words)++, *start = word + (word[1] == '-' ? 2 : 1);
+    struct bytes name = {start, strcspn(start, "=")};
+    char mark;
+    *given = (struct given){find_option(options, name, false, &mark), word, ""};
     if (!given->option && has_value_attached(word)) {
-        given->name.size = 1;
-        given->value = name + 1;
-        return (given->option = find_option(options, given->name, &takes_value));
+        given->value = start + 1;
+        return (given->option = find_option(options, (struct bytes){start, 1}, false, &mark));
     }
-    bool has_equals = name[given->name.size];
-    if (!given->option || !takes_value)
-        return given->option && !has_equals;
+    if (!given->option)
+        return word[1] != '-' && (given->option = find_option(options, name, true, &mark));
+    bool has_equals = start[name.size];
+    if (mark != '=')
+        return !has_equals;
     if (!has_equals && !**words)
         return false;
-    given->value = has_equals ? name + given->name.size + 1 : *(*words)++;
+    given->value = has_equals ? start + name.size + 1 : *(*words)++;
     return true;
 }
 
@@ -127,9 +128,11 @@ static bool read_options(struct command *command, struct error *error)
 {
     for (char **words = (char **)(void *)command->words.data; *words;) {
         const char *word = *words;
-        struct given given = {&source_option, bytes_of(""), word};
+        struct given given = {&source_option, word, word};
         if (word[0] == '-' && !take_option(command->tool->options, &words, &given))
             return error_set(error, CODE_BAD_REQUEST, "cupj does not know the option %s", word);
+        if (given.option->effect == EFFECT_DECLINED)
+            return error_set(error, CODE_BAD_REQUEST, "%s %s", word, given.option->detail);
         if (word[0] != '-' && command->source)
             return error_set(error, CODE_BAD_REQUEST, "it has more than one input");
         if (word[0] != '-')
@@ -139,25 +142,15 @@ static bool read_options(struct command *command, struct error *error)
     return !command->options.failed || error_no_memory(error);
 }
 
-/* Whether the options for another program, which commas or blanks part, have one that starts so. */
-static bool passes(const struct given *given, const char *start)
-{
-    for (const char *at = given->value; (at = strstr(at, start)); at++)
-        if (at == given->value || strchr(", =\"", at[-1]))
-            return true;
-    return false;
-}
-
 static struct meaning interpret(const struct command *command)
 {
-    struct meaning meaning = {.keeps_all_names = command->tool->ignores == IGNORE_NOTHING};
+    struct meaning meaning = {.keeps_places = command->tool->ignores == IGNORE_NOTHING};
     EACH_OPTION (given, command) {
         switch (given->option->effect) {
         case EFFECT_PHASE:
-            meaning.extension = given->option->extension;
-            meaning.makes_object = strcmp(meaning.extension, ".o") == 0;
-            meaning.keeps_all_names |= bytes_equal(given->name, bytes_of("dc")) ||
-                                       bytes_equal(given->name, bytes_of("device-c"));
+        case EFFECT_OPAQUE_PHASE:
+            meaning.extension = given->option->detail;
+            meaning.keeps_places |= given->option->effect == EFFECT_OPAQUE_PHASE;
             break;
         case EFFECT_OUTPUT:
             meaning.output = given->value;
@@ -168,24 +161,16 @@ static struct meaning interpret(const struct command *command)
         case EFFECT_DEPENDENCY_FILE:
             meaning.dependency_file = given->value;
             break;
-        case EFFECT_RECORDS_PATHS:
-            meaning.records_paths = true;
-            break;
-        case EFFECT_LINKED_LATER:
-            meaning.keeps_all_names |= strcmp(given->value, "false") != 0;
+        case EFFECT_KEEPS_PLACES:
+            meaning.keeps_places |= strcmp(given->value, "false") != 0;
             break;
         case EFFECT_TARGET:
-            meaning.keeps_all_names |= strstr(given->value, "lto") != NULL;
-            break;
-        case EFFECT_PASSED:
-            meaning.keeps_all_names |= passes(given, "-c") || passes(given, "--compile-only");
+            meaning.keeps_places |= strstr(given->value, "lto") != NULL;
             break;
         default:
             break;
         }
     }
-    /* The internal names of an object carry a hash of its source's path. */
-    meaning.records_paths |= meaning.keeps_all_names || meaning.makes_object;
     return meaning;
 }
 
@@ -214,7 +199,9 @@ static bool name_files(struct command *command, const struct meaning *meaning, s
     if ((meaning->output && !*meaning->output) ||
         (meaning->dependency_file && !*meaning->dependency_file))
         return error_set(error, CODE_BAD_REQUEST, "an output has an empty name");
-    command->replaces_code = meaning->makes_object;
+    const char *extension = meaning->extension ? meaning->extension : "";
+    command->replaces_code = strcmp(extension, ".o") == 0;
+    command->packs_code = command->replaces_code || strcmp(extension, ".fatbin") == 0;
     char *code = command->files[TOOL_CODE], *dependencies = command->files[TOOL_DEPENDENCIES];
     if (meaning->output || !meaning->extension)
         snprintf(code, PATH_MAX, "%s", meaning->output ? meaning->output : command->tool->output);
@@ -228,25 +215,10 @@ static bool name_files(struct command *command, const struct meaning *meaning, s
     struct stamper stamper = stamper_new(error);
     stamper.contents = &command->text;
     struct stamp source = stamper_take(&stamper, command->source);
-    if (source.kind != STAMP_FILE)
+    if (source.kind != STAMP_FILE || !realpath(command->source, command->real_source))
         return error_set(error, CODE_BAD_REQUEST, "%s is no readable file, or is too large",
                          command->source);
     return may_write(code, &source, error) && may_write(dependencies, &source, error);
-}
-
-/* Where a plain run would fail, or hand a shell or fatbinary more than a path, a hit must not
- * succeed. */
-static bool check_temporary_folder(const struct command *command, struct error *error)
-{
-    const char *folder = probe_temporary_folder();
-    struct stat status;
-    return (stat(folder, &status) == 0 && S_ISDIR(status.st_mode) &&
-            access(folder, R_OK | W_OK | X_OK) == 0 &&
-            !(command->tool->runs_shell && strpbrk(folder, WHITE_SPACE "\"#$&'()*,;<=>?[\\`{|"))) ||
-           error_set(
-               error, CODE_BAD_REQUEST,
-               "the temporary folder \"%s\" is missing or not writable, or has an unusual name",
-               folder);
 }
 
 /* A `run` under another `run` may have added the preload of a second installation. */
@@ -262,83 +234,151 @@ static void gather_preloads(struct command *command)
     }
 }
 
-static bool may_be_random(const struct given *given, const struct meaning *meaning)
+const char *command_below_cwd(const struct command *command, const char *path)
 {
-    enum effect effect = given->option->effect;
-    if (effect == EFFECT_OUTPUT || effect == EFFECT_DEPENDENCY_FILE)
-        return !meaning->keeps_all_names;
-    return effect == EFFECT_PATH && !meaning->records_paths;
+    size_t size = strcmp(command->cwd, "/") == 0 ? 0 : strlen(command->cwd);
+    return strncmp(path, command->cwd, size) == 0 && path[size] == '/' ? path + size + 1 : NULL;
 }
 
-static bool is_left_out(const struct command *command, const struct given *given)
+static struct bytes folder_of(const char *path)
 {
-    return given->option->effect == EFFECT_OUTPUT && command->names.output;
+    size_t size = (size_t)(basename(path) - path);
+    return (struct bytes){path, size ? size - 1 : 0};
 }
 
-/* The host compiler makes other names from an object's, as for -fprofile-use. And nvcc hands the
- * name to a shell. */
-static bool may_leave_out_output(const struct meaning *meaning)
+static bool may_move(const char *path, const struct meaning *meaning)
 {
-    return meaning->output && !meaning->keeps_all_names && !meaning->makes_dependencies &&
-           !meaning->makes_object && !strpbrk(meaning->output, "$`\"\\");
+    return path_is_spelled_alike(bytes_of(path), false, meaning->makes_dependencies) &&
+           strlen(basename(path)) <= LONGEST_NAME;
 }
 
-/* Without __FILE__ and headers, the whole path of the input may be random. */
-static void find_names(struct command *command, const struct meaning *meaning)
+/* Some programs tidy a path, and then no search would find it. */
+static bool is_tidy(struct bytes folder)
 {
-    struct names *names = &command->names;
-    if (may_leave_out_output(meaning))
-        names->output = meaning->output;
-    if (!command_may_include(command) && !meaning->records_paths &&
-        !names_add(names, command->source))
-        names_find(names, command->source, command->cwd);
-    if (command_may_include(command) && !meaning->records_paths) {
-        names_find(names, command->cwd, "");
-        names_find(names, command->real_cwd, "");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s/", (int)folder.size, folder.data);
+    return !strstr(path, "//") && !strstr(path, "/./") && !strstr(path, "/../");
+}
+
+static void find_random_places(struct command *command, const struct meaning *meaning)
+{
+    struct places *places = &command->places;
+    size_t next = PLACE_RANDOM;
+    EACH_OPTION (given, command) {
+        if (given->option->effect != EFFECT_PATH || next == PLACE_NAME ||
+            places_find(places, given->value) >= 0)
+            continue;
+        struct bytes start = path_random_start(given->value, command->cwd);
+        if (path_is_spelled_alike(start, false, meaning->makes_dependencies) && is_tidy(start))
+            places->items[next++] = start;
     }
-    EACH_OPTION (given, command)
-        if (command_may_include(command) && may_be_random(given, meaning) &&
-            !is_left_out(command, given))
-            names_find(names, given->value, command->cwd);
+}
 
-    EACH_OPTION (given, command)
-        if (!may_be_random(given, meaning))
-            names_drop(names, bytes_of(given->value));
-    if (meaning->records_paths) {
-        names_drop(names, bytes_of(command->cwd));
-        names_drop(names, bytes_of(command->real_cwd));
+/* A relative folder is the same anywhere, unless it has a random name. */
+static void find_places(struct command *command, const struct meaning *meaning)
+{
+    const char *source = command->source, *real = command->real_source;
+    struct bytes *items = command->places.items, folder = folder_of(source);
+    if (meaning->keeps_places || !may_move(source, meaning) ||
+        (command_may_include(command) &&
+         (!may_move(real, meaning) || strcmp(basename(source), basename(real)) != 0 ||
+          !is_tidy(folder) || !folder_of(real).size))) {
+        command->ties = AT_ALL;
+        return;
     }
-    names_drop(names, bytes_of(command->invocation->path));
-    names_drop(names, buffer_bytes(&command->text));
-    if (command_may_include(command) && !meaning->records_paths)
-        command->input_names = (1U << names->count) - 1;
+    items[PLACE_SOURCE] = bytes_of(source);
+    items[PLACE_NAME] = bytes_of(basename(source));
+    items[PLACE_CWD] = bytes_of(command->cwd);
+    items[PLACE_REAL_CWD] = bytes_of(command->real_cwd);
+    if (may_move(command->files[TOOL_CODE], meaning))
+        items[PLACE_OUTPUT] = bytes_of(command->files[TOOL_CODE]);
+    if (command_may_include(command)) {
+        size_t random = path_random_start(source, command->cwd).size;
+        if (source[0] == '/' || (random && random <= folder.size))
+            items[PLACE_FOLDER] = folder;
+        items[PLACE_REAL_SOURCE] = bytes_of(real);
+        items[PLACE_REAL_FOLDER] = folder_of(real);
+    }
+    find_random_places(command, meaning);
 }
 
 static void add_to_key(struct command *command, struct bytes text)
 {
-    names_mask(&command->names, text, &command->key);
+    buffer_add_sized(&command->key, text);
+}
+
+static void add_path_to_key(struct command *command, const char *path)
+{
+    command->ties |= places_mask_path(&command->places, path, &command->key);
     buffer_add_char(&command->key, '\0');
 }
 
-/* The names' lengths count for a preprocessor, so that sizeof(__FILE__) is right. */
-static void make_key(struct command *command, const struct meaning *meaning)
+static void add_option_to_key(struct command *command, const struct given *given)
+{
+    enum effect effect = given->option->effect;
+    struct bytes word = bytes_of(given->word);
+    if (given->value >= word.data && given->value <= word.data + word.size)
+        word.size = (size_t)(given->value - word.data);
+    add_to_key(command, word);
+    command->ties |= places_in_text(&command->places, word);
+    if (effect == EFFECT_PATH || effect == EFFECT_OUTPUT) {
+        add_path_to_key(command, given->value);
+    } else if (effect != EFFECT_DEPENDENCY_FILE) {
+        add_to_key(command, bytes_of(given->value));
+        command->ties |= places_in_text(&command->places, bytes_of(given->value));
+    }
+}
+
+/* A generator may copy one source into many folders, beside a header of its settings. Under one key
+ * these would wait for each other, and push each other out. */
+static void add_neighbours_to_key(struct command *command)
+{
+    static const char opening[] = "#include \"";
+    int folder_size = (int)(basename(command->source) - command->source);
+    for (struct bytes rest = buffer_bytes(&command->text); rest.size;) {
+        struct bytes line = bytes_take_line(&rest), name = bytes_after(line, strlen(opening));
+        const char *end = memchr(name.data, '"', name.size);
+        if (!bytes_start_with(line, opening) || !end)
+            continue;
+        char path[2 * PATH_MAX];
+        snprintf(path, sizeof path, "%.*s%.*s", folder_size, command->source,
+                 (int)(end - name.data), name.data);
+        struct error error = {0};
+        struct stamper stamper = stamper_new(&error);
+        stamper.contents = &command->key;
+        stamper.sums = true;
+        stamper_take(&stamper, path);
+    }
+}
+
+/* How the source is named decides its language, and how a program spells the paths beside it. */
+static void add_source_to_key(struct command *command)
+{
+    const char *name = basename(command->source), *dot = strrchr(name, '.');
+    add_to_key(command, bytes_of(dot && !command->replaces_code ? dot : name));
+    add_to_key(command, command->places.items[PLACE_FOLDER].size
+                            ? bytes_of(command->source[0] == '/' ? "/" : "*")
+                            : (struct bytes){command->source, (size_t)(name - command->source)});
+    add_path_to_key(command, command->real_source);
+    add_neighbours_to_key(command);
+    command->ties |= places_in_text(&command->places, buffer_bytes(&command->text));
+}
+
+static void make_key(struct command *command)
 {
     add_to_key(command, bytes_of(KEY_VERSION));
     add_to_key(command, bytes_of(command->invocation->path));
     add_to_key(command, bytes_of(command->invocation->words[0]));
     add_to_key(command, buffer_bytes(&command->preloads));
-    if (command_may_include(command) || meaning->records_paths) {
+    if (command->ties == AT_ALL) {
         add_to_key(command, bytes_of(command->cwd));
         add_to_key(command, bytes_of(command->real_cwd));
     }
-    for (char **word = (char **)(void *)command->words.data; *word; word++) {
-        const char *output = command->names.output;
-        bool has_output = output && output >= *word && output <= strchr(*word, '\0');
-        add_to_key(command,
-                   has_output ? (struct bytes){*word, (size_t)(output - *word)} : bytes_of(*word));
-    }
-    for (size_t i = 0; command_may_include(command) && i < command->names.count; i++)
-        buffer_add_u32(&command->key, (uint32_t)command->names.items[i].size);
+    EACH_OPTION (given, command)
+        add_option_to_key(command, given);
+    add_path_to_key(command, command->files[TOOL_CODE]);
+    if (command_may_include(command))
+        add_source_to_key(command);
     /* The temporary files of a plain run may be too large for it. */
     struct rlimit file_size;
     if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur != RLIM_INFINITY)
@@ -352,13 +392,13 @@ bool command_parse(struct command *command, const struct invocation *invocation,
     if (!gather_words(command, error) || !read_options(command, error))
         return false;
     struct meaning meaning = interpret(command);
-    if (!name_files(command, &meaning, error) || !check_temporary_folder(command, error))
+    if (!name_files(command, &meaning, error))
         return false;
     if (!folder_current(command->cwd) || !getcwd(command->real_cwd, PATH_MAX))
         return error_set(error, CODE_BAD_REQUEST, "the current folder has no name: %m");
     gather_preloads(command);
-    find_names(command, &meaning);
-    make_key(command, &meaning);
+    find_places(command, &meaning);
+    make_key(command);
     return !(command->key.failed || command->preloads.failed) || error_no_memory(error);
 }
 

@@ -1,7 +1,8 @@
 /* What a command line of a tool asks for, and its key. */
 #pragma once
 
-#include "client/preload/tools/names.h"
+#include "client/preload/tools/notes.h"
+#include "client/preload/tools/places.h"
 #include "client/preload/tools/table.h"
 
 /* How the process was started. */
@@ -21,12 +22,13 @@ struct command {
     char files[TOOL_FILE_COUNT][PATH_MAX]; /* those that it makes; "" for one that it does not */
     bool replaces_code;     /* the assembler makes a new file; the others write into the old one */
     struct buffer preloads; /* $LD_PRELOAD without the preload */
-    struct names names;
-    name_set input_names; /* those that may be part of the path of a source or a header */
+    bool packs_code;        /* into an object or a fatbin */
+    struct places places;
+    place_set ties; /* those that the command shows in other ways; all, if it has none */
     struct buffer key;
 
     /* What the rest points into. */
-    char cwd[PATH_MAX], real_cwd[PATH_MAX];
+    char cwd[PATH_MAX], real_cwd[PATH_MAX], real_source[PATH_MAX];
     struct buffer extra_text, words, options;
 };
 
@@ -34,6 +36,9 @@ struct command {
 bool command_parse(struct command *command, const struct invocation *invocation,
                    struct error *error);
 void command_free(struct command *command);
+
+/* What follows the current folder and a slash in `path`; or NULL. */
+const char *command_below_cwd(const struct command *command, const char *path);
 
 /* Whether its source may have __FILE__ and headers. */
 static inline bool command_may_include(const struct command *command)

@@ -1,23 +1,16 @@
 #include "client/preload/tools/findings.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "client/preload/tools/notes.h"
+/* This and a place_set in hex is one more probe, which finds those places. */
+#define PLACES_PREFIX "places:"
 
-/* This and a name_set in hex is one more probe, which finds those names. */
-#define NAMES_PREFIX "names:"
-
-/* The files come first. */
-enum {
-    TOOL_STDOUT = TOOL_FILE_COUNT,
-    TOOL_STDERR,
-    TOOL_OUTPUT_COUNT
-};
-static word_list output_names = {"code", "dependencies", "stdout", "stderr", NULL};
+/* These change only what a compiler prints. */
+static word_list message_variables = {"LANG",        "LANGUAGE",       "LC_ALL",    "LC_CTYPE",
+                                      "LC_MESSAGES", "OUTPUT_CHARSET", "COLUMNS",   "GCC_COLORS",
+                                      "GCC_URLS",    "TERM_URLS",      "COLORTERM", NULL};
 
 static int probe_of(const char *path)
 {
@@ -30,11 +23,13 @@ static int probe_of(const char *path)
 static void repeat_probe(struct findings *findings, struct stamper *stamper, enum probe probe,
                          const char *masked_name)
 {
-    const struct names *names = &findings->command->names;
+    const struct places *places = &findings->command->places;
     struct observation *observation = &findings->observation;
     findings->name.size = 0;
-    names_unmask(names, bytes_of(masked_name), &findings->name);
+    places_unmask(places, bytes_of(masked_name), &findings->name);
     const char *name = buffer_text(&findings->name);
+    if (findings->adds_notes)
+        notes_add(findings->notes, probe, name);
     const struct note *note = findings->notes ? notes_find(findings->notes, probe, name) : NULL;
     probe_look(stamper, probe, name, stamper->contents || (note && note_needs_content(note)),
                observation);
@@ -43,7 +38,7 @@ static void repeat_probe(struct findings *findings, struct stamper *stamper, enu
                   probe == PROBE_WRITTEN ? "it writes %s" : "%s changed during the compile", name);
     if (probe == PROBE_LINK || probe == PROBE_REAL) {
         findings->masked.size = 0;
-        names_mask(names, buffer_bytes(&observation->content), &findings->masked);
+        places_mask_path(places, buffer_text(&observation->content), &findings->masked);
         struct buffer plain = observation->content;
         observation->content = findings->masked;
         findings->masked = plain;
@@ -62,13 +57,13 @@ struct stamp findings_probe(void *context, struct stamper *stamper, const char *
         repeat_probe(findings, stamper, probe, path + strlen(probe_prefixes[probe]));
     } else {
         /* A later release may have probes that this one does not know. */
-        observation->is_made = text_starts_with(path, NAMES_PREFIX);
+        observation->is_made = text_starts_with(path, PLACES_PREFIX);
         observation->stamp = (struct stamp){.kind = STAMP_TOO_LARGE};
         observation->content.size = 0;
         if (observation->is_made)
-            names_spell(&findings->command->names,
-                        (name_set)strtoul(path + strlen(NAMES_PREFIX), NULL, 16),
-                        &observation->content);
+            places_spell(&findings->command->places,
+                         (place_set)strtoul(path + strlen(PLACES_PREFIX), NULL, 16),
+                         &observation->content);
         probe_restamp(observation);
     }
     stamper->contents = contents;
@@ -79,78 +74,19 @@ struct stamp findings_probe(void *context, struct stamper *stamper, const char *
     return observation->stamp;
 }
 
-struct gatherer {
-    cupj_action *action;
-    const struct names *names;
-    struct notes *notes;
-    struct stamper stamper;
-    struct observation *observation;
-    name_set ties; /* the random names that have reached the result */
-};
+/* Searching the inputs. */
 
 struct guarded_header {
     uint64_t checksum; /* half of it will do */
     const struct note *note;
 };
 
-static struct bytes read_file(struct gatherer *gatherer, const char *path)
+/* It stays when the times that only the code records are dropped. */
+static void note_compared_time(struct notes *notes, const char *path)
 {
-    probe_look(&gatherer->stamper, PROBE_FILE, path, true, gatherer->observation);
-    return buffer_bytes(&gatherer->observation->content);
-}
-
-static void add_code(struct gatherer *gatherer, struct bytes code)
-{
-    cupj_action_add_output(gatherer->action, output_names[TOOL_CODE], code.data, code.size);
-    gatherer->ties |= names_in_code(gatherer->names, code);
-    temporary_search_marks(gatherer->notes, code);
-}
-
-static void add_text(struct gatherer *gatherer, int output, struct bytes text)
-{
-    const struct names *names = gatherer->names;
-    struct buffer masked = {0};
-    gatherer->ties |= names_mask(names, text, &masked);
-    cupj_action_add_output(gatherer->action, output_names[output], masked.data, masked.size);
-    if (masked.failed)
-        error_no_memory(gatherer->stamper.error);
-    buffer_free(&masked);
-    gatherer->ties |= names_in_code(names, text) & names_without_placeholder(names);
-    temporary_search_marks(gatherer->notes, text);
-}
-
-/* A compiler words its messages for a terminal in another way. And only one pipe for both streams
- * keeps their order. */
-static void note_streams(struct notes *notes, const struct run *run)
-{
-    bool has_out = run->logs[0].size, has_err = run->logs[1].size;
-    if (has_out)
-        notes_add(notes, PROBE_STREAM, "1");
-    if (has_err)
-        notes_add(notes, PROBE_STREAM, "2");
-    if (has_err && (has_out || probe_streams_are_one()))
-        notes_add(notes, PROBE_STREAM, "both");
-}
-
-static bool take_outputs(struct gatherer *gatherer, const struct run *run, struct error *error)
-{
-    for (int i = 0; i < TOOL_FILE_COUNT; i++) {
-        const char *path = gatherer->notes->outputs[i].path;
-        struct bytes content = *path ? read_file(gatherer, path) : bytes_of("");
-        if (*path && (!content.size || !gatherer->notes->outputs[i].is_closed ||
-                      !checksum_equal(checksum_of(content), gatherer->notes->outputs[i].checksum)))
-            return error_set(error, CODE_UNAVAILABLE,
-                             "%s is empty, too large, or not as the compiler left it", path);
-        if (i == TOOL_CODE)
-            add_code(gatherer, content);
-        else
-            add_text(gatherer, i, content);
-    }
-    add_text(gatherer, TOOL_STDOUT, buffer_bytes(&run->logs[0]));
-    add_text(gatherer, TOOL_STDERR, buffer_bytes(&run->logs[1]));
-    note_streams(gatherer->notes, run);
-    gatherer->ties |= gatherer->notes->ties;
-    return true;
+    struct note *note = notes_add(notes, PROBE_TIMES, path);
+    if (note)
+        note->is_included = true;
 }
 
 static int by_checksum(const void *a, const void *b)
@@ -168,8 +104,8 @@ static void note_times_of_copies(struct notes *notes, struct guarded_header *hea
         const struct note *first = headers[i - 1].note, *second = headers[i].note;
         if (headers[i - 1].checksum == headers[i].checksum &&
             first->stamp.inode != second->stamp.inode) {
-            notes_add(notes, PROBE_TIMES, first->name);
-            notes_add(notes, PROBE_TIMES, second->name);
+            note_compared_time(notes, first->name);
+            note_compared_time(notes, second->name);
         }
     }
 }
@@ -201,21 +137,22 @@ static bool is_file(const struct note *note)
     return note && note->probe == PROBE_FILE && note->stamp.kind == STAMP_FILE;
 }
 
-/* A header or a variable that has a random name leads there whatever the command says. */
-static void search_inputs(struct gatherer *gatherer, const struct command *command)
+place_set findings_search(struct findings *findings, struct error *error)
 {
-    struct notes *notes = gatherer->notes;
+    const struct command *command = findings->command;
+    struct notes *notes = findings->notes;
+    struct stamper stamper = stamper_new(error);
     struct buffer guarded = {0};
-    bool has_preprocessor = command_may_include(command);
+    place_set named = 0;
     bool compares_times = notes->compares_times || may_compare_times(buffer_bytes(&command->key));
-    for (size_t i = 0; i < notes->count; i++) {
+    for (size_t i = 0; i < notes->count && !notes->refusing; i++) {
         const struct note *note = notes_at(notes, i);
         if (!note || (note->probe != PROBE_VARIABLE && !is_file(note)))
             continue;
-        probe_look(&gatherer->stamper, note->probe, note->name, true, gatherer->observation);
-        struct bytes content = buffer_bytes(&gatherer->observation->content);
-        gatherer->ties |= names_in_text(gatherer->names, content);
-        if (!has_preprocessor || !is_file(note))
+        probe_look(&stamper, note->probe, note->name, true, &findings->observation);
+        struct bytes content = buffer_bytes(&findings->observation.content);
+        named |= places_in_text(&command->places, content);
+        if (!command_may_include(command) || !is_file(note))
             continue;
         compares_times |= may_compare_times(content);
         if (bytes_contain(content, "pragma") && bytes_contain(content, "once"))
@@ -224,63 +161,123 @@ static void search_inputs(struct gatherer *gatherer, const struct command *comma
     }
     for (size_t i = 0; compares_times && i < notes->count && !notes->refusing; i++)
         if (is_file(notes_at(notes, i)))
-            notes_add(notes, PROBE_TIMES, notes_at(notes, i)->name);
+            note_compared_time(notes, notes_at(notes, i)->name);
     if (guarded.failed)
-        error_no_memory(gatherer->stamper.error);
+        error_no_memory(error);
     note_times_of_copies(notes, (void *)guarded.data, guarded.size / sizeof(struct guarded_header));
     buffer_free(&guarded);
+    return named;
 }
 
-static void list_probes(struct gatherer *gatherer)
+/* Listing the probes. */
+
+struct listing {
+    struct findings *findings;
+    struct stamper stamper;
+    bool has_printed;
+    place_set ties;
+    place_set searched; /* the folders in which the preprocessor has looked for a header */
+    struct buffer probes;
+};
+
+/* A time that the code records is rewritten, so only the file's presence counts. */
+static bool is_rewritten_time(struct listing *listing, const struct note *note)
 {
-    struct buffer probes = {0};
-    for (size_t i = 0; i < gatherer->notes->count && !gatherer->notes->refusing; i++) {
-        const struct note *note = notes_at(gatherer->notes, i);
-        if (!note || note->probe == PROBE_OWN)
-            continue;
-        buffer_add_text(&probes, probe_prefixes[note->probe]);
-        gatherer->ties |= names_mask(gatherer->names, bytes_of(note->name), &probes);
-        buffer_add_char(&probes, '\0');
+    struct findings *findings = listing->findings;
+    if (listing->ties & AT(PLACE_TIMES) || note->is_included)
+        return false;
+    if (note->probe != PROBE_TIMES)
+        return note->probe == PROBE_VARIABLE && strcmp(note->name, "TZ") == 0;
+    const char *relative = command_below_cwd(findings->command, note->name);
+    if (!notes_has_included(findings->notes, note->name) &&
+        !(relative && notes_has_included(findings->notes, relative)))
+        notes_add(findings->notes, PROBE_KIND, note->name);
+    probe_look(&listing->stamper, note->probe, note->name, false, &findings->observation);
+    if (!note_agrees(note, &findings->observation))
+        error_set(listing->stamper.error, CODE_UNAVAILABLE, "%s changed during the compile",
+                  note->name);
+    return true;
+}
+
+/* Only the preprocessor finds files by way of a folder that moves. Whatever else lies there, such
+ * as the compiler itself, would stay behind. */
+static void list_path(struct listing *listing, const struct note *note)
+{
+    const struct places *places = &listing->findings->command->places;
+    int place = places_find(places, note->name);
+    listing->ties |= places_mask_path(places, note->name, &listing->probes);
+    if (place < 0 || !note->name[places->items[place].size] || note->probe == PROBE_REAL)
+        return;
+    if (note->is_included || notes_has_included(listing->findings->notes, note->name))
+        listing->searched |= AT(place);
+    else
+        listing->ties |= AT(place);
+}
+
+static void list_probe(struct listing *listing, const struct note *note)
+{
+    if (note->probe == PROBE_OWN || is_rewritten_time(listing, note) ||
+        (note->probe == PROBE_VARIABLE && !listing->has_printed &&
+         word_find(message_variables, note->name) >= 0))
+        return;
+    buffer_add_text(&listing->probes, probe_prefixes[note->probe]);
+    if (note->probe < PROBE_VARIABLE)
+        list_path(listing, note);
+    else
+        buffer_add_text(&listing->probes, note->name);
+    buffer_add_char(&listing->probes, '\0');
+}
+
+/* With -I/a, <b/c.h> is /a/b/c.h, and stays so when the source leaves /a/b. Likewise for a header
+ * in /a that includes "b/c.h". */
+static place_set reached_from_above(const struct listing *listing, const struct note *note)
+{
+    struct bytes above = bytes_of(note->name);
+    place_set reached = 0;
+    if (!note->is_included || note->stamp.kind != STAMP_FILE ||
+        (note->probe != PROBE_FILE && note->probe != PROBE_KIND))
+        return 0;
+    if (note->probe == PROBE_FILE)
+        above.size = (size_t)(basename(note->name) - note->name);
+    while (above.size && above.data[above.size - 1] == '/')
+        above.size--;
+    for (int place = 0; place < PLACE_NAME; place++) {
+        struct bytes folder = listing->findings->command->places.items[place];
+        if (listing->searched & AT(place) && folder.size > above.size &&
+            path_is_within(folder.data, above))
+            reached |= AT(place);
     }
-    if (gatherer->ties)
-        buffer_printf(&gatherer->action->paths, NAMES_PREFIX "%x%c", gatherer->ties, '\0');
-    buffer_add_bytes(&gatherer->action->paths, buffer_bytes(&probes));
-    gatherer->action->paths.failed |= probes.failed;
-    buffer_free(&probes);
+    return reached;
 }
 
-static bool is_whole(const struct run *run, struct error *error)
+bool findings_list(struct findings *findings, place_set ties, bool has_printed, cupj_action *action,
+                   struct error *error)
 {
-    if (run->notes->refusing)
-        return error_set(error, CODE_UNAVAILABLE, "%s", run->notes->refusal);
-    if (run->status != 0)
-        return error_set(error, CODE_COMPILE_FAILED, "it failed");
-    if (run->notes->untraced)
-        return error_set(error, CODE_UNAVAILABLE,
-                         "it runs a program that cannot be traced, such as a static one");
-    return !(run->logs[0].failed || run->logs[1].failed) || error_no_memory(error);
-}
-
-bool findings_gather(struct findings *findings, const struct run *run, cupj_action *action,
-                     struct error *error)
-{
-    struct gatherer gatherer = {action, &findings->command->names, run->notes, stamper_new(error),
-                                .observation = &findings->observation};
+    struct notes *notes = findings->notes;
+    struct listing listing = {findings, stamper_new(error), has_printed, .ties = ties};
     error->code = CODE_OK;
-    if (is_whole(run, error) && take_outputs(&gatherer, run, error)) {
-        search_inputs(&gatherer, findings->command);
-        list_probes(&gatherer);
-    }
-    action->tied = gatherer.ties;
-    if (action->paths.failed)
+    for (size_t i = 0; i < notes->count && !notes->refusing; i++)
+        if (notes_at(notes, i))
+            list_probe(&listing, notes_at(notes, i));
+    for (size_t i = 0; i < notes->count && !notes->refusing && listing.searched; i++)
+        if (notes_at(notes, i))
+            listing.ties |= reached_from_above(&listing, notes_at(notes, i));
+
+    action->tied = listing.ties && findings->command->ties != AT_ALL;
+    if (action->tied)
+        buffer_printf(&action->paths, PLACES_PREFIX "%x%c", listing.ties, '\0');
+    buffer_add_bytes(&action->paths, buffer_bytes(&listing.probes));
+    if (listing.probes.failed || action->paths.failed)
         error_no_memory(error);
+    buffer_free(&listing.probes);
+    if (notes->refusing)
+        error_set(error, CODE_UNAVAILABLE, "%s", notes->refusal);
     /* Each probe is repeated, to see that nothing has changed during the compile. */
-    struct stamper stamper = stamper_new(error);
     for (struct bytes paths = buffer_bytes(&action->paths); paths.size && error->code == CODE_OK;) {
-        struct stamp stamp = findings_probe(findings, &stamper, bytes_take_string(&paths));
+        struct stamp stamp = findings_probe(findings, &listing.stamper, bytes_take_string(&paths));
         buffer_add(&action->stamps, &stamp, sizeof stamp);
     }
-    return is_whole(run, error) && error->code == CODE_OK;
+    return error->code == CODE_OK;
 }
 
 void findings_free(struct findings *findings)
@@ -288,40 +285,4 @@ void findings_free(struct findings *findings)
     buffer_free(&findings->observation.content);
     buffer_free(&findings->name);
     buffer_free(&findings->masked);
-}
-
-static bool write_file(const char *path, struct bytes content, struct error *error)
-{
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    bool written = fd >= 0 && bytes_write(fd, content);
-    if (fd >= 0 && close(fd) != 0)
-        written = false;
-    return written || error_set(error, CODE_UNAVAILABLE, "cannot write %s: %m", path);
-}
-
-bool findings_replay(const struct command *command, const cupj_action *action, struct error *error)
-{
-    struct buffer texts[TOOL_OUTPUT_COUNT] = {0};
-    struct bytes outputs[TOOL_OUTPUT_COUNT];
-    bool done = true;
-    for (int i = 0; i < TOOL_OUTPUT_COUNT && done; i++) {
-        outputs[i].data = cupj_action_output(action, output_names[i], &outputs[i].size);
-        done = outputs[i].data || error_nonsense(error, "a result that lacks an output");
-        if (done && i != TOOL_CODE) {
-            names_unmask(&command->names, outputs[i], &texts[i]);
-            outputs[i] = buffer_bytes(&texts[i]);
-            done = !texts[i].failed || error_no_memory(error);
-        }
-    }
-    if (done && command->replaces_code)
-        unlink(command->files[TOOL_CODE]);
-    for (int i = TOOL_FILE_COUNT - 1; i >= 0 && done; i--)
-        done = !command->files[i][0] || write_file(command->files[i], outputs[i], error);
-    if (done) {
-        bytes_write(STDOUT_FILENO, outputs[TOOL_STDOUT]);
-        bytes_write(STDERR_FILENO, outputs[TOOL_STDERR]);
-    }
-    for (int i = 0; i < TOOL_OUTPUT_COUNT; i++)
-        buffer_free(&texts[i]);
-    return done;
 }

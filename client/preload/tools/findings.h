@@ -1,25 +1,26 @@
-/* What the daemon keeps of a tool's run: its outputs, and the probes that they rest on. In all but
- * the code, a placeholder stands for each random name. */
+/* The probes that a tool's result rests on, as the daemon keeps them: with a placeholder for each
+ * place. */
 #pragma once
 
 #include "client/lib/action.h"
-#include "client/preload/tools/supervise.h"
+#include "client/preload/tools/command.h"
 
 /* All but the command starts as zero. */
 struct findings {
     const struct command *command;
-    struct notes *notes;            /* after a run: each probe must still find what it did then */
+    struct notes *notes; /* if set, each probe must still find what it did when it was noted */
+    bool adds_notes;     /* one that has no note gets it now */
     struct observation observation; /* of the probe in hand */
     struct buffer name, masked;
 };
 
 /* The look() of a struct prober, whose context is a struct findings. */
 struct stamp findings_probe(void *context, struct stamper *stamper, const char *path);
-/* Adds the outputs and the probes to the action. Fails if the result must not be kept. */
-bool findings_gather(struct findings *findings, const struct run *run, cupj_action *action,
-                     struct error *error);
+/* Reads all that a run has read. Returns the places that those files and variables name, since they
+ * lead there whatever the command says. A failure sets `error`. */
+place_set findings_search(struct findings *findings, struct error *error);
+/* Adds the probes to the action, and one for the places that the result is tied to. Fails if
+ * anything has changed since it was noted. */
+bool findings_list(struct findings *findings, place_set ties, bool has_printed, cupj_action *action,
+                   struct error *error);
 void findings_free(struct findings *findings);
-
-/* Does what the tool would have done, from the action's outputs. On failure nothing has been
- * printed, so the tool can still run and say what is wrong. */
-bool findings_replay(const struct command *command, const cupj_action *action, struct error *error);

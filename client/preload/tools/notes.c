@@ -10,22 +10,29 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "util/random_name.h"
-
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+/* For the copies. Only what is written takes memory. */
+#define MOST_COPIED_BYTES GIB
 
 struct notes *notes_create(int *fd)
 {
     /* Past this limit, ftruncate() raises a signal. */
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(struct notes)) {
+    size_t size = sizeof(struct notes) + MOST_COPIED_BYTES;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size)
+        size = limit.rlim_cur;
+    if (size < sizeof(struct notes)) {
         errno = EFBIG;
         return NULL;
     }
     *fd = memfd_create("cupj-trace", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    bool made = *fd >= 0 && ftruncate(*fd, sizeof(struct notes)) == 0 &&
-                fcntl(*fd, F_ADD_SEALS, SEALS) == 0;
-    return made ? notes_map(*fd) : NULL;
+    bool made = *fd >= 0 && ftruncate(*fd, (off_t)size) == 0 && fcntl(*fd, F_ADD_SEALS, SEALS) == 0;
+    struct notes *notes = made ? notes_map(*fd) : NULL;
+    if (notes)
+        notes->size = size;
+    else if (*fd >= 0)
+        close(*fd);
+    return notes;
 }
 
 struct notes *notes_map(int fd)
@@ -33,7 +40,7 @@ struct notes *notes_map(int fd)
     struct stat status;
     int seals = fcntl(fd, F_GET_SEALS);
     if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) != 0 ||
-        status.st_size != sizeof(struct notes))
+        status.st_size < (off_t)sizeof(struct notes))
         return NULL;
     void *notes = mmap(NULL, sizeof(struct notes), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     return notes == MAP_FAILED ? NULL : notes;
@@ -68,7 +75,7 @@ static struct note *note_in(struct notes *notes, uint32_t place)
 
 /* The slot that has the note, or the empty one where it belongs. */
 static _Atomic uint32_t *slot_for(struct notes *notes, enum probe probe, const char *name,
-                                  const struct note **found)
+                                  struct note **found)
 {
     for (uint64_t at = notes_token(name) + probe;; at++) {
         _Atomic uint32_t *slot = &notes->slots[at % COUNT(notes->slots)];
@@ -78,9 +85,9 @@ static _Atomic uint32_t *slot_for(struct notes *notes, enum probe probe, const c
     }
 }
 
-const struct note *notes_find(struct notes *notes, enum probe probe, const char *name)
+struct note *notes_find(struct notes *notes, enum probe probe, const char *name)
 {
-    const struct note *found;
+    struct note *found;
     slot_for(notes, probe, name, &found);
     return found;
 }
@@ -88,6 +95,12 @@ const struct note *notes_find(struct notes *notes, enum probe probe, const char 
 const struct note *notes_at(struct notes *notes, size_t index)
 {
     return note_in(notes, notes->order[index]);
+}
+
+bool notes_has_included(struct notes *notes, const char *path)
+{
+    const struct note *note = notes_find(notes, PROBE_FILE, path);
+    return note && note->is_included;
 }
 
 bool note_needs_content(const struct note *note)
@@ -130,9 +143,9 @@ static void look(struct notes *notes, struct note *note)
         notes_refuse(notes, "it reads %s, which is no file", note->name);
 }
 
-const struct note *notes_add(struct notes *notes, enum probe probe, const char *name)
+struct note *notes_add(struct notes *notes, enum probe probe, const char *name)
 {
-    const struct note *found = notes_find(notes, probe, name);
+    struct note *found = notes_find(notes, probe, name);
     if (found || notes->refusing)
         return found;
     size_t size = (sizeof(struct note) + strlen(name) + 8) & ~(size_t)7;
@@ -157,80 +170,49 @@ const struct note *notes_add(struct notes *notes, enum probe probe, const char *
     }
 }
 
-/* NVIDIA's programs name theirs with this and a pid. gcc uses mkstemps(). */
-#define MARK "tmpxft_"
-
-/* An internal name has a hash of the source's path after one of these. */
-static word_list internal_marks = {"_INTERNAL_", "_GLOBAL__N_", "__nv_static_", NULL};
-/* These give the source's path to the compiler, where the preprocessor does not see it. */
-static word_list path_builtins = {"__builtin_FILE", "__builtin_source_location", NULL};
-/* These sections have a file's folder apart from its name, or compressed. */
-static word_list path_sections = {".debug_line", ".zdebug_line", ".gnu.lto_", NULL};
-
-static bool has_any(struct bytes text, word_list words)
-{
-    while (*words && !bytes_contain(text, *words))
-        words++;
-    return *words;
-}
-
 /* The source of a ptxas may be a temporary file of an nvcc that is not traced. */
 bool temporary_is_own(struct notes *notes, const char *path)
 {
     const char *name = basename(path);
-    return (text_starts_with(name, MARK) && strcmp(path, notes->source) != 0) ||
+    return (text_starts_with(name, TEMPORARY_MARK) && strcmp(path, notes->source) != 0) ||
            notes_find(notes, PROBE_OWN, name);
 }
 
 void temporary_note_made(struct notes *notes, const char *path)
 {
     notes_add(notes, PROBE_OWN, basename(path));
+    notes_add(notes, PROBE_SCRATCH, "");
 }
 
-void temporary_search_marks(struct notes *notes, struct bytes text)
+/* gcc's own files and a fatbin's listing show nothing that the others do not. */
+void temporary_note_read(struct notes *notes, int fd, const char *path)
 {
-    if (notes->input_names && has_any(text, internal_marks))
-        notes->ties |= notes->input_names;
-    if (bytes_contain(text, "/" MARK) ||
-        (bytes_contain(text, MARK) && has_any(text, path_sections)))
-        notes_add(notes, PROBE_VARIABLE, "TMPDIR");
-}
-
-static void search_code(struct notes *notes, struct bytes code)
-{
-    for (size_t i = 0; i < MOST_NAMES && *notes->names[i]; i++)
-        if (code_shows(code, bytes_of(notes->names[i])))
-            notes->ties |= 1U << i;
-    temporary_search_marks(notes, code);
-}
-
-/* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them. */
-static void search_preprocessed(struct notes *notes, struct bytes text)
-{
-    if (has_any(text, path_builtins))
-        notes->ties |= notes->input_names;
-    for (size_t i = 0; i < MOST_NAMES && *notes->names[i]; i++) {
-        const char *name = notes->names[i], *end = text.data + text.size;
-        for (const char *at = text.data; (at = memmem(at, (size_t)(end - at), name, strlen(name)));
-             at++) {
-            const char *newline = memrchr(text.data, '\n', (size_t)(at - text.data));
-            if (!text_starts_with(newline ? newline + 1 : text.data, "# "))
-                notes->ties |= 1U << i;
-        }
-    }
-}
-
-void temporary_note_read(struct notes *notes, const char *path, bool holds_code)
-{
-    if (!notes_find(notes, PROBE_OWN, basename(path)))
+    struct note *note = notes_find(notes, PROBE_OWN, basename(path));
+    if (!note)
         notes_refuse(notes, "it reads %s, which it has not made", path);
-    bool is_preprocessed = *notes->names[0] && fnmatch("*.ii", path, 0) == 0;
-    if (!holds_code && !is_preprocessed)
+    if (!note || note->copy_at || !text_starts_with(note->name, TEMPORARY_MARK) ||
+        fnmatch("*.fatbin.c", path, 0) == 0)
         return;
     struct buffer content = {0};
-    if (!buffer_read_file(&content, path, LIMIT_RESULT_BYTES))
-        notes_refuse(notes, "cupj cannot read %s", path);
-    else
-        (holds_code ? search_code : search_preprocessed)(notes, buffer_bytes(&content));
+    bool is_read = buffer_read_file(&content, path, LIMIT_RESULT_BYTES);
+    size_t at = sizeof *notes + atomic_fetch_add(&notes->copied, content.size);
+    if (is_read && at + content.size <= notes->size &&
+        pwrite(fd, content.data, content.size, (off_t)at) == (ssize_t)content.size) {
+        note->copy_size = content.size;
+        note->copy_at = at;
+    } else {
+        notes_refuse(notes, "cupj cannot copy %s", path);
+    }
     buffer_free(&content);
+}
+
+bool temporary_copy(const struct note *note, int fd, struct buffer *out)
+{
+    size_t size = note ? note->copy_size : 0;
+    if (!note || !note->copy_at)
+        return false;
+    char *room = buffer_reserve(out, size);
+    out->failed |= !room || pread(fd, room, size, (off_t)note->copy_at) != (ssize_t)size;
+    out->size += out->failed ? 0 : size;
+    return true;
 }

@@ -10,12 +10,8 @@
 /* Has the descriptor of the memory. */
 #define NOTES_VARIABLE "CUPJ_TRACE"
 
-enum {
-    MOST_NAMES = 16
-};
-
-/* A bit for each random name of the command's. */
-typedef uint32_t name_set;
+/* NVIDIA's programs name their temporary files with this and a pid. gcc uses mkstemps(). */
+#define TEMPORARY_MARK "tmpxft_"
 
 /* The files that a tool makes. */
 enum tool_file {
@@ -28,22 +24,26 @@ struct note {
     struct stamp stamp;
     struct checksum checksum; /* of the content, unless the stamp stands for it */
     enum probe probe;
+    atomic_bool is_included;          /* the preprocessor has made this probe */
+    atomic_size_t copy_at, copy_size; /* of a temporary file, in the memory after the notes; or 0 */
     char name[];
 };
 
 struct notes {
     /* Set before the compile starts. A path that does not apply is "". */
     char source[PATH_MAX];
-    char temporary[PATH_MAX];         /* the folder for temporary files */
-    char names[MOST_NAMES][PATH_MAX]; /* the random ones */
-    name_set input_names; /* those that the compiler may see as part of a source's path */
+    char temporary[PATH_MAX]; /* the folder for temporary files */
+    size_t size;              /* of the memory */
+    size_t path_size;         /* of $PATH, before the tool adds its own folders in front */
+    struct checksum path_checksum;
+    bool skips_front_ends, skips_assembler; /* their outputs are in place; see stages.h */
     struct {
         char path[PATH_MAX];
         struct checksum checksum; /* as its writer closed it */
         atomic_bool is_closed;
     } outputs[TOOL_FILE_COUNT];
 
-    _Atomic name_set ties;      /* the names that have reached the code */
+    atomic_bool records_places; /* a program was given an option such as -g */
     atomic_bool compares_times; /* `#pragma GCC dependency` may have compared two files' times */
 
     /* The checksum of a program's path is added when it is started, and taken off when it turns out
@@ -57,7 +57,7 @@ struct notes {
     char refusal[512]; /* why the result must not be kept, once `refused` is set */
 
     atomic_uint count;
-    atomic_size_t used;
+    atomic_size_t used, copied;
     _Atomic uint32_t order[LIMIT_SERVED_PATHS];     /* places in the heap, or 0 */
     _Atomic uint32_t slots[2 * LIMIT_SERVED_PATHS]; /* the same, by hash */
     _Alignas(struct note) char heap[16 * MIB];
@@ -73,10 +73,12 @@ void notes_unmap(struct notes *notes);
 /* Only the first reason is kept. */
 void notes_refuse(struct notes *notes, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Looks and adds a note, unless there is one. NULL after a refusal. */
-const struct note *notes_add(struct notes *notes, enum probe probe, const char *name);
+struct note *notes_add(struct notes *notes, enum probe probe, const char *name);
 /* These may give NULL. */
-const struct note *notes_find(struct notes *notes, enum probe probe, const char *name);
+struct note *notes_find(struct notes *notes, enum probe probe, const char *name);
 const struct note *notes_at(struct notes *notes, size_t index);
+/* Whether the preprocessor has opened, or tried to open, the path as it is spelled. */
+bool notes_has_included(struct notes *notes, const char *path);
 
 /* What `untraced` counts for a program. */
 uint64_t notes_token(const char *path);
@@ -91,9 +93,7 @@ bool note_agrees(const struct note *note, const struct observation *observation)
 /* Whether `path` has the name of one. */
 bool temporary_is_own(struct notes *notes, const char *path);
 void temporary_note_made(struct notes *notes, const char *path);
-/* A program has opened one to read it. `holds_code` says that it is PTX or a cubin. */
-void temporary_note_read(struct notes *notes, const char *path, bool holds_code);
-
-/* Ties the result to the source's path if `text` has an internal name, and to $TMPDIR if it names
- * a temporary file. */
-void temporary_search_marks(struct notes *notes, struct bytes text);
+/* A program has opened one to read it. It is copied through `fd`, the descriptor of the memory. */
+void temporary_note_read(struct notes *notes, int fd, const char *path);
+/* Appends that copy. False if there is none. */
+bool temporary_copy(const struct note *note, int fd, struct buffer *out);

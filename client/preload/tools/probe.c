@@ -11,12 +11,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/text.h"
+
 #define LOADER_CACHE "/etc/ld.so.cache"
 #define LOADER_CACHE_MAGIC "glibc-ld.so.cache1.1"
 
-word_list probe_prefixes = {
-    "file:",    "program:",  "kind:",    "times:",     "link:",   "real:", "listing:",
-    "written:", "variable:", "library:", "temporary:", "stream:", NULL};
+word_list probe_prefixes = {"file:",    "program:",   "kind:",    "times:",    "link:",
+                            "real:",    "listing:",   "written:", "variable:", "library:",
+                            "command:", "temporary:", "scratch:", "stream:",   NULL};
 
 /* The device and the inode stay, as they tell which paths lead to one file. */
 static struct stamp stamp_by_content(const struct observation *observation)
@@ -150,6 +152,40 @@ static void look_in_temporary_folder(struct stamper *stamper, const char *name,
     look_at_kind(stamper, path, false, observation);
 }
 
+/* nvcc hands its temporary paths to a shell, and to fatbinary in a list. */
+static void look_at_scratch(struct observation *observation)
+{
+    const char *name = probe_temporary_folder();
+    char folder[PATH_MAX + 1];
+    snprintf(folder, sizeof folder, "%s/", name);
+    make(observation, access(folder, R_OK | W_OK | X_OK) == 0 ? "usable " : "unusable ");
+    make(observation, strpbrk(name, WHITE_SPACE "\"#$&'()*,;<=>?[\\`{|") ? name : "");
+}
+
+/* Some shells act on ~ and % in $PATH. */
+static void look_at_command(const char *name, struct observation *observation)
+{
+    const char *list = secure_getenv("PATH"), *home = secure_getenv("HOME");
+    make(observation, list ? "" : "unset");
+    for (bool more = list; more; list++) {
+        int size = (int)strcspn(list, ":");
+        char path[2 * PATH_MAX], real[PATH_MAX];
+        struct stat status;
+        int end = snprintf(path, PATH_MAX, "%.*s", size ? size : 1, size ? list : ".");
+        if (strpbrk(path, "~%"))
+            buffer_printf(&observation->content, "%s %s\n", path, home ? home : "");
+        end = end < PATH_MAX ? end : 0;
+        snprintf(path + end, PATH_MAX, "/%s", name);
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0) {
+            path[end] = '\0';
+            make(observation, realpath(path, real) ? real : path);
+            observation->stamp = (struct stamp){.device = status.st_dev, .inode = status.st_ino};
+            return;
+        }
+        more = *(list += size);
+    }
+}
+
 bool probe_streams_are_one(void)
 {
     struct stat out, err;
@@ -242,6 +278,12 @@ void probe_look(struct stamper *stamper, enum probe probe, const char *name, boo
         break;
     case PROBE_LIBRARY:
         look_at_library(stamper, name, observation);
+        break;
+    case PROBE_COMMAND:
+        look_at_command(name, observation);
+        break;
+    case PROBE_SCRATCH:
+        look_at_scratch(observation);
         break;
     case PROBE_TEMPORARY:
         look_in_temporary_folder(stamper, name, observation);

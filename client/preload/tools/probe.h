@@ -17,9 +17,11 @@ enum probe {
     PROBE_REAL,      /* where a path leads */
     PROBE_LISTING,   /* the names in a folder */
     PROBE_WRITTEN,   /* the kind of a path that the compile makes and removes again */
-    PROBE_VARIABLE,  /* its value */
+    PROBE_VARIABLE,  /* its value; from here on, the name is no path */
     PROBE_LIBRARY,   /* where /etc/ld.so.cache leads for this name */
+    PROBE_COMMAND,   /* where $PATH leads for this name */
     PROBE_TEMPORARY, /* the kind of what has this name in $TMPDIR, wherever that is */
+    PROBE_SCRATCH,   /* whether $TMPDIR takes files, and has a name that no program acts on */
     PROBE_STREAM,    /* whether "1" or "2" is a terminal, or whether "both" are one file */
     PROBE_COUNT,
     PROBE_OWN = PROBE_COUNT /* no probe: the compile has made a temporary file of this name */

@@ -26,12 +26,12 @@ enum descriptor {
     SIGNALS,
     WRITE_OUT,
     WRITE_ERR,
-    NOTES,
     DESCRIPTOR_COUNT
 };
 
 struct supervisor {
     const struct command *command;
+    const struct supervision *supervision;
     struct run *run;
     int fds[DESCRIPTOR_COUNT];
     pid_t child;
@@ -83,21 +83,24 @@ static bool open_streams(struct supervisor *supervisor)
                : open_stream(supervisor, STDOUT_FILENO, READ_OUT, WRITE_OUT);
 }
 
-static bool prepare(struct supervisor *supervisor, const sigset_t *signals)
+bool run_open(struct run *run, const struct command *command, struct error *error)
 {
-    const struct command *command = supervisor->command;
-    struct notes *notes = supervisor->run->notes = notes_create(&supervisor->fds[NOTES]);
+    struct notes *notes = run->notes = notes_create(&run->notes_fd);
     if (!notes)
-        return false;
+        return error_set(error, CODE_UNAVAILABLE, "cannot trace it: %m");
     for (size_t i = 0; i < TOOL_FILE_COUNT; i++)
         snprintf(notes->outputs[i].path, PATH_MAX, "%s", command->files[i]);
-    for (size_t i = 0; i < command->names.count; i++)
-        snprintf(notes->names[i], PATH_MAX, "%.*s", (int)command->names.items[i].size,
-                 command->names.items[i].data);
-    notes->input_names = command->input_names;
     snprintf(notes->source, PATH_MAX, "%s", command->source);
     snprintf(notes->temporary, PATH_MAX, "%s", probe_temporary_folder());
+    const char *path = secure_getenv("PATH");
+    notes->path_size = path ? strlen(path) : SIZE_MAX;
+    notes->path_checksum = checksum_of(bytes_of(path ? path : ""));
     notes->untraced = notes_token(command->invocation->path);
+    return true;
+}
+
+static bool prepare(struct supervisor *supervisor, const sigset_t *signals)
+{
     return open_streams(supervisor) &&
            (supervisor->fds[SIGNALS] = signalfd(-1, signals, SFD_CLOEXEC | SFD_NONBLOCK)) >= 0;
 }
@@ -118,7 +121,7 @@ static bool set_variables(const struct supervisor *supervisor)
     else
         buffer_add_text(&preload, tracer);
     buffer_add_bytes(&preload, buffer_bytes(&supervisor->command->preloads));
-    buffer_printf(&notes, "%d", hand_down(supervisor->fds[NOTES]));
+    buffer_printf(&notes, "%d", hand_down(supervisor->run->notes_fd));
     return setenv("LD_PRELOAD", buffer_text(&preload), true) == 0 && !preload.failed &&
            setenv(NOTES_VARIABLE, buffer_text(&notes), true) == 0;
 }
@@ -132,9 +135,12 @@ static void restore_signals(const struct supervisor *supervisor)
 static _Noreturn void become_program(const struct supervisor *supervisor, pid_t parent)
 {
     const struct invocation *invocation = supervisor->command->invocation;
+    const struct supervision *supervision = supervisor->supervision;
+    bool is_ready =
+        !supervision->prepare || supervision->prepare(supervision->context, supervisor->run);
     restore_signals(supervisor);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && set_variables(supervisor) &&
-        dup2(supervisor->fds[WRITE_OUT], STDOUT_FILENO) >= 0 &&
+    if (is_ready && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+        set_variables(supervisor) && dup2(supervisor->fds[WRITE_OUT], STDOUT_FILENO) >= 0 &&
         dup2(supervisor->fds[WRITE_ERR], STDERR_FILENO) >= 0)
         execv(invocation->path, invocation->words);
     supervisor->run->notes->unstarted = true;
@@ -149,6 +155,8 @@ static void pass_on_output(struct supervisor *supervisor, enum descriptor which)
     while (supervisor->fds[which] >= 0 &&
            (size = read(supervisor->fds[which], block, sizeof block)) > 0) {
         struct bytes bytes = {block, (size_t)size};
+        if (supervisor->supervision->is_quiet)
+            continue;
         bytes_write(which == READ_OUT ? STDOUT_FILENO : STDERR_FILENO, bytes);
         if (run->logs[which].size < MOST_LOG_BYTES)
             buffer_add_bytes(&run->logs[which], bytes);
@@ -182,7 +190,7 @@ static uint64_t activity(const struct notes *notes)
 }
 
 /* A server that the program starts may keep the pipes open, so their end is not waited for. */
-static void await_child(struct supervisor *supervisor, run_progress *progress, void *context)
+static void await_child(struct supervisor *supervisor)
 {
     struct run *run = supervisor->run;
     int64_t looked_at = clock_ms();
@@ -201,15 +209,15 @@ static void await_child(struct supervisor *supervisor, run_progress *progress, v
         looked_at = clock_ms();
         uint64_t now = activity(run->notes);
         if (now != last_activity || run->notes->refused)
-            progress(context, run);
+            supervisor->supervision->progress(supervisor->supervision->context, run);
         last_activity = now;
     }
 }
 
-bool supervise(const struct command *command, run_progress *progress, void *context,
+bool supervise(const struct command *command, const struct supervision *supervision,
                struct run *run, struct error *error)
 {
-    struct supervisor supervisor = {command, run, .child = -1};
+    struct supervisor supervisor = {command, supervision, run, .child = -1};
     memset(supervisor.fds, -1, sizeof supervisor.fds);
     /* Job control stops the whole group, this process too. */
     sigset_t signals;
@@ -225,7 +233,7 @@ bool supervise(const struct command *command, run_progress *progress, void *cont
     if (supervisor.child > 0) {
         close_descriptor(&supervisor, WRITE_OUT);
         close_descriptor(&supervisor, WRITE_ERR);
-        await_child(&supervisor, progress, context);
+        await_child(&supervisor);
     } else {
         error_set(error, CODE_UNAVAILABLE, "cannot trace it: %m");
     }
@@ -238,7 +246,10 @@ bool supervise(const struct command *command, run_progress *progress, void *cont
 
 void run_free(struct run *run)
 {
+    if (run->notes)
+        close(run->notes_fd);
     notes_unmap(run->notes);
     buffer_free(&run->logs[0]);
     buffer_free(&run->logs[1]);
+    *run = (struct run){0};
 }

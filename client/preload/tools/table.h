@@ -5,41 +5,44 @@
 
 enum effect {
     EFFECT_NONE,         /* it is part of the key, and that is all */
-    EFFECT_PHASE,        /* it says what is made, and so the extension */
+    EFFECT_PHASE,        /* it says what is made; `detail` is the extension */
+    EFFECT_OPAQUE_PHASE, /* likewise, and it keeps places */
     EFFECT_OUTPUT,       /* its value is the file to make */
     EFFECT_DEPENDENCIES, /* a dependency file is made too */
     EFFECT_DEPENDENCY_FILE,
-    EFFECT_PATH,          /* its value is a path, which may have a random name in it */
-    EFFECT_RECORDS_PATHS, /* the code will have the names of its sources */
-    EFFECT_LINKED_LATER,
-    EFFECT_TARGET, /* code for LTO is linked later */
-    EFFECT_PASSED, /* its value is options for another program */
+    EFFECT_PATH, /* its value is a path, which may lie beside the source or have a random name */
+    /* Unless its value is "false", the key leaves no place out. Debug information records them, and
+     * units that are linked later must not share their internal names. */
+    EFFECT_KEEPS_PLACES,
+    EFFECT_TARGET,   /* it keeps places if it is for LTO */
+    EFFECT_DECLINED, /* the tool simply runs; `detail` says why */
 };
 
 struct option {
-    const char *names; /* without dashes, parted by blanks; one that takes a value ends in "=" */
+    /* Without dashes, parted by blanks. One that takes a value ends in "=". One that ends in "*"
+     * stands for all words that start so and are no other option. */
+    const char *names;
     enum effect effect;
-    const char *extension; /* of a phase's output */
+    const char *detail;
 };
 
 /* What the tracer has to know of a program. */
 enum habit {
     HABIT_NONE,
-    HABIT_SHELL,       /* see trace/process.h */
-    HABIT_PREPROCESS,  /* it asks for the local time only to expand __DATE__ and its like */
-    HABIT_RECORD_TIME, /* it may copy a source's size and time into line information */
-    HABIT_ASSEMBLE,    /* likewise; and its input has names that its output may drop */
-    HABIT_COMPRESS,    /* a name in its inputs cannot be seen in its output */
+    HABIT_SHELL,      /* see trace/process.h */
+    HABIT_PREPROCESS, /* it asks for the local time only to expand __DATE__ and its like */
+    HABIT_FRONT_END,  /* it may put a source's time into the code; see fields.h */
+    HABIT_ASSEMBLE,   /* likewise */
 };
 
-/* Which names a tool's key leaves out, so that a run under others hits. cupj searches the outputs
- * for such a name, but cannot find one that the tool has hashed. */
+/* Which places a tool's key leaves out, so that a run elsewhere hits. cupj searches the outputs for
+ * them, but cannot find one that the tool has hashed. */
 enum ignored {
-    IGNORE_NOTHING,      /* right for any tool */
-    IGNORE_RANDOM_NAMES, /* in its paths and the current folder; and the output's path */
-    /* The current folder, and the source's and the output's whole paths. Only for a tool that finds
-     * no file by way of its source's path, as an include does. */
-    IGNORE_PATHS
+    IGNORE_NOTHING, /* right for any tool */
+    /* The source's and the output's paths, and the current folder. Only for a tool that finds no
+     * file by way of its source's path, as an include does. */
+    IGNORE_PATHS,
+    IGNORE_FOLDERS /* also the source's folder; only for a tool that has gcc preprocess it */
 };
 
 /* A tool takes one source and options, makes one file, and may print. Its key is its path, its
@@ -56,7 +59,6 @@ struct tool {
     const char *output;
     const char *options_before, *options_after; /* variables that add to its options; or NULL */
     enum ignored ignores;
-    bool runs_shell; /* so the temporary folder's name must be one that a shell leaves alone */
     enum habit habit;
 };
 

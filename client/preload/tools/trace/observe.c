@@ -1,7 +1,9 @@
 #include "client/preload/tools/trace/observe.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,12 +11,12 @@
 #include "client/preload/tools/trace/process.h"
 
 static word_list harmless_paths = {"/dev/null", "/dev/tty", "/dev/urandom", "/proc/self/exe", NULL};
-static word_list harmless_variables = {
-    "TMPDIR",    "TMP", "TEMP", "TEMPDIR", /* notes.c notes the folder if a result shows it */
-    "PWD",                                 /* is in the key */
-    "TERM",                                /* is part of a stream's probe */
-    "MAKEFLAGS",                           /* tells gcc only where make's job server is */
-    NULL};
+static word_list harmless_variables = {"TMPDIR",    "TMP", "TEMP",
+                                       "TEMPDIR",   /* the folder is noted if a result shows it */
+                                       "PWD",       /* is one of the places */
+                                       "TERM",      /* is part of a stream's probe */
+                                       "MAKEFLAGS", /* tells gcc only where make's job server is */
+                                       NULL};
 
 static int output_fds[TOOL_FILE_COUNT] = {-1, -1};
 static bool has_read_temporary;
@@ -38,19 +40,70 @@ static bool is_sought_beside_temporary(struct notes *notes, const char *path)
     return notes_add(notes, PROBE_TEMPORARY, path + size + 1);
 }
 
+/* $PATH counts by the programs to which it leads. A search starts with its first folder. nvcc puts
+ * its own folders in front, and the job's count only for a name that those lack. */
+static void note_search(struct notes *notes, const char *path)
+{
+    const char *list = getenv("PATH");
+    bool may_have_jobs = list && list[0] == '/' && strlen(list) >= notes->path_size;
+    const char *jobs = may_have_jobs ? strchr(list, '\0') - notes->path_size : NULL;
+    if (!jobs || (jobs > list && jobs[-1] != ':') ||
+        !checksum_equal(checksum_of(bytes_of(jobs)), notes->path_checksum)) {
+        notes_add(notes, PROBE_VARIABLE, "PATH");
+        return;
+    }
+    size_t first = strcspn(list, ":");
+    const char *name =
+        strncmp(path, list, first) == 0 ? path + first + strspn(path + first, "/") : "";
+    bool is_itself = process_habit() == HABIT_NONE && strcmp(path, program_invocation_name) == 0;
+    if (!*name || name[-1] != '/' || strchr(name, '/') || is_itself)
+        return;
+    for (; list < jobs; list = strchr(list, ':') + 1) {
+        char own[2 * PATH_MAX];
+        struct stat status;
+        snprintf(own, sizeof own, "%.*s/%s", (int)strcspn(list, ":"), list, name);
+        if (list[0] == '/' && stat(own, &status) == 0 && S_ISREG(status.st_mode) &&
+            access(own, X_OK) == 0)
+            return;
+    }
+    notes_add(notes, PROBE_COMMAND, name);
+}
+
+static bool may_start_programs(void)
+{
+    return process_habit() == HABIT_NONE || process_habit() == HABIT_SHELL;
+}
+
+/* cicc and the shells test whether $PWD is the current folder. */
+static bool is_harmless(const struct notes *notes, enum probe probe, const char *path)
+{
+    const char *cwd = getenv("PWD");
+    return word_find(harmless_paths, path) >= 0 ||
+           (process_habit() != HABIT_PREPROCESS &&
+            (((probe == PROBE_KIND || probe == PROBE_LISTING) &&
+              strcmp(path, notes->temporary) == 0) ||
+             ((probe == PROBE_KIND || probe == PROBE_TIMES) && cwd && strcmp(path, cwd) == 0)));
+}
+
 /* NULL for what is the compile's own, and after a refusal. */
 static const struct note *note(struct notes *notes, enum probe probe, int folder, const char *path)
 {
     if (!path || !*path || temporary_is_own(notes, path) || output_index(notes, path) >= 0 ||
-        word_find(harmless_paths, path) >= 0 ||
-        ((probe == PROBE_KIND || probe == PROBE_LISTING) && strcmp(path, notes->temporary) == 0) ||
+        is_harmless(notes, probe, path) ||
         (is_sought_beside_temporary(notes, path) && probe != PROBE_FILE))
         return NULL;
     if (path[0] != '/' && folder != AT_FDCWD)
         notes_refuse(notes, "it looks for %s in a folder that it has open", path);
     else if (text_starts_with(path, "/proc/") || text_starts_with(path, "/sys/"))
         notes_refuse(notes, "it reads %s", path);
-    return notes_add(notes, probe, path);
+    if (probe == PROBE_KIND && may_start_programs())
+        note_search(notes, path);
+    if (probe == PROBE_TIMES && process_habit() == HABIT_FRONT_END)
+        notes_add(notes, PROBE_VARIABLE, "TZ");
+    struct note *added = notes_add(notes, probe, path);
+    if (added && process_habit() == HABIT_PREPROCESS)
+        added->is_included = true;
+    return added;
 }
 
 void observe(enum probe probe, int folder, const char *path)
@@ -66,7 +119,7 @@ void observe_status(int folder, const char *path, bool follows_link)
 {
     if (!follows_link)
         observe(PROBE_LINK, folder, path);
-    bool records_time = process_habit() == HABIT_RECORD_TIME || process_habit() == HABIT_ASSEMBLE;
+    bool records_time = process_habit() == HABIT_FRONT_END || process_habit() == HABIT_ASSEMBLE;
     observe(records_time ? PROBE_TIMES : PROBE_KIND, folder, path);
 }
 
@@ -91,7 +144,8 @@ void observe_variable(const char *name)
     struct notes *notes = process_enter();
     if (!notes)
         return;
-    if (word_find(harmless_variables, name) < 0)
+    if (word_find(harmless_variables, name) < 0 &&
+        !(may_start_programs() && strcmp(name, "PATH") == 0))
         notes_add(notes, PROBE_VARIABLE, name);
     process_leave();
 }
@@ -122,17 +176,16 @@ static void confirm_reading(struct notes *notes, const char *path, int fd)
     bool opened = fd >= 0 && fstat(fd, &status) == 0;
     const struct note *before = notes_find(notes, PROBE_FILE, path);
     int output = output_index(notes, path);
-    enum habit habit = process_habit();
     bool is_temporary = opened && temporary_is_own(notes, path);
     if (before &&
         (opened ? status.st_ino != before->stamp.inode : before->stamp.kind == STAMP_FILE))
         notes_refuse(notes, "%s changed during the compile, or cannot be read", path);
     else if (opened && output >= 0 && !notes->outputs[output].is_closed)
         notes_refuse(notes, "it reads its own output, %s", path);
-    else if (opened && before && habit == HABIT_SHELL)
+    else if (opened && before && process_habit() == HABIT_SHELL)
         shell_check_script(notes, path);
     else if (is_temporary)
-        temporary_note_read(notes, path, habit == HABIT_COMPRESS || habit == HABIT_ASSEMBLE);
+        temporary_note_read(notes, process_notes_fd(), path);
     has_read_temporary |= is_temporary;
 }
 

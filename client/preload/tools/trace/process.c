@@ -113,8 +113,8 @@ static void note_libraries(struct notes *notes, const char *program)
 #define BLANKS " \t"
 
 /* libc and the shells read these without getenv(). */
-static const char *const variables[] = {"PATH",   "BASH_ENV", "SHELLOPTS",   "BASHOPTS", "LANG",
-                                        "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "LANGUAGE"};
+static const char *const variables[] = {"BASH_ENV", "SHELLOPTS", "BASHOPTS",    "LANG",
+                                        "LC_ALL",   "LC_CTYPE",  "LC_MESSAGES", "LANGUAGE"};
 
 /* bash takes an exported function for a command of its name. */
 static void note_function(struct notes *notes, const char *command)
@@ -196,15 +196,35 @@ static bool does_nothing(const char *line)
     return fnmatch("@(|#*|set -+([eu])?(o pipefail))", line, FNM_EXTMATCH) == 0;
 }
 
+/* Debian's toolkit has a gcc that sets `prog` to the first compiler that answers, and ends with
+ * `exec $prog "$@"`. Each of these lines depends only on programs, which are traced. */
+#define COMPILER "@(gcc|g++|clang)*([-.0-9])"
+#define CHOSEN_EXEC "exec $prog \"$@\""
+
+static bool chooses_compiler(struct notes *notes, const char *line)
+{
+    bool asks =
+        fnmatch("?(el)if " COMPILER " --version >/dev/null 2>&1; then", line, FNM_EXTMATCH) == 0;
+    if (asks)
+        note_function(notes, strchr(line, ' '));
+    return asks || fnmatch("@(prog=@(false|" COMPILER ")|else|fi|exit [1-9]|"
+                           "echo \"*([^\"$`\\\\])\" >&2)",
+                           line, FNM_EXTMATCH) == 0;
+}
+
 void shell_check_script(struct notes *notes, const char *path)
 {
     struct buffer text = {0};
     bool is_plain =
         buffer_read_file(&text, path, MIB) && !memchr(buffer_text(&text), '\0', text.size);
+    bool chooses = false;
     const char *command = NULL;
     for (char *rest = text.data, *line; is_plain && (line = strsep(&rest, "\n"));) {
         line += strspn(line, BLANKS);
-        if (!does_nothing(line)) {
+        if (does_nothing(line))
+            continue;
+        chooses |= text_starts_with(line, "prog=");
+        if (command || !chooses || !chooses_compiler(notes, line)) {
             is_plain = !command && starts_one_program(line);
             command = line;
         }
@@ -213,13 +233,14 @@ void shell_check_script(struct notes *notes, const char *path)
         notes_refuse(notes, "it runs the script %s, which is not one `exec` line without ' and \\",
                      path);
     else if (command)
-        check_command(notes, command);
+        check_command(notes, chooses && strcmp(command, CHOSEN_EXEC) == 0 ? "exec" : command);
     buffer_free(&text);
 }
 
 /* The process. */
 
 static struct notes *notes;
+static int notes_fd;
 static char program[PATH_MAX];
 static enum habit habit;
 
@@ -241,7 +262,8 @@ static void begin(void)
 {
     has_begun = true;
     const char *fd = libc_is_ours() ? secure_getenv(NOTES_VARIABLE) : NULL;
-    struct notes *found = fd ? notes_map((int)strtol(fd, NULL, 10)) : NULL;
+    notes_fd = fd ? (int)strtol(fd, NULL, 10) : -1;
+    struct notes *found = fd ? notes_map(notes_fd) : NULL;
     if (found && (readlink("/proc/self/exe", program, sizeof program - 1) < 0 ||
                   !program_is_known(basename(program), &habit)))
         notes_refuse(found, "it runs %s, which cupj does not know", program);
@@ -260,6 +282,11 @@ void process_remember_variable(const char *name)
 enum habit process_habit(void)
 {
     return habit;
+}
+
+int process_notes_fd(void)
+{
+    return notes_fd;
 }
 
 struct notes *process_enter(void)
@@ -299,9 +326,34 @@ __attribute__((destructor)) static void check_out(void)
     process_end(true);
 }
 
+/* With one of these options, a program puts paths into its output, or makes names from them. They
+ * may come from a script, a profile or -Xcompiler, so only the program's own arguments tell. */
+static const char *const recording_options[] = {
+    [HABIT_PREPROCESS] = "-@(g|f?(auto-)profile|fbranch-probabilities|f*coverage|flto|fmodule|"
+                         "frecord-gcc-switches|f*-prefix-map|fsanitize|fmessage-length|"
+                         "fworking-directory)*",
+    [HABIT_FRONT_END] = "@(-g|--device-c)",
+    [HABIT_ASSEMBLE] = "-?(-)@(g|device-debug|c|compile-only|ewp|extensible-*|optf*|options-file*)",
+};
+
+static bool is_skipped(char **arguments)
+{
+    if (habit == HABIT_ASSEMBLE)
+        return notes->skips_assembler;
+    bool preprocesses = false;
+    for (char **word = arguments; *word && word[1] && habit == HABIT_PREPROCESS; word++)
+        preprocesses |=
+            strcmp(*word, "-o") == 0 && fnmatch(TEMPORARY_MARK "*.ii", basename(word[1]), 0) == 0;
+    return notes->skips_front_ends && (preprocesses || habit == HABIT_FRONT_END);
+}
+
 static void check_arguments(char **arguments)
 {
+    /* The tool's own options are in its row. */
+    const char *recording = notes->process_count > 1 ? recording_options[habit] : NULL;
     for (char **word = arguments; *word; word++) {
+        if (recording && fnmatch(recording, *word, FNM_EXTMATCH) == 0)
+            notes->records_places = true;
         const char *value = strrchr(*word, '=');
         if (value && strcmp(value, "=native") == 0)
             notes_refuse(notes, "%s depends on this machine", *word);
@@ -328,6 +380,8 @@ __attribute__((constructor)) static void check_in(int count, char **arguments)
     notes->untraced -= notes_token(started_as ? started_as : "");
     notes->processes[notes->process_count++ % COUNT(notes->processes)] = getpid();
     notes_add(notes, PROBE_PROGRAM, program);
+    if (is_skipped(arguments))
+        _Exit(EXIT_SUCCESS);
     check_arguments(arguments);
     note_libraries(notes, program);
     bool has_all = early.size <= sizeof early.names;

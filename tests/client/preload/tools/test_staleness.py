@@ -92,6 +92,63 @@ def test_a_changed_host_compiler_is_seen(job, value):
     assert value() == 3
 
 
+def test_a_path_counts_by_the_programs_that_it_leads_to(job):
+    job.write_kernel(before=f"// {job.folder.name[::-1]}\n#ifndef VALUE\n#define VALUE 0\n#endif")
+    other = write_compiler(job, "other/gcc", 1).parent
+    unused = job.write("unused/python", "", 0o755).parent
+    nvccs = toolkits.nvcc_program().parent
+    for path, outcome in [
+        (f"{nvccs}:/usr/bin:/bin", (MISS, 0)),
+        (f"{unused}/:/nowhere:/usr/bin:{other}:", (HIT, 0)),
+        (f"{other}:/usr/bin", (MISS, 1)),
+        (f"{unused}:other:/usr/bin", (HIT, 1)),
+    ]:
+        job.variables["PATH"] = path
+        assert job.compile() == outcome
+
+
+@pytest.mark.parametrize(("before", "route"), [("", HIT), ("#warning words", MISS)])
+def test_the_locale_counts_only_if_something_was_printed(job, before, route):
+    job.write_kernel(1, before=f"// {job.folder.name[::-1]}\n{before}")
+    job.variables |= {"LANG": "C", "LC_ALL": None}
+    assert job.compile() == (MISS, 1)
+    job.variables |= {"LANG": "C.UTF-8", "LC_ALL": "C.UTF-8"}
+    assert job.compile() == (route, 1)
+
+
+def test_a_missing_temporary_folder_fails_what_it_fails_plainly(job):
+    job.write("kernel.cu", new_kernel())
+    nvcc = toolkits.nvcc_program(), *QUICK, "kernel.cu"
+    ptxas = toolkits.ptxas_program(), "-arch=sm_90", "kernel.ptx"
+    assert [job.run(*command).route for command in (nvcc, ptxas)] == [MISS, MISS]
+    job.variables["TMPDIR"] = job.folder / "missing"
+    assert job.run(*ptxas).route == HIT
+    assert job.run(*nvcc).status == job.run_plainly(*nvcc).status != 0
+
+
+def test_a_script_that_takes_the_first_compiler_that_answers_is_followed(job):
+    """Debian's toolkit has a gcc of this form."""
+    script = """#!/bin/sh
+        prog=false
+        if g++-2 --version >/dev/null 2>&1; then
+            prog=g++-2
+        elif g++-1 --version >/dev/null 2>&1; then
+            prog=g++-1
+        else
+            echo "There's no compiler." >&2
+            exit 1
+        fi
+
+        exec $prog "$@"
+    """
+    chooser = job.write("toolkit/g++", script, 0o755)
+    job.write_kernel(before="")
+    job.variables["PATH"] = "/usr/bin:/bin"
+    for number in 1, 2:
+        job.variables["PATH"] += f":{write_compiler(job, f'{number}/g++-{number}', number).parent}"
+        assert [job.compile("-ccbin", chooser) for _ in range(2)] == [(MISS, number), (HIT, number)]
+
+
 @pytest.mark.parametrize(
     ("variable", "form"),
     [("NVCC_APPEND_FLAGS", "-I{}"), ("CPATH", "{}"), ("INCLUDES", "-I{}")],

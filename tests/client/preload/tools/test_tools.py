@@ -35,9 +35,6 @@ NVCC_LINES = {
         "kernel.cubin",
     ),
 }
-TILELANG = (
-    "-ccbin=g++ --cubin -O3 -lineinfo -arch=sm_80 -std=c++20 -IDIR -o TMP/k.cubin TMP/kernel.cu"
-)
 FLASHINFER = (
     "--generate-dependencies-with-compile -MF k.o.d -isystem DIR "
     "-gencode=arch=compute_90,code=sm_90 -c kernel.cu -o k.o"
@@ -110,16 +107,6 @@ def test_a_hit_of_nvcc_in_a_new_folder_equals_a_plain_run(in_new_folder, nvcc, u
     assert (miss[0].route, hit[0].route) == (MISS, HIT)
     assert "unused" in hit[0].stderr
     assert miss == hit == outcome(second.run_plainly, second, nvcc, *NVCC_LINES[user])
-
-
-def test_line_information_names_its_folder_so_it_hits_only_there(in_new_folder, nvcc):
-    first, second = in_new_folder("a"), in_new_folder("b")
-    plain = outcome(first.run_plainly, first, nvcc, TILELANG, "k.cubin")
-    results = [outcome(first.run, first, nvcc, TILELANG, "k.cubin") for _ in range(2)]
-    assert [run.route for run, _ in results] == [MISS, HIT]
-    assert results == [plain, plain]
-    _, [cubin] = outcome(second.run, second, nvcc, TILELANG, "k.cubin")
-    assert second.folder.name.encode() in cubin
 
 
 def test_a_hit_gives_an_object_and_its_dependency_file(in_new_folder, nvcc):
@@ -224,22 +211,12 @@ def test_a_terminal_gets_the_colours_and_the_order_of_a_plain_run(job):
     assert [on_a_terminal(CUPJ_CLIENT, "run", "--") for _ in range(2)] == [plain, plain]
 
 
-def test_units_that_are_linked_later_keep_their_own_internal_names(in_new_folder):
-    text = "static __device__ int n; static __global__ void k() { n++; } void *keep = (void *)k;"
-    nvcc, names = toolkits.nvcc_program(), []
-    for job, route in zip(map(in_new_folder, "aba", [text] * 3), [MISS, MISS, HIT], strict=True):
-        run, [code] = outcome(job.run, job, nvcc, "-dc -arch=sm_90 kernel.cu", "kernel.o")
-        assert run.route == route
-        names.append(set(re.findall(rb"__nv_static_\w+", code)))
-    assert names[0] == names[2]
-    assert names[0] and names[0].isdisjoint(names[1])
-
-
 @pytest.mark.parametrize(
     ("options", "text", "why"),
     [
         ([], "#error no", "it failed"),
-        (["-keep"], "", "cupj does not know the option -keep"),
+        (["-keep"], "", "-keep writes or removes other files"),
+        (["--novel"], "", "cupj does not know the option --novel"),
         (["kernel.cu"], "", "it has more than one input"),
         (["-o", "link"], "", "the output link is not a file of its own"),
         ([], "const char *when = __TIME__;", "it uses __DATE__, __TIME__ or __TIMESTAMP__"),

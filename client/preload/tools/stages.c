@@ -1,0 +1,172 @@
+#include "client/preload/tools/stages.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/elf.h"
+
+#define KIND "nvcc-stages"
+/* nvcc takes the first counter for which no file has this name. Its other files' names start so. */
+#define STEM_FORMAT TEMPORARY_MARK "%08x_00000000"
+#define STEM_SIZE (sizeof TEMPORARY_MARK "01234567_00000000" - 1)
+
+/* An output is named by what follows the stem, such as "-6_k.ptx". */
+static bool is_named(const char *name, const char *extensions)
+{
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "-*.@(%s)", extensions);
+    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
+}
+
+struct stem {
+    char path[PATH_MAX + STEM_SIZE + 1];
+    struct places places; /* the command's, and these two */
+};
+
+static void stem_set(struct stem *stem, const struct command *command, const char *name)
+{
+    snprintf(stem->path, sizeof stem->path, "%.*s/%.*s", PATH_MAX - 1, probe_temporary_folder(),
+             (int)STEM_SIZE, name);
+    stem->places = command->places;
+    stem->places.items[PLACE_OUTPUT] = bytes_of("");
+    stem->places.items[PLACE_TEMPORARY_PATH] = bytes_of(stem->path);
+    stem->places.items[PLACE_TEMPORARY_NAME] = bytes_of(basename(stem->path));
+}
+
+/* cudafe++ escapes what is not ASCII. */
+static bool has_plain_places(const struct command *command)
+{
+    for (int place = 0; place < PLACE_NAME; place++) {
+        struct bytes item = command->places.items[place];
+        if (item.size && place != PLACE_OUTPUT && !path_is_spelled_alike(item, true, false))
+            return false;
+    }
+    return path_is_spelled_alike(bytes_of(probe_temporary_folder()), true, false);
+}
+
+cupj_action *stages_new(cupj_client *client, const struct command *command)
+{
+    if (command->tool->ignores != IGNORE_FOLDERS || command->ties == AT_ALL ||
+        !has_plain_places(command))
+        return NULL;
+    cupj_action *stages = cupj_action_new(client, KIND, command->source);
+    if (stages) {
+        buffer_add_bytes(&stages->key, buffer_bytes(&command->key));
+        buffer_add_bytes(&stages->key, command->places.items[PLACE_NAME]);
+        stages->source = buffer_bytes(&command->text);
+        stages->is_untallied = true;
+        cupj_action_set_lease(stages, 0);
+    }
+    return stages;
+}
+
+/* A cubin needs them only for a path of another length in its line table. */
+static bool would_help(const struct result *result)
+{
+    struct elf elf;
+    place_set needs = elf_open(&elf, buffer_bytes(&result->outputs[TOOL_CODE])) &&
+                              !result->fields.command->packs_code && result->fields.files.size
+                          ? result->fields.shown
+                          : result->loose_ties;
+    return needs && !(result->ties & AT(PLACE_REAL_SOURCE));
+}
+
+/* nvcc only lists the headers in the preprocessed source, and the result has that list. */
+static bool add_file(cupj_action *stages, struct result *result, const char *name,
+                     struct bytes content)
+{
+    struct stem stem;
+    struct buffer masked = {0};
+    const char *rest = name + STEM_SIZE;
+    bool is_known = !is_named(rest, "module_id") || fields_learn_module(&result->fields, content);
+    stem_set(&stem, result->fields.command, name);
+    if (is_named(rest, "ptx|cubin"))
+        buffer_add_bytes(&masked, content);
+    else if (!is_named(rest, "ii"))
+        is_known &= !places_mask_text(&stem.places, content, &masked);
+    cupj_action_add_output(stages, rest, masked.data, masked.size);
+    is_known &= !masked.failed;
+    buffer_free(&masked);
+    return is_known;
+}
+
+void stages_store(cupj_action *stages, struct result *result, struct findings *findings,
+                  const struct run *run)
+{
+    if (!stages || !would_help(result))
+        return;
+    bool is_known = true;
+    struct buffer copy = {0};
+    for (size_t i = 0; i < run->notes->count && is_known; i++) {
+        const struct note *note = notes_at(run->notes, i);
+        copy.size = 0;
+        if (note && strlen(note->name) > STEM_SIZE &&
+            is_named(note->name + STEM_SIZE, "ii|ptx|cubin|module_id|cudafe1.*") &&
+            temporary_copy(note, run->notes_fd, &copy))
+            is_known = !copy.failed && add_file(stages, result, note->name, buffer_bytes(&copy));
+    }
+    buffer_free(&copy);
+    /* The host's files have the module's id even if the code has not. */
+    struct result own = *result;
+    struct error error = {0};
+    own.outputs[RESULT_FIELDS] = (struct buffer){0};
+    fields_save(&result->fields, &own.outputs[RESULT_FIELDS]);
+    if (is_known && result_add(&own, findings, false, stages, &error))
+        cupj_action_store(stages);
+    buffer_free(&own.outputs[RESULT_FIELDS]);
+}
+
+static bool write_new(const char *path, struct bytes content, struct notes *notes)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return false;
+    temporary_note_made(notes, path);
+    bool written = bytes_write(fd, content);
+    return close(fd) == 0 && written;
+}
+
+static void remove_written(struct notes *notes)
+{
+    for (size_t i = 0; i < notes->count && !notes->refusing; i++) {
+        const struct note *note = notes_at(notes, i);
+        char path[2 * PATH_MAX];
+        if (note && note->probe == PROBE_OWN) {
+            snprintf(path, sizeof path, "%s/%s", notes->temporary, note->name);
+            unlink(path);
+        }
+    }
+}
+
+bool stages_restore(const cupj_action *stages, const struct command *command, struct notes *notes)
+{
+    struct stem stem;
+    char own_stem[STEM_SIZE + 1], path[sizeof stem.path + NAME_MAX];
+    snprintf(own_stem, sizeof own_stem, STEM_FORMAT, (unsigned)getpid());
+    stem_set(&stem, command, own_stem);
+    bool done = access(stem.path, F_OK) != 0, has_cubin = false, lacks_cubin = false;
+    struct buffer content = {0};
+    const char *name;
+    for (size_t i = 0; done && (name = cupj_action_output_name(stages, i)); i++) {
+        if (name[0] != '-' || strchr(name, '/'))
+            continue;
+        bool is_cubin = is_named(name, "cubin"), is_code = is_named(name, "ptx|cubin");
+        content.size = 0;
+        snprintf(path, sizeof path, "%s%s", stem.path, name);
+        has_cubin |= is_cubin;
+        if (result_take_output(stages, name, command, is_code ? NULL : &stem.places, notes,
+                               &content))
+            done = write_new(path, buffer_bytes(&content), notes);
+        else
+            done = lacks_cubin = is_cubin;
+    }
+    buffer_free(&content);
+    notes->skips_front_ends = true;
+    notes->skips_assembler = has_cubin && !lacks_cubin;
+    if (!done)
+        remove_written(notes);
+    return done;
+}
