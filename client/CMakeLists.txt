@@ -34,9 +34,9 @@ target_include_directories(cupj-client PRIVATE lib)
 add_subdirectory(examples)
 add_subdirectory(preload)
 add_subdirectory(python)
-# All that runs a job, without the tests and the examples.
+# All that is installed, without the tests and the examples. The wheel builds only this.
 add_custom_target(programs)
-add_dependencies(programs cupjd cupj-client cupj-preload)
+add_dependencies(programs cupjd cupj-client cupj-preload cupj-static)
 
 set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
 install(TARGETS cupj EXPORT cupj LIBRARY DESTINATION lib INCLUDES DESTINATION include)

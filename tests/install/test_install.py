@@ -62,7 +62,7 @@ def from_clone(folder):
     output_of("git", "clone", f"file://{REPOSITORY}", clone)
     quickly = "-GNinja", "-DCMAKE_BUILD_TYPE=None", "-DBUILD_TESTING=OFF"
     output_of("cmake", "-S", clone, "-B", build, *quickly)
-    output_of("cmake", "--build", build, timeout=280)
+    output_of("cmake", "--build", build, "--target", "programs", timeout=280)
     output_of("cmake", "--install", build, "--prefix", folder / "first")
     shutil.rmtree(clone)
     return (folder / "first").rename(folder / "moved")
