@@ -40,7 +40,7 @@ struct progress {
     struct arena *arena;    /* hold it to keep the rest */
     struct outcome outcome; /* volatile, with the reason as its message, if it is not kept */
     struct bytes paths;     /* that the result depends on, each with a NUL; one for each stamp */
-    bool tied;              /* the first of them stands for random names that the result shows */
+    bool tied;              /* the first of them stands for the places that the result shows */
     size_t size;            /* of its message */
 };
 

@@ -88,9 +88,9 @@ static void fail(struct step *step, const struct error *error)
     step->done(step);
 }
 
-/* Whether an action's result was ruled out by its first path, which stands for the random names of
- * its files. Each other run has names of its own too, so none is worth waiting for. */
-static bool differs_by_names(const struct step *step)
+/* Whether an action's result was ruled out by its first path, which stands for the places of
+ * its files. Each other run has places of its own too, so none is worth waiting for. */
+static bool differs_by_places(const struct step *step)
 {
     const struct entry *entry = step->candidates.items[step->tried - 1];
     return kind_of(step->job)->runs_in == IN_CLIENT &&
@@ -110,7 +110,7 @@ static void on_checked(struct check *check, enum check_result result)
             step->changed = arena_text(step->job->arena, bytes_of(check->changed));
             step->distance = check->distance;
         }
-        if (step->tier == TIER_JOINED && differs_by_names(step))
+        if (step->tier == TIER_JOINED && differs_by_places(step))
             step->flights = MOST_SHARED_FLIGHTS;
         advance(step);
     }

@@ -94,7 +94,7 @@ class Bench:
         return [self.run(case, user, cupj=cupj, **variables) for user in ("ann", "ann", "robert")]
 
     def rows(self, case: str) -> None:
-        plain = min(self.run(case, "ann", cupj=False) for _ in range(2))
+        plain = self.run(case, "ann", cupj=False)
         cxx = {"FLASHINFER_CXX_LAUNCHER": "ccache", "TORCH_NO_COMPILER_WRAPPER": None}
         found = {"cupj": self.series(case, cupj=True)}
         self.run(case, "cathy", cupj=True, NVCC=self.compare)

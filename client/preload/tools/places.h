@@ -31,6 +31,7 @@ typedef uint32_t place_set;
 #define AT_SOURCE                                                                                  \
     (AT(PLACE_SOURCE) | AT(PLACE_REAL_SOURCE) | AT(PLACE_FOLDER) | AT(PLACE_REAL_FOLDER) |         \
      AT(PLACE_NAME))
+#define AT_INPUTS ((AT(PLACE_NAME + 1) - 1) & ~AT(PLACE_OUTPUT))
 
 /* An empty item is not left out of the key. A folder has no slash at its end. */
 struct places {

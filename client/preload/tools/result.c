@@ -65,7 +65,7 @@ static void search_preprocessed(struct result *result, struct bytes text)
     }
     buffer_add_char(&tokens, '\0');
     if (tokens.failed || has_any(buffer_bytes(&tokens), path_builtins)) {
-        result->ties = AT_ALL;
+        result->ties |= AT_INPUTS;
     } else {
         place_set passed = take_passed_paths(&command->places, &tokens);
         result->loose_ties |= command->replaces_code ? passed : 0;

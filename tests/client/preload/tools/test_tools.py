@@ -382,3 +382,17 @@ def test_ninja_builds_a_project_and_rebuilds_after_a_headers_edit(job, nvcc):
     job.write("value.h", "#define VALUE 2\n")
     assert build() == ([MISS], "2")
     assert build() == ([], "2")
+
+
+def test_ccache_serves_the_cxx_files_of_a_build_whose_nvcc_cupj_serves(job):
+    """As the manual sets it up, in a second home folder."""
+    cache, root = job.folder / "ccache", job.folder
+    for home, route in ("ann", MISS), ("robert", HIT):
+        job.folder = root / home
+        job.variables |= {"CCACHE_DIR": cache, "CCACHE_BASEDIR": job.folder}
+        host = job.write("host.cpp", "int answer() { return 42; }")
+        device = job.write("kernel.cu", storing(1, f"// {root.name[::-1]}"))
+        line = f"ccache g++ -c {host} && {toolkits.nvcc_program()} {shlex.join(QUICK)} {device}"
+        assert job.run("sh", "-c", line).route == route
+    counts = dict(line.split() for line in job.run("ccache", "--print-stats").stdout.splitlines())
+    assert int(counts["direct_cache_hit"]) + int(counts["preprocessed_cache_hit"]) == 1
