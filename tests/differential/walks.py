@@ -65,6 +65,7 @@ OPENINGS = [
     ("#ifndef WRAPPED\n#define WRAPPED 0\n#endif\n", "WRAPPED"),
     (f'{DEVICE} char text[] = "na\u00efve";\n', "text[int(x[1])]"),
     (f"{DEVICE} char text[] = __FILE__;\n", "text[int(x[1])]"),
+    ("namespace { struct Own; }\nint add_2d();\nint main() { return add_2d(); }\n", "7"),
     ("const char *where() { return __FILE__; }\n", "7"),
     (TAKER + "void check() { TVMFFIBacktrace(__FILE__, __LINE__); }\n", "8"),
     (TAKER + '#include "checks.h"\n', "9"),
@@ -92,7 +93,7 @@ NVCC = {
     "option": [
         *["", "", "", "-MD -MF deps", "-G", "-g", "-DOPTION=1", "-DOPTION=2", "--use_fast_math"],
         *["-Xptxas -v", "-MD -MF deps", "-std=c++20", "-Xcompiler -Werror", "-w"],
-        *["-Xfatbin=-compress-all", "-Xcompiler -g", "-Xptxas -g", "-MMD -MF deps -MT target"],
+        *["-Xfatbin=-compress-all", "-Xcompiler -g", "-Xptxas -g", "-MMD -MF deps -MT 'out deps'"],
     ],
     "NVCC_APPEND_FLAGS": [None, None, "-DOPTION=7"],
     "CPATH": [None, None, "{root}/extra"],

@@ -236,8 +236,7 @@ static void gather_preloads(struct command *command)
 
 const char *command_below_cwd(const struct command *command, const char *path)
 {
-    size_t size = strcmp(command->cwd, "/") == 0 ? 0 : strlen(command->cwd);
-    return strncmp(path, command->cwd, size) == 0 && path[size] == '/' ? path + size + 1 : NULL;
+    return text_starts_with(path, command->cwd_prefix) ? path + strlen(command->cwd_prefix) : NULL;
 }
 
 static struct bytes folder_of(const char *path)
@@ -396,6 +395,9 @@ bool command_parse(struct command *command, const struct invocation *invocation,
         return false;
     if (!folder_current(command->cwd) || !getcwd(command->real_cwd, PATH_MAX))
         return error_set(error, CODE_BAD_REQUEST, "the current folder has no name: %m");
+    struct bytes cwd = bytes_of(strcmp(command->cwd, "/") == 0 ? "" : command->cwd);
+    snprintf(command->cwd_prefix, sizeof command->cwd_prefix, "%s/",
+             is_tidy(cwd) ? cwd.data : "\"");
     gather_preloads(command);
     find_places(command, &meaning);
     make_key(command);

@@ -29,6 +29,9 @@ struct command {
 
     /* What the rest points into. */
     char cwd[PATH_MAX], real_cwd[PATH_MAX], real_source[PATH_MAX];
+    /* What cicc puts before a relative path. If that cannot be told, it is a text that no path has.
+     */
+    char cwd_prefix[PATH_MAX + 1];
     struct buffer extra_text, words, options;
 };
 
@@ -37,7 +40,7 @@ bool command_parse(struct command *command, const struct invocation *invocation,
                    struct error *error);
 void command_free(struct command *command);
 
-/* What follows the current folder and a slash in `path`; or NULL. */
+/* What follows `cwd_prefix` in `path`; or NULL. */
 const char *command_below_cwd(const struct command *command, const char *path);
 
 /* Whether its source may have __FILE__ and headers. */

@@ -83,24 +83,31 @@ static void spell_time(const struct command *command, struct notes *notes, char 
     snprintf(out, CRC_DIGITS + 1, "%08x", add_to_crc(add_to_crc(0, moment), command->real_cwd));
 }
 
-bool fields_learn_module(struct fields *fields, struct bytes text)
+static bool is_timed(struct bytes last_part)
+{
+    char start[CRC_DIGITS + 3] = "";
+    memcpy(start, last_part.data, last_part.size < CRC_DIGITS + 2 ? 0 : CRC_DIGITS + 2);
+    return strspn(start, "0123456789abcdef") == CRC_DIGITS && start[CRC_DIGITS] == '_' &&
+           isdigit((uint8_t)start[CRC_DIGITS + 1]);
+}
+
+place_set fields_learn_module(struct fields *fields, struct bytes text)
 {
     char module[MODULE_SIZE];
     size_t size = spell_module(fields->command, module);
     const char *at = find_text(text, text.data, module);
     if (!at)
-        return false;
-    struct bytes rest = bytes_after(text, (size_t)(at - text.data) + size + CRC_DIGITS);
-    if (rest.size > 1 && rest.data[0] == '_' && isdigit((uint8_t)rest.data[1])) {
+        return 0;
+    if (is_timed(bytes_after(text, (size_t)(at - text.data) + size))) {
         spell_time(fields->command, NULL, module + size);
         if (memcmp(at, module, size + CRC_DIGITS) != 0)
-            return false;
+            return AT_ALL;
         fields->shown |= AT(PLACE_REAL_CWD) | AT(PLACE_TIMES);
     }
     if (strlen(module) > strlen(fields->module))
         memcpy(fields->module, module, sizeof module);
     fields->shown |= AT(PLACE_REAL_SOURCE) | AT(PLACE_NAME);
-    return true;
+    return 0;
 }
 
 static bool has_other_module(const struct fields *fields, struct bytes code)
@@ -148,7 +155,7 @@ static void replace(struct buffer *text, const char *old, const char *new)
         memcpy(text->data + (at - text->data), new, size);
 }
 
-/* The source's name is the same, so the id keeps its length. */
+/* A result that shows the id is tied to the source's name, so the id keeps its length. */
 static bool rewrite_module(const char *old, const struct command *command, struct notes *notes,
                            struct buffer *output)
 {
@@ -157,7 +164,7 @@ static bool rewrite_module(const char *old, const struct command *command, struc
     if (strlen(old) > untimed)
         spell_time(command, notes, module + untimed);
     if (strlen(module) != strlen(old))
-        return false;
+        return !bytes_contain(buffer_bytes(output), old);
     replace(output, old, module);
     if (!is_ptx(buffer_bytes(output)))
         return true;
@@ -183,8 +190,8 @@ static bool learn_names(struct fields *fields, struct buffer *code)
     buffer_add_bytes(code, buffer_bytes(&listed));
     code->failed |= listed.failed;
     buffer_free(&listed);
-    fields_learn_module(fields, buffer_bytes(code));
-    if (code->failed || has_other_module(fields, buffer_bytes(code)))
+    if (code->failed || fields_learn_module(fields, buffer_bytes(code)) ||
+        has_other_module(fields, buffer_bytes(code)))
         return false;
     char module[MODULE_SIZE], blanks[MODULE_SIZE];
     spell_module(fields->command, module);
@@ -346,7 +353,7 @@ static bool add_file(struct fields *fields, const char *path)
     const struct command *command = fields->command;
     const char *relative = command_may_include(command) ? command_below_cwd(command, path) : NULL;
     bool is_relative = relative && notes_has_included(fields->notes, relative);
-    if (relative && is_relative == notes_has_included(fields->notes, path))
+    if (command_may_include(command) && is_relative == notes_has_included(fields->notes, path))
         return false;
     buffer_add_string(&fields->files, path);
     if (is_relative) {
@@ -382,6 +389,22 @@ static bool learn_file(void *context, struct line_file *file)
     return true;
 }
 
+/* As in `.file 1 "k.py", 1700000000, 512`. ptxas then records those, whatever the file's are. */
+static bool states_times(struct bytes ptx)
+{
+    const char *end = ptx.data + ptx.size;
+    for (const char *at = ptx.data; at && (at = find_text(ptx, at, ".file"));) {
+        for (int quotes = 0; quotes < 2 && at; quotes++)
+            at = memchr(at + 1, '"', (size_t)(end - at) - 1);
+        const char *after = at ? at + 1 : end;
+        while (after < end && isspace((uint8_t)*after))
+            after++;
+        if (after < end && *after == ',')
+            return true;
+    }
+    return false;
+}
+
 place_set fields_learn(struct fields *fields, struct bytes code)
 {
     struct buffer rest = {0};
@@ -389,6 +412,8 @@ place_set fields_learn(struct fields *fields, struct bytes code)
     bool is_known = !rest.failed && walk(&rest, learn_file, fields);
     if (command_may_include(fields->command))
         is_known = is_known && learn_names(fields, &rest) && !bytes_contain(code, ".debug_info");
+    else if (fields->shown & AT(PLACE_TIMES))
+        is_known &= !states_times(buffer_bytes(&fields->command->text));
     place_set ties = places_in_code(&fields->command->places, buffer_bytes(&rest));
     buffer_free(&rest);
     return is_known ? ties : AT_ALL;
@@ -455,10 +480,8 @@ bool fields_rewrite(struct bytes saved, const struct command *command, struct no
     if (module && *module && !rewrite_module(module, command, notes, output))
         return false;
     /* The placeholder of the current folder stands for its slash too. */
-    char cwd[PATH_MAX + 1];
     struct places places = command->places;
-    snprintf(cwd, sizeof cwd, "%s/", strcmp(command->cwd, "/") == 0 ? "" : command->cwd);
-    places.items[PLACE_CWD] = bytes_of(cwd);
+    places.items[PLACE_CWD] = bytes_of(command->cwd_prefix);
     struct moves moves = {.notes = notes};
     for (const char *old, *masked;
          (old = bytes_take_string(&saved)) && (masked = bytes_take_string(&saved));) {

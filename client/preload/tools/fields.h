@@ -1,8 +1,9 @@
 /* The two forms in which a source's place and time reach device code, and which a hit rewrites.
  *
  * Internal names hold the module's id, such as _b7c9161a_9_kernel_cu_443890f4: the CRC of the
- * source's real path, its name, and the CRC of its first external name. If it has none, the last
- * part is the CRC of the source's time and the current folder, and a process id follows.
+ * source's real path, its name, and its first external name, or the CRC of that if it is long. If
+ * it has none, the last part is the CRC of the source's time and the current folder, and a process
+ * id.
  *
  * Line information has each file's path. Before CUDA 13.4, a cubin also has its time and size. */
 #pragma once
@@ -17,9 +18,9 @@ enum {
 struct fields {
     const struct command *command;
     struct notes *notes;
-    char module[MODULE_SIZE]; /* the part of the id that is rewritten; "" if nothing shows it */
+    char module[MODULE_SIZE]; /* the part of the id that is rewritten; or "" */
     struct buffer files;      /* for each, its path and its masked path, both with a NUL */
-    place_set shown;          /* what these depend on */
+    place_set shown;          /* what the fields that were found depend on */
 };
 
 /* Whether it is PTX or a cubin, and so has its fields in the open. */
@@ -28,8 +29,8 @@ bool code_is_open(struct bytes code);
 /* Adds the fields of PTX or a cubin. Returns what it shows in other ways, or all if it has a field
  * that is not as expected. */
 place_set fields_learn(struct fields *fields, struct bytes code);
-/* Adds the module's id if any text has it. False if the text does not. */
-bool fields_learn_module(struct fields *fields, struct bytes text);
+/* Adds the module's id if the text has it. Returns all places if it is not as expected, or none. */
+place_set fields_learn_module(struct fields *fields, struct bytes text);
 void fields_save(const struct fields *fields, struct buffer *out);
 void fields_free(struct fields *fields);
 

@@ -39,6 +39,10 @@ static void repeat_probe(struct findings *findings, struct stamper *stamper, enu
     if (probe == PROBE_LINK || probe == PROBE_REAL) {
         findings->masked.size = 0;
         places_mask_path(places, buffer_text(&observation->content), &findings->masked);
+        /* gcc spells a system header by its real path if that is shorter. */
+        if (probe == PROBE_REAL && observation->is_made)
+            buffer_add_char(&findings->masked,
+                            observation->content.size < strlen(name) ? '<' : '>');
         struct buffer plain = observation->content;
         observation->content = findings->masked;
         findings->masked = plain;
@@ -145,7 +149,7 @@ place_set findings_search(struct findings *findings, struct error *error)
     struct buffer guarded = {0};
     place_set named = 0;
     bool compares_times = notes->compares_times || may_compare_times(buffer_bytes(&command->key));
-    for (size_t i = 0; i < notes->count && !notes->refusing; i++) {
+    for (size_t i = 0; i < notes->count; i++) {
         const struct note *note = notes_at(notes, i);
         if (!note || (note->probe != PROBE_VARIABLE && !is_file(note)))
             continue;
@@ -159,7 +163,7 @@ place_set findings_search(struct findings *findings, struct error *error)
             buffer_add(&guarded, &(struct guarded_header){checksum_of(content).low, note},
                        sizeof(struct guarded_header));
     }
-    for (size_t i = 0; compares_times && i < notes->count && !notes->refusing; i++)
+    for (size_t i = 0; compares_times && i < notes->count; i++)
         if (is_file(notes_at(notes, i)))
             note_compared_time(notes, notes_at(notes, i)->name);
     if (guarded.failed)
@@ -206,7 +210,10 @@ static void list_path(struct listing *listing, const struct note *note)
     const struct places *places = &listing->findings->command->places;
     int place = places_find(places, note->name);
     listing->ties |= places_mask_path(places, note->name, &listing->probes);
-    if (place < 0 || !note->name[places->items[place].size] || note->probe == PROBE_REAL)
+    bool is_passed_over = note->probe == PROBE_KIND && note->stamp.kind == STAMP_ABSENT &&
+                          notes_find(listing->findings->notes, PROBE_COMMAND, basename(note->name));
+    if (place < 0 || !note->name[places->items[place].size] || note->probe == PROBE_REAL ||
+        is_passed_over)
         return;
     if (note->is_included || notes_has_included(listing->findings->notes, note->name))
         listing->searched |= AT(place);
@@ -256,10 +263,10 @@ bool findings_list(struct findings *findings, place_set ties, bool has_printed, 
     struct notes *notes = findings->notes;
     struct listing listing = {findings, stamper_new(error), has_printed, .ties = ties};
     error->code = CODE_OK;
-    for (size_t i = 0; i < notes->count && !notes->refusing; i++)
+    for (size_t i = 0; i < notes->count; i++)
         if (notes_at(notes, i))
             list_probe(&listing, notes_at(notes, i));
-    for (size_t i = 0; i < notes->count && !notes->refusing && listing.searched; i++)
+    for (size_t i = 0; i < notes->count && listing.searched; i++)
         if (notes_at(notes, i))
             listing.ties |= reached_from_above(&listing, notes_at(notes, i));
 

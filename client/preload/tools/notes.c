@@ -94,7 +94,7 @@ struct note *notes_find(struct notes *notes, enum probe probe, const char *name)
 
 const struct note *notes_at(struct notes *notes, size_t index)
 {
-    return note_in(notes, notes->order[index]);
+    return index < COUNT(notes->order) ? note_in(notes, notes->order[index]) : NULL;
 }
 
 bool notes_has_included(struct notes *notes, const char *path)

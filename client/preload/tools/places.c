@@ -160,7 +160,7 @@ place_set places_mask_text(const struct places *places, struct bytes text, struc
     const char *next[PLACE_NAME] = {0}, *at = text.data;
     place_set found = 0;
     for (int place = 0; place < PLACE_NAME && text.size; place++)
-        next[place] = find_path(places, place, text, at);
+        next[place] = place == PLACE_OUTPUT ? NULL : find_path(places, place, text, at);
     for (;;) {
         int best = -1;
         for (int place = 0; place < PLACE_NAME; place++) {

@@ -64,5 +64,6 @@ int places_find(const struct places *places, const char *path);
 void places_add_placeholder(enum place place, struct buffer *out);
 /* These append their text with placeholders, and return the places that it still has. */
 place_set places_mask_path(const struct places *places, const char *path, struct buffer *out);
+/* It leaves the output alone, whose name may be just a word. */
 place_set places_mask_text(const struct places *places, struct bytes text, struct buffer *out);
 void places_unmask(const struct places *places, struct bytes text, struct buffer *out);

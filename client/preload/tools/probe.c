@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,9 +17,10 @@
 #define LOADER_CACHE "/etc/ld.so.cache"
 #define LOADER_CACHE_MAGIC "glibc-ld.so.cache1.1"
 
-word_list probe_prefixes = {"file:",    "program:",   "kind:",    "times:",    "link:",
-                            "real:",    "listing:",   "written:", "variable:", "library:",
-                            "command:", "temporary:", "scratch:", "stream:",   NULL};
+word_list probe_prefixes = {
+    "file:",    "program:", "kind:",     "times:",   "link:",    "real:",
+    "listing:", "written:", "variable:", "library:", "command:", "temporary:",
+    "scratch:", "locale:",  "stream:",   NULL};
 
 /* The device and the inode stay, as they tell which paths lead to one file. */
 static struct stamp stamp_by_content(const struct observation *observation)
@@ -186,6 +188,19 @@ static void look_at_command(const char *name, struct observation *observation)
     }
 }
 
+static void look_at_locale(struct observation *observation)
+{
+    make(observation, "");
+    for (char **variable = environ; variable && *variable; variable++) {
+        const char *value = text_starts_with(*variable, "LC_") ? strchr(*variable, '=') : NULL;
+        locale_t locale = value && value[1] ? newlocale(LC_ALL_MASK, value + 1, NULL) : NULL;
+        if (locale)
+            freelocale(locale);
+        else if (value && value[1])
+            buffer_add_string(&observation->content, *variable);
+    }
+}
+
 bool probe_streams_are_one(void)
 {
     struct stat out, err;
@@ -281,6 +296,9 @@ void probe_look(struct stamper *stamper, enum probe probe, const char *name, boo
         break;
     case PROBE_COMMAND:
         look_at_command(name, observation);
+        break;
+    case PROBE_LOCALE:
+        look_at_locale(observation);
         break;
     case PROBE_SCRATCH:
         look_at_scratch(observation);

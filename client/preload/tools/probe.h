@@ -22,6 +22,7 @@ enum probe {
     PROBE_COMMAND,   /* where $PATH leads for this name */
     PROBE_TEMPORARY, /* the kind of what has this name in $TMPDIR, wherever that is */
     PROBE_SCRATCH,   /* whether $TMPDIR takes files, and has a name that no program acts on */
+    PROBE_LOCALE,    /* the LC_ variables that name no locale, of which bash warns */
     PROBE_STREAM,    /* whether "1" or "2" is a terminal, or whether "both" are one file */
     PROBE_COUNT,
     PROBE_OWN = PROBE_COUNT /* no probe: the compile has made a temporary file of this name */

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -51,14 +52,30 @@ static place_set take_passed_paths(const struct places *places, struct buffer *t
     return found;
 }
 
-/* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them. */
-static void search_preprocessed(struct result *result, struct bytes text)
+/* As in `# 12 "k.h" 3`. */
+static bool names_unread_file(struct notes *notes, struct bytes marker)
+{
+    const char *first = memchr(marker.data, '"', marker.size);
+    const char *last = memrchr(marker.data, '"', marker.size);
+    char path[PATH_MAX];
+    if (first == last || first[1] == '<')
+        return false;
+    snprintf(path, sizeof path, "%.*s", (int)(last - first) - 1, first + 1);
+    return !notes_has_included(notes, path);
+}
+
+/* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them.
+ * Returns whether a #line gives a name of its own, which may look like any place. */
+static bool search_preprocessed(struct result *result, struct bytes text)
 {
     const struct command *command = result->fields.command;
     struct buffer tokens = {0};
+    bool renames = false;
     while (text.size) {
         struct bytes line = bytes_take_line(&text);
-        if (!bytes_start_with(line, "# ")) {
+        if (bytes_start_with(line, "# ")) {
+            renames = renames || names_unread_file(result->fields.notes, line);
+        } else {
             buffer_add_bytes(&tokens, line);
             buffer_add_char(&tokens, '\n');
         }
@@ -72,32 +89,57 @@ static void search_preprocessed(struct result *result, struct bytes text)
         result->ties |= places_widen(places_in_text(&command->places, buffer_bytes(&tokens)));
     }
     buffer_free(&tokens);
+    return renames;
+}
+
+/* The host compiler may hash the name of an unnamed namespace, as in __PRETTY_FUNCTION__. Each
+ * source ends by defining a macro for that name, which does not count. */
+static place_set search_host_source(struct fields *fields, struct bytes text)
+{
+    static const char definition[] = "\n#define _NV_ANON_NAMESPACE ";
+    const char *end = memmem(text.data, text.size, definition, strlen(definition));
+    return fields_learn_module(
+        fields, (struct bytes){text.data, end ? (size_t)(end - text.data) : text.size});
+}
+
+/* The stages need the id even if the code does not show it. */
+static place_set read_module(struct fields *fields, struct bytes text)
+{
+    place_set shown = fields->shown, ties = fields_learn_module(fields, text);
+    fields->shown = shown;
+    return *fields->module && bytes_start_with(text, fields->module) ? ties : AT_ALL;
 }
 
 /* They show what the final code no longer does. */
 static void search_temporaries(struct result *result, const struct run *run)
 {
+    struct fields *fields = &result->fields;
     bool is_preprocessed = false;
     struct buffer copy = {0};
-    for (size_t i = 0; i < run->notes->count && !run->notes->refusing; i++) {
+    for (size_t i = 0; i < run->notes->count; i++) {
         const struct note *note = notes_at(run->notes, i);
-        bool is_source = note && fnmatch("*.ii", note->name, 0) == 0 && result->ties != AT_ALL;
-        bool is_code = note && fnmatch("*.@(ptx|cubin)", note->name, FNM_EXTMATCH) == 0;
         copy.size = 0;
-        if (!(is_source || is_code) || !temporary_copy(note, run->notes_fd, &copy))
+        if (!temporary_copy(note, run->notes_fd, &copy))
             continue;
         struct bytes text = buffer_bytes(&copy);
-        is_preprocessed |= is_source;
-        if (is_source)
-            search_preprocessed(result, text);
-        else
-            result->ties |= search_temporary_names(run->notes, text);
-        if (is_code && result->ties != AT_ALL)
-            result->ties |= code_is_open(text) ? fields_learn(&result->fields, text) : AT_ALL;
+        bool is_code = fnmatch("*.@(ptx|cubin)", note->name, FNM_EXTMATCH) == 0;
+        result->ties |= is_code ? search_temporary_names(run->notes, text) : 0;
+        if (result->ties == AT_ALL)
+            continue;
+        if (is_code) {
+            result->ties |= code_is_open(text) ? fields_learn(fields, text) : AT_ALL;
+        } else if (fnmatch("*.ii", note->name, 0) == 0) {
+            is_preprocessed = true;
+            result->renames |= search_preprocessed(result, text);
+        } else if (fnmatch("*.module_id", note->name, 0) == 0) {
+            result->ties |= read_module(fields, text);
+        } else if (fnmatch("*.cudafe1.*", note->name, 0) == 0) {
+            result->ties |= search_host_source(fields, text);
+        }
     }
     if (copy.failed)
         notes_refuse(run->notes, "out of memory");
-    if (command_may_include(result->fields.command) && !is_preprocessed)
+    if (command_may_include(fields->command) && !is_preprocessed)
         result->ties = AT_ALL;
     buffer_free(&copy);
 }
@@ -113,7 +155,7 @@ static void search_code(struct result *result)
         result->ties |= fields_learn(&result->fields, code);
         return;
     }
-    fields_learn_module(&result->fields, code);
+    result->ties |= fields_learn_module(&result->fields, code);
     result->loose_ties |= result->fields.shown | places_in_code(&command->places, code);
     if (!command->packs_code)
         result->loose_ties |= AT(PLACE_TIMES);
@@ -123,15 +165,28 @@ static void search_code(struct result *result)
 
 static void mask_text(struct result *result, int output, struct bytes text)
 {
-    const struct places *places = &result->fields.command->places;
-    result->ties |= places_mask_text(places, text, &result->outputs[output]) |
+    const struct command *command = result->fields.command;
+    result->ties |= places_mask_text(&command->places, text, &result->outputs[output]) |
                     search_temporary_names(result->fields.notes, text);
-    /* A dependency file starts with the output. Anywhere else it may be just a word. */
-    struct bytes masked = buffer_bytes(&result->outputs[output]);
     if (output != TOOL_DEPENDENCIES)
-        result->ties |= places_in_code(places, text) & AT(PLACE_OUTPUT);
-    if (result->ties != AT_ALL && command_may_include(result->fields.command))
-        fields_learn_module(&result->fields, masked);
+        result->ties |= places_in_code(&command->places, text) & AT(PLACE_OUTPUT);
+    if (result->ties != AT_ALL && command_may_include(command))
+        result->ties |= fields_learn_module(&result->fields, text);
+}
+
+/* The target is the output, or what -MT says, or else is named after the source. */
+static void mask_dependencies(struct result *result, struct bytes text)
+{
+    struct bytes output = result->fields.command->places.items[PLACE_OUTPUT];
+    struct bytes rest = bytes_after(text, output.size);
+    if (output.size && bytes_start_with(rest, " :") &&
+        memcmp(text.data, output.data, output.size) == 0) {
+        places_add_placeholder(PLACE_OUTPUT, &result->outputs[TOOL_DEPENDENCIES]);
+        text = rest;
+    } else if (text.size) {
+        result->ties |= AT(PLACE_NAME) | AT(PLACE_OUTPUT);
+    }
+    mask_text(result, TOOL_DEPENDENCIES, text);
 }
 
 /* A compiler words its messages for a terminal in another way. And only one pipe for both streams
@@ -183,13 +238,13 @@ bool result_gather(struct result *result, struct findings *findings, const struc
         read_file(run, TOOL_DEPENDENCIES, &dependencies, error)) {
         search_temporaries(result, run);
         search_code(result);
-        mask_text(result, TOOL_DEPENDENCIES, buffer_bytes(&dependencies));
+        mask_dependencies(result, buffer_bytes(&dependencies));
         mask_text(result, RESULT_STDOUT, buffer_bytes(&run->logs[0]));
         mask_text(result, RESULT_STDERR, buffer_bytes(&run->logs[1]));
         note_streams(run);
-        /* The id keeps its length only under the same name. */
-        result->ties |=
-            (*result->fields.module ? AT(PLACE_NAME) : 0) | findings_search(findings, error);
+        result->ties |= (result->fields.shown & AT(PLACE_NAME)) |
+                        (result->fields.files.size && result->renames ? AT_ALL : 0) |
+                        findings_search(findings, error);
         if (result->ties != AT_ALL)
             fields_save(&result->fields, &result->outputs[RESULT_FIELDS]);
     }

@@ -21,6 +21,7 @@ struct result {
     place_set ties;
     /* These tie it too, but a run of the last stages would put others in their place. */
     place_set loose_ties;
+    bool renames; /* a #line names a file that was not read */
 };
 
 /* These fill a zeroed result, or fail if it must not be kept. Either way it is to be freed. */

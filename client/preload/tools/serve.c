@@ -79,7 +79,10 @@ static int finish(struct serving *serving)
 {
     const struct command *command = &serving->command;
     struct supervision supervision = {on_progress, restore_stages, serving, .is_quiet = true};
-    if (!supervise(command, &supervision, &serving->run, &serving->error))
+    bool has_run = supervise(command, &supervision, &serving->run, &serving->error);
+    if (!has_run || serving->run.status != 0)
+        stages_remove(serving->run.notes);
+    if (!has_run)
         return GO_ON;
     if (was_killed(serving))
         return serving->run.status;

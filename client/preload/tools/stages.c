@@ -31,7 +31,6 @@ static void stem_set(struct stem *stem, const struct command *command, const cha
     snprintf(stem->path, sizeof stem->path, "%.*s/%.*s", PATH_MAX - 1, probe_temporary_folder(),
              (int)STEM_SIZE, name);
     stem->places = command->places;
-    stem->places.items[PLACE_OUTPUT] = bytes_of("");
     stem->places.items[PLACE_TEMPORARY_PATH] = bytes_of(stem->path);
     stem->places.items[PLACE_TEMPORARY_NAME] = bytes_of(basename(stem->path));
 }
@@ -75,25 +74,25 @@ static bool would_help(const struct result *result)
 }
 
 /* nvcc only lists the headers in the preprocessed source, and the result has that list. */
-static bool add_file(cupj_action *stages, struct result *result, const char *name,
+static bool add_file(cupj_action *stages, const struct result *result, const char *name,
                      struct bytes content)
 {
     struct stem stem;
     struct buffer masked = {0};
     const char *rest = name + STEM_SIZE;
-    bool is_known = !is_named(rest, "module_id") || fields_learn_module(&result->fields, content);
+    bool is_known = true;
     stem_set(&stem, result->fields.command, name);
     if (is_named(rest, "ptx|cubin"))
         buffer_add_bytes(&masked, content);
     else if (!is_named(rest, "ii"))
-        is_known &= !places_mask_text(&stem.places, content, &masked);
+        is_known = !places_mask_text(&stem.places, content, &masked);
     cupj_action_add_output(stages, rest, masked.data, masked.size);
     is_known &= !masked.failed;
     buffer_free(&masked);
     return is_known;
 }
 
-void stages_store(cupj_action *stages, struct result *result, struct findings *findings,
+void stages_store(cupj_action *stages, const struct result *result, struct findings *findings,
                   const struct run *run)
 {
     if (!stages || !would_help(result))
@@ -109,14 +108,9 @@ void stages_store(cupj_action *stages, struct result *result, struct findings *f
             is_known = !copy.failed && add_file(stages, result, note->name, buffer_bytes(&copy));
     }
     buffer_free(&copy);
-    /* The host's files have the module's id even if the code has not. */
-    struct result own = *result;
     struct error error = {0};
-    own.outputs[RESULT_FIELDS] = (struct buffer){0};
-    fields_save(&result->fields, &own.outputs[RESULT_FIELDS]);
-    if (is_known && result_add(&own, findings, false, stages, &error))
+    if (is_known && result_add(result, findings, false, stages, &error))
         cupj_action_store(stages);
-    buffer_free(&own.outputs[RESULT_FIELDS]);
 }
 
 static bool write_new(const char *path, struct bytes content, struct notes *notes)
@@ -129,12 +123,12 @@ static bool write_new(const char *path, struct bytes content, struct notes *note
     return close(fd) == 0 && written;
 }
 
-static void remove_written(struct notes *notes)
+void stages_remove(struct notes *notes)
 {
-    for (size_t i = 0; i < notes->count && !notes->refusing; i++) {
+    for (size_t i = 0; i < notes->count; i++) {
         const struct note *note = notes_at(notes, i);
         char path[2 * PATH_MAX];
-        if (note && note->probe == PROBE_OWN) {
+        if (note && note->probe == PROBE_OWN && text_starts_with(note->name, TEMPORARY_MARK)) {
             snprintf(path, sizeof path, "%s/%s", notes->temporary, note->name);
             unlink(path);
         }
@@ -166,7 +160,5 @@ bool stages_restore(const cupj_action *stages, const struct command *command, st
     buffer_free(&content);
     notes->skips_front_ends = true;
     notes->skips_assembler = has_cubin && !lacks_cubin;
-    if (!done)
-        remove_written(notes);
     return done;
 }

@@ -10,7 +10,9 @@
 /* The action for the command's stages, before its look-up. NULL if it has none. */
 cupj_action *stages_new(cupj_client *client, const struct command *command);
 /* Stores them if they can be of use. A failure costs only them. */
-void stages_store(cupj_action *stages, struct result *result, struct findings *findings,
+void stages_store(cupj_action *stages, const struct result *result, struct findings *findings,
                   const struct run *run);
-/* Writes the files, in the process that is about to become nvcc. nvcc removes them. */
+/* Writes the files, in the process that is about to become nvcc. */
 bool stages_restore(const cupj_action *stages, const struct command *command, struct notes *notes);
+/* Removes those that an nvcc which has failed, or has not started, may have left. */
+void stages_remove(struct notes *notes);

@@ -366,6 +366,8 @@ static void check_arguments(char **arguments)
     if (strcmp(basename(program), "env") == 0 &&
         (!arguments[0] || !arguments[1] || strpbrk(arguments[1], "-=")))
         notes_refuse(notes, "it runs env with more than a command");
+    if (strcmp(basename(program), "bash") == 0)
+        notes_add(notes, PROBE_LOCALE, "");
     if (habit == HABIT_SHELL)
         shell_check_arguments(notes, arguments);
 }

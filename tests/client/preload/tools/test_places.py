@@ -21,6 +21,13 @@ CHECKED = 'extern "C" void TVMFFIBacktrace(const char *, int);\n' + (
     PLAIN + "void check() { TVMFFIBacktrace(__FILE__, __LINE__); }\n"
 )
 
+HASHED = """constexpr unsigned hash(const char *s) { return *s ? hash(s + 1) * 31 + *s : 0; }
+template <class T> constexpr unsigned id() { return hash(__PRETTY_FUNCTION__); }
+namespace { struct Own; }
+unsigned own_id() { constexpr unsigned number = id<Own>(); return number; }
+"""
+SHORT_NAME = "namespace { int add_2d(int x) { return x; } }" + "int main() { return add_2d(1); }"
+
 moments = itertools.count(10**9)
 
 
@@ -96,6 +103,66 @@ def test_a_source_that_shows_no_name_hits_under_any(compile_in, relative):
     assert routes == [MISS, HIT, HIT]
 
 
+@pytest.mark.parametrize("text", [HASHED, SHORT_NAME], ids=["hashed", "after a short name"])
+def test_an_unnamed_namespace_of_the_hosts_is_named_for_its_place(compile_in, text):
+    words = toolkits.nvcc_program(), "-c", text
+    assert [compile_in(folder, *words) for folder in "ab"] == [MISS, FINISHED]
+
+
+def agrees(job, *command, files=("out",)):
+    """Whether a run leaves the files that a plain run does."""
+    seen = [
+        (runner(*command), [(job.folder / name).read_bytes() for name in files])
+        for runner in (job.run, job.run_plainly)
+    ]
+    return seen[0] == seen[1]
+
+
+def test_a_dependency_file_has_this_runs_target(job):
+    nvcc = toolkits.nvcc_program(), *QUICK, "-MD", "-MF", "out"
+    for name in "a", "b":
+        source = job.write(f"{name}.cu", storing(1, f"// {job.folder.name[::-1]}"))
+        assert agrees(job, *nvcc, source)
+        assert agrees(job, *nvcc, source, "-MT", "a.x out", "-o", f"{name}.x")
+
+
+def test_a_system_header_is_spelled_by_its_real_path_only_where_that_is_shorter(job):
+    library = job.write("third_party_lib/value.h", "#define VALUE 1").parent
+    for name in "a", "a_much_longer_checkout_name":
+        source = job.write(f"{name}/k.cu", storing("VALUE", "#include <value.h>"))
+        (link := source.with_name("dep")).symlink_to(library)
+        options = "-MD", "-MF", "out", "-isystem", link
+        assert agrees(job, toolkits.nvcc_program(), *QUICK, *options, source)
+
+
+@pytest.mark.parametrize(
+    ("before", "runs"),
+    [
+        ("", [("a", "a", "k.cu"), ("b", "b/", "k.cu"), ("a", "a", "k.cu")]),
+        ("// the other way", [("b", "b/", "k.cu"), ("a", "a", "k.cu")]),
+        ('#line 9 "k.cu"', [("a", "a", "{}/a/k.cu"), ("b/build", "b/build", "{}/b/k.cu")]),
+    ],
+    ids=["a slash after $PWD", "in the first run", "a #line"],
+)
+def test_line_information_follows_the_current_folder_as_it_is_spelled(job, before, runs):
+    root = job.folder
+    for folder in "a", "b", "b/build":
+        job.write(f"{folder}/k.cu", storing(1, before))
+    for folder, spelled, source in runs:
+        job.folder, job.variables["PWD"] = root / folder, f"{root}/{spelled}"
+        words = *QUICK, "-lineinfo", source.format(root), "-o", "out"
+        assert agrees(job, toolkits.nvcc_program(), *words)
+
+
+def test_an_environment_beside_the_source_costs_no_hit(job):
+    root = job.folder
+    for folder, route in ("a", MISS), ("b", HIT):
+        job.folder = root / folder
+        job.variables["PATH"] = f"{job.folder}/.venv/bin:/usr/bin"
+        job.write_kernel(1, before=f"// {root.name[::-1]}")
+        assert job.compile() == (route, 1)
+
+
 def test_line_information_has_the_folder_of_a_relative_source(compile_in):
     words = toolkits.nvcc_program(), "-cubin -lineinfo", INTERNAL, "kernel.cu", True
     routes = [compile_in(folder, *words) for folder in ("one", "two", "caf\u00e9")]
@@ -140,15 +207,17 @@ def test_one_text_beside_many_headers_has_a_result_for_each(job):
     assert [route(number) for number in [*range(9)] * 2] == [MISS] * 9 + [HIT] * 9
 
 
-def test_ptxas_records_the_time_that_a_source_has_now(job):
+@pytest.mark.parametrize(("stated", "route"), [("", HIT), (f", {10**9}, 5", None)])
+def test_ptxas_records_the_time_that_a_source_has_now_or_the_ptx_states(job, stated, route):
     python = job.write("kernel.py", "pass\n")
-    named = f'{EMPTY_PTX}.file 1 "{python}"\n.visible .entry k() {{\n.loc 1 1 0\nret;\n}}\n'
-    command = toolkits.ptxas_program(), "-lineinfo", "-arch=sm_90", job.write("k.ptx", named)
-    for moment, route in (10**9, MISS), (10**9 + 5, HIT), (5, None):
+    text = f'.file 1 "{python}"{stated}\n.visible .entry k() {{\n.loc 1 1 0\nret;\n}}\n'
+    source = job.write("k.ptx", EMPTY_PTX + text)
+    command = toolkits.ptxas_program(), "-lineinfo", "-arch=sm_90", source, "-o", "out"
+    for moment in 10**9, 5, 10**9 + 5:
         os.utime(python, (moment, moment))
-        assert route in (job.run(*command, "-o", "ours").route, None)
-        job.run_plainly(*command, "-o", "plain")
-        assert (job.folder / "ours").read_bytes() == (job.folder / "plain").read_bytes()
+        assert agrees(job, *command)
+    os.utime(python, (10**9 + 6,) * 2)
+    assert route in (job.run(*command).route, None)
 
 
 def test_relocatable_units_of_equal_text_from_two_paths_link_together(job, nvcc):

@@ -116,6 +116,15 @@ def test_the_locale_counts_only_if_something_was_printed(job, before, route):
     assert job.compile() == (route, 1)
 
 
+def test_a_locale_of_which_bash_warns_is_not_served_its_silence(job):
+    job.write_kernel(1, before="")
+    compiler = job.write("wrap/g++", '#!/bin/bash\nexec g++ "$@"\n', 0o755)
+    command = toolkits.nvcc_program(), *QUICK, "-ccbin", compiler, "kernel.cu"
+    for locale in "C", "xx_XX.UTF-8":
+        job.variables["LC_ALL"] = locale
+        assert job.run(*command) == job.run_plainly(*command)
+
+
 def test_a_missing_temporary_folder_fails_what_it_fails_plainly(job):
     job.write("kernel.cu", new_kernel())
     nvcc = toolkits.nvcc_program(), *QUICK, "kernel.cu"
