@@ -30,7 +30,10 @@ SEED = os.environ.get("CUPJ_SEED", "1")
 VARYING = re.compile(rb"(?<=tmpxft_)[0-9a-f]{8}|(?<=/cc)\w{6}(?=\.s)|(?<=Compile time = )\S+")
 
 
-def outcome(runner, job, *command):
+TAG = re.compile(VARYING.pattern + rb"|[0-9a-f]{8}(?=_4321)")
+
+
+def outcome(runner, job, *command, varying=VARYING):
     """The route, and all that the run shows or leaves. What it made is removed."""
     root = job.folder.parent
     before = set(root.rglob("*"))
@@ -39,7 +42,7 @@ def outcome(runner, job, *command):
     for path in sorted(set(root.rglob("*")) - before):
         shown[VARYING.sub(b"", bytes(path))] = path.read_bytes()
         path.unlink()
-    return run.route, (run.status, {key: VARYING.sub(b"", text) for key, text in shown.items()})
+    return run.route, (run.status, {key: varying.sub(b"", text) for key, text in shown.items()})
 
 
 @pytest.mark.parametrize("number", range(WALKS))
@@ -54,10 +57,11 @@ def test_each_run_gives_what_a_plain_run_gives(daemon, tmp_path, program, number
         walk.step()
         job = Job(daemon.socket, walk.folder)
         job.variables |= walk.variables | pinned
-        route, ours = outcome(job.run, job, path, *walk.arguments)
+        command, varying = (path, *walk.arguments), TAG if walk.keeps_tag else VARYING
+        route, ours = outcome(job.run, job, *command, varying=varying)
         # Under -g, a process id also decides the order of an object's strings.
         for _ in range(40 if "-g" in walk.arguments and program == "nvcc" else 1):
-            if (plain := outcome(job.run_plainly, job, path, *walk.arguments)[1]) == ours:
+            if (plain := outcome(job.run_plainly, job, *command, varying=varying)[1]) == ours:
                 break
         assert ours == plain, f"{route}: {walk.arguments}, {walk.state}"
         routes.append(route)

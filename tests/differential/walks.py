@@ -28,7 +28,6 @@ NAMES = {
         "{place}:/bin",
         "{root}/bin:/bin",
     ],
-    "TZ": [None, "JST-9"],
     "touched": [5, 10**9, 10**9 + 1, 10**9 + 2],
 }
 
@@ -143,7 +142,7 @@ class Walk:
     """`step` changes the files under `root`, and sets `folder`, `variables` and `arguments`."""
 
     def __init__(self, seed, root, program, newest):
-        self.newest = newest
+        self.newest, self.keeps_tag = newest, False
         self.random, self.root, self.program = random.Random(seed), Path(root), program
         self.own = NVCC if program == "nvcc" else PTXAS
         self.choices = NAMES | self.own
@@ -202,7 +201,12 @@ class Walk:
         chosen = (state[key] for key in ("phase", "includes", "option", "lines", "arch"))
         words = shlex.split(self._spell(" ".join(chosen).replace("NEWEST", self.newest)))
         words += () if state["phase"] in ("-c", "-dc") else QUICK[2:]
-        words += ["-no-compress"] * any(word in ("-G", "-g") for word in words)  # it hides a pid
+        # An object or a fatbin may keep the tag that the first run's time gave its names. That must
+        # be in the open, and so must a process id in debug information.
+        self.keeps_tag = state["shape"] == SHAPES[-1] and state["phase"] in ("-c", "-fatbin")
+        if self.keeps_tag:
+            words = [word for word in words if word not in ("-lineinfo", "-Xfatbin=-compress-all")]
+        words += ["-no-compress"] * (self.keeps_tag or any(word in ("-G", "-g") for word in words))
         return ".cu", opening + state["shape"].format(state["body"].format(value)), words
 
     def _ptxas(self):

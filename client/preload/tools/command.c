@@ -247,8 +247,7 @@ static struct bytes folder_of(const char *path)
 
 static bool may_move(const char *path, const struct meaning *meaning)
 {
-    return path_is_spelled_alike(bytes_of(path), false, meaning->makes_dependencies) &&
-           strlen(basename(path)) <= LONGEST_NAME;
+    return path_is_spelled_alike(bytes_of(path), false, meaning->makes_dependencies);
 }
 
 /* Some programs tidy a path, and then no search would find it. */
@@ -279,6 +278,7 @@ static void find_places(struct command *command, const struct meaning *meaning)
     const char *source = command->source, *real = command->real_source;
     struct bytes *items = command->places.items, folder = folder_of(source);
     if (meaning->keeps_places || !may_move(source, meaning) ||
+        strlen(basename(source)) > LONGEST_NAME ||
         (command_may_include(command) &&
          (!may_move(real, meaning) || strcmp(basename(source), basename(real)) != 0 ||
           !is_tidy(folder) || !folder_of(real).size))) {

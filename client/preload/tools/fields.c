@@ -73,12 +73,10 @@ static size_t spell_module(const struct command *command, char *out)
     return length;
 }
 
-static void spell_time(const struct command *command, struct notes *notes, char *out)
+static void spell_time(const struct command *command, char *out)
 {
     char moment[64] = "";
-    time_t written = status_of(command->source, notes).st_mtime;
-    if (notes)
-        notes_add(notes, PROBE_VARIABLE, "TZ");
+    time_t written = status_of(command->source, NULL).st_mtime;
     ctime_r(&written, moment);
     snprintf(out, CRC_DIGITS + 1, "%08x", add_to_crc(add_to_crc(0, moment), command->real_cwd));
 }
@@ -99,10 +97,9 @@ place_set fields_learn_module(struct fields *fields, struct bytes text)
     if (!at)
         return 0;
     if (is_timed(bytes_after(text, (size_t)(at - text.data) + size))) {
-        spell_time(fields->command, NULL, module + size);
+        spell_time(fields->command, module + size);
         if (memcmp(at, module, size + CRC_DIGITS) != 0)
             return AT_ALL;
-        fields->shown |= AT(PLACE_REAL_CWD) | AT(PLACE_TIMES);
     }
     if (strlen(module) > strlen(fields->module))
         memcpy(fields->module, module, sizeof module);
@@ -156,13 +153,12 @@ static void replace(struct buffer *text, const char *old, const char *new)
 }
 
 /* A result that shows the id is tied to the source's name, so the id keeps its length. */
-static bool rewrite_module(const char *old, const struct command *command, struct notes *notes,
-                           struct buffer *output)
+static bool rewrite_module(const char *old, const struct command *command, struct buffer *output)
 {
     char module[MODULE_SIZE];
     size_t untimed = spell_module(command, module);
     if (strlen(old) > untimed)
-        spell_time(command, notes, module + untimed);
+        spell_time(command, module + untimed);
     if (strlen(module) != strlen(old))
         return !bytes_contain(buffer_bytes(output), old);
     replace(output, old, module);
@@ -477,7 +473,7 @@ bool fields_rewrite(struct bytes saved, const struct command *command, struct no
                     struct buffer *output)
 {
     const char *module = bytes_take_string(&saved);
-    if (module && *module && !rewrite_module(module, command, notes, output))
+    if (module && *module && !rewrite_module(module, command, output))
         return false;
     /* The placeholder of the current folder stands for its slash too. */
     struct places places = command->places;

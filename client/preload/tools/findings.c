@@ -188,10 +188,8 @@ struct listing {
 static bool is_rewritten_time(struct listing *listing, const struct note *note)
 {
     struct findings *findings = listing->findings;
-    if (listing->ties & AT(PLACE_TIMES) || note->is_included)
+    if (note->probe != PROBE_TIMES || listing->ties & AT(PLACE_TIMES) || note->is_included)
         return false;
-    if (note->probe != PROBE_TIMES)
-        return note->probe == PROBE_VARIABLE && strcmp(note->name, "TZ") == 0;
     const char *relative = command_below_cwd(findings->command, note->name);
     if (!notes_has_included(findings->notes, note->name) &&
         !(relative && notes_has_included(findings->notes, relative)))

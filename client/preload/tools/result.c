@@ -297,6 +297,9 @@ bool result_take_output(const cupj_action *action, const char *name, const struc
         places_unmask(places, output, out);
     else if (output.data)
         buffer_add_bytes(out, output);
+    /* An object has some of its names only in a compressed form, and all must agree. */
+    if (output.data && !places && !code_is_open(output))
+        return !out->failed;
     return output.data &&
            fields_rewrite(output_of(action, output_names[RESULT_FIELDS]), command, notes, out);
 }

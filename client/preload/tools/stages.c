@@ -73,21 +73,50 @@ static bool would_help(const struct result *result)
     return needs && !(result->ties & AT(PLACE_REAL_SOURCE));
 }
 
+/* cudafe++ cuts a long string into pieces, as in "/a/lo" "ng/k.cu". This joins those of a string
+ * that starts with a place, which only a check's __FILE__ does. */
+static void join_paths(const struct places *places, struct bytes text, struct buffer *out)
+{
+    static const char seam[] = "\" \"";
+    struct buffer string = {0};
+    const char *done = text.data, *end = text.data + text.size;
+    for (const char *at = done; (at = memchr(at, '"', (size_t)(end - at)));) {
+        const char *start = ++at;
+        for (string.size = 0;; at += strlen(seam)) {
+            size_t size = strcspn(at, "\"\\\n");
+            buffer_add(&string, at, size);
+            if (!text_starts_with(at += size, seam))
+                break;
+        }
+        if (places_find(places, buffer_text(&string)) >= 0) {
+            buffer_add(out, done, (size_t)(start - done));
+            buffer_add_bytes(out, buffer_bytes(&string));
+            done = at;
+        }
+    }
+    buffer_add(out, done, (size_t)(end - done));
+    out->failed |= string.failed;
+    buffer_free(&string);
+}
+
 /* nvcc only lists the headers in the preprocessed source, and the result has that list. */
 static bool add_file(cupj_action *stages, const struct result *result, const char *name,
-                     struct bytes content)
+                     struct buffer *content)
 {
     struct stem stem;
-    struct buffer masked = {0};
+    struct buffer joined = {0}, masked = {0};
     const char *rest = name + STEM_SIZE;
     bool is_known = true;
     stem_set(&stem, result->fields.command, name);
-    if (is_named(rest, "ptx|cubin"))
-        buffer_add_bytes(&masked, content);
-    else if (!is_named(rest, "ii"))
-        is_known = !places_mask_text(&stem.places, content, &masked);
+    if (is_named(rest, "ptx|cubin")) {
+        buffer_add_bytes(&masked, buffer_bytes(content));
+    } else if (!is_named(rest, "ii")) {
+        join_paths(&stem.places, (struct bytes){buffer_text(content), content->size}, &joined);
+        is_known = !places_mask_text(&stem.places, buffer_bytes(&joined), &masked);
+    }
     cupj_action_add_output(stages, rest, masked.data, masked.size);
-    is_known &= !masked.failed;
+    is_known &= !content->failed && !joined.failed && !masked.failed;
+    buffer_free(&joined);
     buffer_free(&masked);
     return is_known;
 }
@@ -105,7 +134,7 @@ void stages_store(cupj_action *stages, const struct result *result, struct findi
         if (note && strlen(note->name) > STEM_SIZE &&
             is_named(note->name + STEM_SIZE, "ii|ptx|cubin|module_id|cudafe1.*") &&
             temporary_copy(note, run->notes_fd, &copy))
-            is_known = !copy.failed && add_file(stages, result, note->name, buffer_bytes(&copy));
+            is_known = add_file(stages, result, note->name, &copy);
     }
     buffer_free(&copy);
     struct error error = {0};

@@ -98,8 +98,6 @@ static const struct note *note(struct notes *notes, enum probe probe, int folder
         notes_refuse(notes, "it reads %s", path);
     if (probe == PROBE_KIND && may_start_programs())
         note_search(notes, path);
-    if (probe == PROBE_TIMES && process_habit() == HABIT_FRONT_END)
-        notes_add(notes, PROBE_VARIABLE, "TZ");
     struct note *added = notes_add(notes, probe, path);
     if (added && process_habit() == HABIT_PREPROCESS)
         added->is_included = true;

@@ -61,7 +61,7 @@ def compile_in(start_daemon, tmp_path):
                 os.utime(job.write(path, content), (next(moments),) * 2)
         quick = QUICK[1:2] if re.search(r"-d?c\b", options) else QUICK[1:]
         words = *quick, *shlex.split(options), name if relative else source
-        command = nvcc, *words, "-o", job.folder / "out.code"
+        command = nvcc, *words, "-o", job.folder / f"out{'_long' * 40}.code"
         ours = outcome(job.run, job, command)
         assert ours == outcome(job.run_plainly, job, command)
         return ours[0].route
@@ -107,6 +107,24 @@ def test_a_source_that_shows_no_name_hits_under_any(compile_in, relative):
 def test_an_unnamed_namespace_of_the_hosts_is_named_for_its_place(compile_in, text):
     words = toolkits.nvcc_program(), "-c", text
     assert [compile_in(folder, *words) for folder in "ab"] == [MISS, FINISHED]
+
+
+def test_a_long_path_in_a_check_moves_whole(compile_in):
+    """cudafe++ cuts it into pieces."""
+    folders = [f"{name}/{'long' * 50}" for name in ("a", "bb")]
+    words = toolkits.nvcc_program(), "-c", CHECKED
+    assert [compile_in(folder, *words) for folder in folders] == [MISS, FINISHED]
+
+
+def test_an_object_with_no_external_name_hits_when_its_source_is_written_again(job):
+    def compile_at(moment):
+        os.utime(job.write("k.cu", NO_EXTERNAL_NAME), (moment, moment))
+        run = job.run(toolkits.nvcc_program(), "-c", "-Xfatbin=-compress-all", job.folder / "k.cu")
+        return run.route, (job.folder / "k.o").read_bytes()
+
+    job.write("twice.h", "static __device__ float twice(float x) { return 2 * x; }")
+    (first, made), (second, served) = compile_at(10**9), compile_at(10**9 + 1)
+    assert (first, second, served) == (MISS, HIT, made)
 
 
 def agrees(job, *command, files=("out",)):
