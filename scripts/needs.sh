@@ -40,7 +40,7 @@ NVCC_RELEASES=(
     "nvcc-13.5 13.5.37 13.5.37 13.3.5.0.6"
 )
 # The tests run this one beside the toolkit's own.
-OTHER_NVCC=nvcc-13.5
+OTHER_NVCC="nvcc-13.5"
 
 # Each minor release of CUDA, with the versions of its wheels. There was no 12.7.
 RELEASE_PARTS_12=(cuda-nvrtc-cu12 nvjitlink-cu12 cuda-runtime-cu12 cuda-cccl-cu12 cuda-nvcc-cu12
@@ -89,9 +89,9 @@ FRAMEWORK_RELEASES=(
 # For the benchmark: packages that start nvcc or ptxas, and what they import besides PyTorch. The
 # first is DeepGEMM as SGLang publishes it.
 NVCC_USER_WHEELS=(sgl-deep-gemm==0.1.5 flashinfer-python==0.7.8 tilelang==0.1.16 cuda-tile==1.9.0
-    nvidia-{cuda-tileiras,cuda-nvcc,nvvm}==13.5.37 nvidia-nvjitlink==13.5.79 apache-tvm-ffi==0.1.12
-    z3-solver==4.15.4.0 torch-c-dlpack-ext certifi charset-normalizer click cloudpickle einops idna
-    nvidia-ml-py packaging portalocker psutil requests tabulate tqdm urllib3)
+    nvidia-{cuda-tileiras,cuda-nvcc,nvvm}"==13.5.37" nvidia-nvjitlink==13.5.79
+    apache-tvm-ffi==0.1.12 z3-solver==4.15.4.0 torch-c-dlpack-ext certifi charset-normalizer click
+    cloudpickle einops idna nvidia-ml-py packaging portalocker psutil requests tabulate tqdm urllib3)
 JAX_PYTHON=(python=3.13 pip)
 
 deps=$PWD/.deps

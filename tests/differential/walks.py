@@ -15,8 +15,8 @@ FOLDERS = ["tmpaaaaaaaa", "tmpbbbbbbbb", "tmpdddddddddd", "my project", "caf\u00
 NAMES = {
     "folder": FOLDERS,
     # The source's: the current one, another, one that an option leads into, and a link to that.
-    "place": ["{folder}"] * 4 + [f"{{root}}/{name}" for name in [*FOLDERS, "far/sub", "sub-link"]],
-    "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}", "{place}/./{stem}"],
+    "place": ["{folder}"] * 2 + [f"{{root}}/{name}" for name in [*FOLDERS, "far/sub", "sub-link"]],
+    "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}"] * 2 + ["{place}/./{stem}"],
     "stem": ["kernel", "kernel", "k-1", "tmpxxxxxx", "tmpyyyyyy"],
     "output": ["out", "{folder}/out", "{place}/out", "tmpoooooo.out", "tmppppppp.out"],
     "RANK": [None, 1],
@@ -165,7 +165,7 @@ class Walk:
         self.state |= {key: self.random.choice(values) for key, values in self.own.items()}
 
     def step(self):
-        key = self.random.choice(list(self.random.choice([NAMES, self.own])))
+        key = self.random.choice(self.random.choice([[*NAMES, *["place"] * 8], [*self.own]]))
         self.state[key] = self.random.choice(self.choices[key])
         state = self.state
         self.folder = self.root / state["folder"]

@@ -40,6 +40,14 @@ static const char *find_text(struct bytes text, const char *from, const char *wo
                      : NULL;
 }
 
+/* `field` lies in a buffer of the caller's. False if the sizes differ. */
+static bool put(struct bytes field, const void *data, size_t size)
+{
+    if (size == field.size && size)
+        memcpy((void *)(uintptr_t)field.data, data, size);
+    return size == field.size;
+}
+
 /* Zeros if the file is absent, as ptxas gives them. */
 static struct stat status_of(const char *path, struct notes *notes)
 {
@@ -148,8 +156,9 @@ static void take_listed(struct bytes ptx, const char *bytes, struct buffer *out)
 static void replace(struct buffer *text, const char *old, const char *new)
 {
     size_t size = strlen(old);
-    for (const char *at = text->data; (at = find_text(buffer_bytes(text), at, old)); at += size)
-        memcpy(text->data + (at - text->data), new, size);
+    struct bytes all = buffer_bytes(text);
+    for (const char *at = all.data; (at = find_text(all, at, old)); at += size)
+        put((struct bytes){at, size}, new, size);
 }
 
 /* A result that shows the id is tied to the source's name, so the id keeps its length. */
@@ -234,7 +243,6 @@ static bool walk_ptx(struct buffer *code, file_visitor *visit, void *context)
     return is_known && !out.failed;
 }
 
-/* What the reader takes from a table is rewritten in place. */
 static struct bytes take_string(struct reader *reader)
 {
     struct bytes text = reader_bytes(reader, strnlen(reader->left.data, reader->left.size));
@@ -251,13 +259,6 @@ static struct bytes take_number(struct reader *reader, uint64_t *number)
         *number |= (uint64_t)(byte & 0x7f) << 7 * field.size;
     }
     return field;
-}
-
-static bool put(struct bytes field, const void *data, size_t size)
-{
-    if (size == field.size && size)
-        memcpy((void *)(uintptr_t)field.data, data, size);
-    return size == field.size;
 }
 
 static bool put_number(struct bytes field, uint64_t number)

@@ -3,8 +3,7 @@
  * Internal names hold the module's id, such as _b7c9161a_9_kernel_cu_443890f4: the CRC of the
  * source's real path, its name, and its first external name, or the CRC of that if it is long. If
  * it has none, the last part is the CRC of the source's time and the current folder, and a process
- * id.
- * That part differs between two plain runs, so an object or a fatbin may keep the first run's.
+ * id. That part differs between two plain runs, so an object or a fatbin may keep the first run's.
  *
  * Line information has each file's path. Before CUDA 13.4, a cubin also has its time and size. */
 #pragma once

@@ -328,10 +328,11 @@ __attribute__((destructor)) static void check_out(void)
 
 /* With one of these options, a program puts paths into its output, or makes names from them. They
  * may come from a script, a profile or -Xcompiler, so only the program's own arguments tell. */
+static const char gcc_recording_options[] =
+    "-@(g|f?(auto-)profile|fbranch-probabilities|f*coverage|flto|fmodule|frecord-gcc-switches|"
+    "f*-prefix-map|fsanitize|fmessage-length|fworking-directory)*";
 static const char *const recording_options[] = {
-    [HABIT_PREPROCESS] = "-@(g|f?(auto-)profile|fbranch-probabilities|f*coverage|flto|fmodule|"
-                         "frecord-gcc-switches|f*-prefix-map|fsanitize|fmessage-length|"
-                         "fworking-directory)*",
+    [HABIT_PREPROCESS] = gcc_recording_options,
     [HABIT_FRONT_END] = "@(-g|--device-c)",
     [HABIT_ASSEMBLE] = "-?(-)@(g|device-debug|c|compile-only|ewp|extensible-*|optf*|options-file*)",
 };
