@@ -51,7 +51,8 @@ def test_each_run_gives_what_a_plain_run_gives(daemon, tmp_path, program, number
     path = (toolkits.other_nvcc() if number % 2 else toolkits.nvcc_program()).with_name(program)
     codes = processes.output_of(path.with_name("nvcc"), "--list-gpu-code").split()
     newest = "sm_100" if "sm_100" in codes else "sm_90"  # it has a second line table
-    walk, routes = Walk(f"{SEED} {program} {number}", tmp_path / "root", program, newest), []
+    seed, movable = f"{SEED} {program} {number}", number % 4 in (1, 2)
+    walk, routes = Walk(seed, tmp_path / "root", program, newest, movable), []
     pinned = with_pinned_pid(tmp_path)
     for _ in range(STEPS):
         walk.step()

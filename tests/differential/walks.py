@@ -106,6 +106,17 @@ NVCC = {
     "stamp": [0, 2 * 10**9],
 }
 
+# In most walks something soon ties a result to its place. These choices let it move.
+MOVABLE = {
+    "place": [f"{{root}}/{name}" for name in [*FOLDERS[:4], "src", "far/sub", "sub-link"]],
+    "source": ["{place}/{stem}"],
+    "stem": ["k-1"],
+    "opening": [each for each in OPENINGS if each[1] in ("inlined(x)", "BESIDE", "3", "8", "9")],
+    "phase": ["-ptx", "-cubin", "-fatbin", "-c", "-c"],
+    "includes": ["-I{root}/near", "-I'{place}'", "-isystem '{place}'"],
+    "option": ["", "-MD -MF deps", "-Xptxas -v", "-Xfatbin=-compress-all", "-O3", "-t2"],
+}
+
 PTX_BODIES = [
     "ret;",
     ".reg .b32 r; .reg .b64 p; ld.param.u64 p, [x]; mov.u32 r, 7; st.u32 [p], r; ret;",
@@ -141,11 +152,11 @@ def put(path, text):
 class Walk:
     """`step` changes the files under `root`, and sets `folder`, `variables` and `arguments`."""
 
-    def __init__(self, seed, root, program, newest):
+    def __init__(self, seed, root, program, newest, movable):
         self.newest, self.keeps_tag = newest, False
         self.random, self.root, self.program = random.Random(seed), Path(root), program
         self.own = NVCC if program == "nvcc" else PTXAS
-        self.choices = NAMES | self.own
+        self.choices = NAMES | self.own | (MOVABLE if movable and program == "nvcc" else {})
         self.state = {key: self.random.choice(values) for key, values in self.choices.items()}
         for name in "scratch", "tmpssssssss":
             (self.root / name).mkdir(parents=True)
@@ -156,13 +167,14 @@ class Walk:
         point(self.root / "sub-link", "far/sub")
         put(self.root / "bin/gcc", '#!/bin/sh\nexec /usr/bin/gcc -DWRAPPED=1 "$@"\n')
         (self.root / "bin/gcc").chmod(0o755)
-        put(self.root / "far/inlined.h", INLINED)
+        for name in "far", "near":
+            put(self.root / name / "inlined.h", INLINED)
         put(self.root / "extra/sometimes.h", "")
         put(self.root / "stamp", "made by a generator\n")
 
     def leave(self):
         """For after a run that has failed, as most runs near it would."""
-        self.state |= {key: self.random.choice(values) for key, values in self.own.items()}
+        self.state |= {key: self.random.choice(self.choices[key]) for key in self.own}
 
     def step(self):
         key = self.random.choice(self.random.choice([[*NAMES, *["place"] * 8], [*self.own]]))
