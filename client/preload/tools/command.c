@@ -289,8 +289,11 @@ static void find_places(struct command *command, const struct meaning *meaning)
     items[PLACE_NAME] = bytes_of(basename(source));
     items[PLACE_CWD] = bytes_of(command->cwd);
     items[PLACE_REAL_CWD] = bytes_of(command->real_cwd);
-    if (may_move(command->files[TOOL_CODE], meaning))
-        items[PLACE_OUTPUT] = bytes_of(command->files[TOOL_CODE]);
+    const char *output = command->files[TOOL_CODE];
+    if (may_move(output, meaning))
+        items[PLACE_OUTPUT] = bytes_of(output);
+    const char *below = command_below_cwd(command, output);
+    items[PLACE_OUTPUT_NAME] = bytes_of(below ? below : output);
     if (command_may_include(command)) {
         size_t random = path_random_start(source, command->cwd).size;
         if (source[0] == '/' || (random && random <= folder.size))

@@ -108,6 +108,7 @@ place_set fields_learn_module(struct fields *fields, struct bytes text)
         spell_time(fields->command, module + size);
         if (memcmp(at, module, size + CRC_DIGITS) != 0)
             return AT_ALL;
+        fields->shown |= AT(PLACE_REAL_CWD) | AT(PLACE_OUTPUT_NAME);
     }
     if (strlen(module) > strlen(fields->module))
         memcpy(fields->module, module, sizeof module);

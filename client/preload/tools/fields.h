@@ -4,6 +4,7 @@
  * source's real path, its name, and its first external name, or the CRC of that if it is long. If
  * it has none, the last part is the CRC of the source's time and the current folder, and a process
  * id. That part differs between two plain runs, so an object or a fatbin may keep the first run's.
+ * But only it keeps the symbols of two objects from one source apart, so those must not share it.
  *
  * Line information has each file's path. Before CUDA 13.4, a cubin also has its time and size. */
 #pragma once

@@ -21,6 +21,7 @@ enum place {
     PLACE_NAME = PLACE_RANDOM + 8, /* the source's */
     PLACE_CWD,                     /* as $PWD spells it */
     PLACE_REAL_CWD,
+    PLACE_OUTPUT_NAME, /* its path from the current folder, if it lies there */
     PLACE_COUNT,
     PLACE_TIMES = PLACE_COUNT /* no place: when the files were written that the code names */
 };

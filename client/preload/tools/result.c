@@ -156,7 +156,7 @@ static void search_code(struct result *result)
         return;
     }
     result->ties |= fields_learn_module(&result->fields, code);
-    result->loose_ties |= result->fields.shown | places_in_code(&command->places, code);
+    result->loose_ties |= places_in_code(&command->places, code);
     if (!command->packs_code)
         result->loose_ties |= AT(PLACE_TIMES);
     if (bytes_contain(code, ".debug_info"))
@@ -226,6 +226,21 @@ static bool read_file(const struct run *run, enum tool_file file, struct buffer 
                      "%s is empty, too large, or not as the compiler left it", path);
 }
 
+/* Code that is not open is served as it is, and so only where its fields would be the same. */
+static void settle_fields(struct result *result)
+{
+    const struct fields *fields = &result->fields;
+    result->ties |= fields->shown & AT(PLACE_NAME);
+    if (fields->command->replaces_code)
+        result->ties |= fields->shown & AT(PLACE_OUTPUT_NAME);
+    if (fields->files.size && result->renames)
+        result->ties = AT_ALL;
+    if (!code_is_open(buffer_bytes(&result->outputs[TOOL_CODE])))
+        result->loose_ties |= fields->shown;
+    if (result->ties != AT_ALL)
+        fields_save(fields, &result->outputs[RESULT_FIELDS]);
+}
+
 bool result_gather(struct result *result, struct findings *findings, const struct run *run,
                    struct error *error)
 {
@@ -242,11 +257,8 @@ bool result_gather(struct result *result, struct findings *findings, const struc
         mask_text(result, RESULT_STDOUT, buffer_bytes(&run->logs[0]));
         mask_text(result, RESULT_STDERR, buffer_bytes(&run->logs[1]));
         note_streams(run);
-        result->ties |= (result->fields.shown & AT(PLACE_NAME)) |
-                        (result->fields.files.size && result->renames ? AT_ALL : 0) |
-                        findings_search(findings, error);
-        if (result->ties != AT_ALL)
-            fields_save(&result->fields, &result->outputs[RESULT_FIELDS]);
+        settle_fields(result);
+        result->ties |= findings_search(findings, error);
     }
     buffer_free(&dependencies);
     return error->code == CODE_OK && is_whole(run, error);
@@ -264,9 +276,21 @@ bool result_gather_finished(struct result *result, struct findings *findings, co
 {
     result->fields = (struct fields){.command = findings->command, .notes = run->notes};
     result->ties = AT_ALL;
-    for (int i = TOOL_CODE + 1; i < RESULT_OUTPUT_COUNT; i++)
-        buffer_add_bytes(&result->outputs[i], output_of(stages, output_names[i]));
-    return is_whole(run, error) && read_file(run, TOOL_CODE, &result->outputs[TOOL_CODE], error);
+    const struct places *places = &findings->command->places;
+    bool agrees = true;
+    for (int i = TOOL_CODE + 1; i < RESULT_FIELDS && agrees; i++) {
+        /* The last stages must print what they did the first time, which a column need not be. */
+        struct bytes printed =
+            i < RESULT_STDOUT ? bytes_of("") : buffer_bytes(&run->logs[i - RESULT_STDOUT]);
+        struct buffer text = {0};
+        agrees =
+            result_take_output(stages, output_names[i], findings->command, places, NULL, &text) &&
+            memmem(buffer_text(&text), text.size, printed.data, printed.size);
+        places_mask_text(places, buffer_bytes(&text), &result->outputs[i]);
+        buffer_free(&text);
+    }
+    return agrees && is_whole(run, error) &&
+           read_file(run, TOOL_CODE, &result->outputs[TOOL_CODE], error);
 }
 
 bool result_add(const struct result *result, struct findings *findings, bool with_code,
@@ -276,7 +300,10 @@ bool result_add(const struct result *result, struct findings *findings, bool wit
     for (int i = with_code ? TOOL_CODE : TOOL_CODE + 1; i < RESULT_OUTPUT_COUNT; i++) {
         if (outputs[i].failed)
             return error_no_memory(error);
-        cupj_action_add_output(action, output_names[i], outputs[i].data, outputs[i].size);
+        bool is_unused =
+            i == RESULT_FIELDS && with_code && !code_is_open(buffer_bytes(&outputs[TOOL_CODE]));
+        cupj_action_add_output(action, output_names[i], outputs[i].data,
+                               is_unused ? 0 : outputs[i].size);
     }
     return findings_list(findings, result->ties | (with_code ? result->loose_ties : 0),
                          outputs[RESULT_STDOUT].size || outputs[RESULT_STDERR].size, action, error);
@@ -297,9 +324,6 @@ bool result_take_output(const cupj_action *action, const char *name, const struc
         places_unmask(places, output, out);
     else if (output.data)
         buffer_add_bytes(out, output);
-    /* An object has some of its names only in a compressed form, and all must agree. */
-    if (output.data && !places && !code_is_open(output))
-        return !out->failed;
     return output.data &&
            fields_rewrite(output_of(action, output_names[RESULT_FIELDS]), command, notes, out);
 }

@@ -99,24 +99,37 @@ static void join_paths(const struct places *places, struct bytes text, struct bu
     buffer_free(&string);
 }
 
-/* nvcc only lists the headers in the preprocessed source, and the result has that list. */
+/* Of the preprocessed source, only nvcc reads anything: the lines that open a file, from which it
+ * writes the dependency file. That must be true even if the run is cut short. */
+static void keep_openings(struct bytes text, struct buffer *out)
+{
+    while (text.size) {
+        struct bytes line = bytes_take_line(&text);
+        if (bytes_start_with(line, "# 0 \"") || bytes_start_with(line, "# 1 \""))
+            buffer_printf(out, "%.*s\n", (int)line.size, line.data);
+    }
+}
+
 static bool add_file(cupj_action *stages, const struct result *result, const char *name,
                      struct buffer *content)
 {
     struct stem stem;
-    struct buffer joined = {0}, masked = {0};
+    struct buffer text = {0}, masked = {0};
     const char *rest = name + STEM_SIZE;
     bool is_known = true;
     stem_set(&stem, result->fields.command, name);
     if (is_named(rest, "ptx|cubin")) {
         buffer_add_bytes(&masked, buffer_bytes(content));
-    } else if (!is_named(rest, "ii")) {
-        join_paths(&stem.places, (struct bytes){buffer_text(content), content->size}, &joined);
-        is_known = !places_mask_text(&stem.places, buffer_bytes(&joined), &masked);
+    } else {
+        if (is_named(rest, "ii"))
+            keep_openings(buffer_bytes(content), &text);
+        else
+            join_paths(&stem.places, (struct bytes){buffer_text(content), content->size}, &text);
+        is_known = !places_mask_text(&stem.places, buffer_bytes(&text), &masked);
     }
     cupj_action_add_output(stages, rest, masked.data, masked.size);
-    is_known &= !content->failed && !joined.failed && !masked.failed;
-    buffer_free(&joined);
+    is_known &= !content->failed && !text.failed && !masked.failed;
+    buffer_free(&text);
     buffer_free(&masked);
     return is_known;
 }

@@ -155,9 +155,8 @@ static void pass_on_output(struct supervisor *supervisor, enum descriptor which)
     while (supervisor->fds[which] >= 0 &&
            (size = read(supervisor->fds[which], block, sizeof block)) > 0) {
         struct bytes bytes = {block, (size_t)size};
-        if (supervisor->supervision->is_quiet)
-            continue;
-        bytes_write(which == READ_OUT ? STDOUT_FILENO : STDERR_FILENO, bytes);
+        if (!supervisor->supervision->is_quiet)
+            bytes_write(which == READ_OUT ? STDOUT_FILENO : STDERR_FILENO, bytes);
         if (run->logs[which].size < MOST_LOG_BYTES)
             buffer_add_bytes(&run->logs[which], bytes);
         else

@@ -19,7 +19,7 @@ struct supervision {
     /* Is called in the child, which becomes the program if it returns true. It may be NULL. */
     bool (*prepare)(void *context, const struct run *run);
     void *context;
-    bool is_quiet; /* the program's output is dropped */
+    bool is_quiet; /* the program's output only goes into the logs */
 };
 
 /* Makes the notes. Whether it fails or not, `run` is to be freed. */

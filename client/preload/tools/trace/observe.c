@@ -74,12 +74,13 @@ static bool may_start_programs(void)
     return process_habit() == HABIT_NONE || process_habit() == HABIT_SHELL;
 }
 
-/* cicc and the shells test whether $PWD is the current folder. */
+/* The compilers and the shells test whether $PWD is the current folder. The preprocessor asks about
+ * these folders only if it is to search them. */
 static bool is_harmless(const struct notes *notes, enum probe probe, const char *path)
 {
     const char *cwd = getenv("PWD");
     return word_find(harmless_paths, path) >= 0 ||
-           (process_habit() != HABIT_PREPROCESS &&
+           (!process_only_preprocesses() &&
             (((probe == PROBE_KIND || probe == PROBE_LISTING) &&
               strcmp(path, notes->temporary) == 0) ||
              ((probe == PROBE_KIND || probe == PROBE_TIMES) && cwd && strcmp(path, cwd) == 0)));

@@ -243,6 +243,7 @@ static struct notes *notes;
 static int notes_fd;
 static char program[PATH_MAX];
 static enum habit habit;
+static bool only_preprocesses;
 
 /* The names of the variables that were read before begin(), each with its NUL. */
 static struct {
@@ -282,6 +283,11 @@ void process_remember_variable(const char *name)
 enum habit process_habit(void)
 {
     return habit;
+}
+
+bool process_only_preprocesses(void)
+{
+    return only_preprocesses;
 }
 
 int process_notes_fd(void)
@@ -353,6 +359,7 @@ static void check_arguments(char **arguments)
     /* The tool's own options are in its row. */
     const char *recording = notes->process_count > 1 ? recording_options[habit] : NULL;
     for (char **word = arguments; *word; word++) {
+        only_preprocesses |= habit == HABIT_PREPROCESS && strcmp(*word, "-E") == 0;
         if (recording && fnmatch(recording, *word, FNM_EXTMATCH) == 0)
             notes->records_places = true;
         const char *value = strrchr(*word, '=');

@@ -14,6 +14,8 @@ void shell_check_script(struct notes *notes, const char *path);
 /* Before the tracer has started, keeps the name so that it is noted then. Takes no lock. */
 void process_remember_variable(const char *name);
 enum habit process_habit(void);
+/* Whether it is gcc with -E. */
+bool process_only_preprocesses(void);
 int process_notes_fd(void);
 /* NULL if there is nothing to note: the result is refused, or the call is the tracer's own.
  * Otherwise process_leave() must follow. It puts errno back. */

@@ -4,12 +4,13 @@ import itertools
 import os
 import re
 import shlex
+import signal
 
 import pytest
 
 from harness import processes, toolkits
 from harness.programs import FINISHED, HIT, MISS, QUICK, Job, library_from, with_pinned_pid
-from harness.sources import EMPTY_PTX, kernel, storing
+from harness.sources import EMPTY_PTX, kernel, new_kernel, storing
 
 DEVICE = "__attribute__((device))"
 PLAIN = kernel("int unused; *x = twice(*x);", before='#include "twice.h"')
@@ -119,12 +120,60 @@ def test_a_long_path_in_a_check_moves_whole(compile_in):
 def test_an_object_with_no_external_name_hits_when_its_source_is_written_again(job):
     def compile_at(moment):
         os.utime(job.write("k.cu", NO_EXTERNAL_NAME), (moment, moment))
-        run = job.run(toolkits.nvcc_program(), "-c", "-Xfatbin=-compress-all", job.folder / "k.cu")
-        return run.route, (job.folder / "k.o").read_bytes()
+        run = job.run(toolkits.nvcc_program(), "-c", "-Xptxas=-v", job.folder / "k.cu")
+        return run.route, (run.stderr, (job.folder / "k.o").read_bytes())
 
     job.write("twice.h", "static __device__ float twice(float x) { return 2 * x; }")
     (first, made), (second, served) = compile_at(10**9), compile_at(10**9 + 1)
     assert (first, second, served) == (MISS, HIT, made)
+
+
+def test_an_object_hits_from_another_build_folder(job):
+    source, root = job.write("src/k.cu", new_kernel()), job.folder
+    for folder, route in ("debug", MISS), ("release", HIT):
+        job.folder = job.variables["PWD"] = job.write(root / folder / "Makefile", "").parent
+        assert job.run(toolkits.nvcc_program(), "-c", source, "-o", f"{folder}.o").route == route
+
+
+def test_objects_of_one_source_with_no_external_name_link_together(job):
+    """Their symbols differ only by the tag that has nvcc's process id."""
+    text = "namespace { __global__ void k() {} int started = (k<<<1, 1>>>(), 0); }"
+    source, root, objects = job.write("k.cu", text), job.folder, []
+    for folder, name, route in ("p", "a.o", MISS), ("p", "b.o", MISS), ("q", "a.o", FINISHED):
+        job.folder = job.write(root / folder / "Makefile", "").parent
+        objects.append(job.folder / name)
+        assert job.run(toolkits.nvcc_program(), "-c", source, "-o", objects[-1]).route == route
+    processes.output_of("ld", "-r", *objects, "-o", root / "all.o")
+
+
+def test_a_finish_that_would_print_otherwise_is_a_whole_compile(compile_in):
+    text = CHECKED.replace("__LINE__); }", "1); unsigned u = 1; int i = 2; if (u < i) u++; }")
+    words = toolkits.nvcc_program(), "-c -Xcompiler=-Wall", text
+    assert [compile_in(folder, *words) for folder in ("a", "b", "longer")] == [MISS, FINISHED, MISS]
+
+
+def test_a_finish_that_is_killed_has_listed_the_headers(job):
+    """Otherwise make would take the old object for new."""
+    text = """#include <errno.h>
+        #include <signal.h>
+        #include <string.h>
+        #include <sys/syscall.h>
+        long syscall(long, ...);
+        __attribute__((constructor)) static void end(void) {
+            if (!strcmp(program_invocation_short_name, "as") &&
+                !syscall(SYS_unlinkat, -100, "end", 0))
+                kill(0, SIGKILL);
+        }"""
+    scratch = job.write("scratch/.keep", "").parent
+    job.variables |= {"LD_PRELOAD": library_from(job.folder / "end.so", text), "TMPDIR": scratch}
+    lists = []
+    for folder, status in ("a", 0), ("b", -signal.SIGKILL):
+        job.write(f"{folder}/twice.h", "static __device__ float twice(float x) { return x; }")
+        source = job.write(f"{folder}/k.cu", INTERNAL)
+        assert job.run(toolkits.nvcc_program(), "-c", "-MD", source).status == status
+        lists.append((job.folder / "k.d").read_text().replace(str(source.parent), ""))
+        job.write("end", "")
+    assert "twice.h" in lists[0] == lists[1]
 
 
 def agrees(job, *command, files=("out",)):
