@@ -168,11 +168,11 @@ def test_a_misss_reason_is_how_it_differs_from_the_nearest_result(start_daemon, 
     daemon = start_daemon()
     job = Job(daemon.socket, tmp_path)
     job.write("kernel.cu", storing(1))
-    for path, language in ("/a", "C"), ("/b", "C"), ("/a", "C.UTF-8"):
-        job.variables |= {"LD_LIBRARY_PATH": path, "LANG": language, "LC_ALL": None}
+    for libraries, headers in ("/a", "/c"), ("/b", "/c"), ("/a", "/d"):
+        job.variables |= {"LD_LIBRARY_PATH": libraries, "CPATH": headers}
         assert job.compile() == (MISS, 1)
     reasons = re.findall(r"reason=nvcc, (.*)", daemon.log)
-    assert "LD_LIBRARY_PATH" in reasons[1] and "LANG" in reasons[2]
+    assert "LD_LIBRARY_PATH" in reasons[1] and "CPATH" in reasons[2]
 
 
 def test_a_cache_folder_that_cannot_be_written_is_reported(tmp_path):
