@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/lexer.h"
+
 void strings_add(struct strings *strings, struct arena *arena, const char *text)
 {
     if (strings->count == strings->capacity) {
@@ -91,4 +93,10 @@ bool name_set_has(struct bytes set, struct bytes name)
 {
     uint64_t hash = bytes_checksum(name);
     return set.size && bsearch(&hash, set.data, set.size / sizeof hash, sizeof hash, by_hash);
+}
+
+void name_set_add_words(struct buffer *set, struct bytes text)
+{
+    for (struct bytes word; (word = next_word(&text)).size;)
+        name_set_add(set, word);
 }

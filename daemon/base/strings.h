@@ -32,6 +32,8 @@ enum {
 };
 
 void name_set_add(struct buffer *set, struct bytes name);
+/* Each identifier and number in the text, even in a comment or a literal. */
+void name_set_add_words(struct buffer *set, struct bytes text);
 /* Call it after adding and before asking. */
 void name_set_sort(struct buffer *set);
 bool name_set_has(struct bytes set, struct bytes name);

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "daemon/job/job.h"
-#include "daemon/job/lexer.h"
 #include "proto/arch.h"
+#include "util/lexer.h"
 #include "util/text.h"
 
 enum meaning {

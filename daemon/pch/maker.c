@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "daemon/base/strings.h"
-#include "daemon/job/lexer.h"
 
 /* Of a log, for the names of macros. */
 #define SEARCHED_BYTES (64 * KIB)
@@ -110,7 +109,8 @@ static bool blame_moved(struct pch *pch, const struct outcome *outcome)
     struct buffer in_log = {0};
     struct bytes used = outcome->image;
     if (outcome->nvrtc_status) {
-        words_add(&in_log, (struct bytes){outcome->log.data, outcome->log.size < SEARCHED_BYTES
+        name_set_add_words(&in_log,
+                           (struct bytes){outcome->log.data, outcome->log.size < SEARCHED_BYTES
                                                                  ? outcome->log.size
                                                                  : SEARCHED_BYTES});
         name_set_sort(&in_log);

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "daemon/base/strings.h"
-#include "daemon/job/lexer.h"
 #include "daemon/job/options.h"
 #include "proto/protocol.h"
+#include "util/lexer.h"
 
 /* Tells which of a source's declarations NVRTC treats the same if they come from a header.
  *

@@ -4,7 +4,7 @@
 
 #include "daemon/base/descriptor.h"
 #include "daemon/base/strings.h"
-#include "daemon/job/lexer.h"
+#include "util/lexer.h"
 
 struct pch_fit {
     struct pch *pch; /* the store's; or NULL */
@@ -95,7 +95,7 @@ static struct mentions mentions_at(const struct pch_use *use, const struct stop 
     }
     struct bytes rest = bytes_after(use->task->job->parts[0].data, stop->offset);
     rest.size = rest.size < SEARCHED_BYTES ? rest.size : SEARCHED_BYTES;
-    words_add(&mentions.beyond, rest);
+    name_set_add_words(&mentions.beyond, rest);
     name_set_sort(&mentions.before);
     name_set_sort(&mentions.beyond);
     return mentions;

@@ -17,10 +17,10 @@
 #include "daemon/base/strings.h"
 #include "daemon/job/frames.h"
 #include "daemon/job/job.h"
-#include "daemon/job/lexer.h"
 #include "daemon/job/options.h"
 #include "daemon/worker/pch.h"
 #include "proto/protocol.h"
+#include "util/lexer.h"
 #include "util/text.h"
 
 #define LIBC(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))

@@ -2,16 +2,11 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #include "util/elf.h"
 #include "util/random_name.h"
-
-#define CRC_DIGITS 8
-#define LIST_OPENING ".b8 "
 
 /* The id follows one of these in an internal name. */
 static word_list internal_marks = {"_INTERNAL", "_GLOBAL__N_", NULL};
@@ -22,16 +17,10 @@ static bool is_cubin(struct bytes code, struct elf *elf)
     return elf_open(elf, code) && elf->header.e_machine == EM_CUDA;
 }
 
-static bool is_ptx(struct bytes code)
-{
-    return bytes_start_with(code, "//") && bytes_contain(code, "\n.version ") &&
-           code.data[code.size - 1] == '\n';
-}
-
 bool code_is_open(struct bytes code)
 {
     struct elf elf;
-    return is_cubin(code, &elf) || is_ptx(code);
+    return is_cubin(code, &elf) || code_is_ptx(code);
 }
 
 static const char *find_text(struct bytes text, const char *from, const char *word)
@@ -59,54 +48,21 @@ static struct stat status_of(const char *path, struct notes *notes)
 
 /* The module's id. */
 
-/* As zlib's crc32(). */
-static uint32_t add_to_crc(uint32_t crc, const char *text)
-{
-    for (crc = ~crc; *text; text++) {
-        crc ^= (uint8_t)*text;
-        for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
-    }
-    return ~crc;
-}
-
-/* All of it but the last CRC. Returns the length. */
-static size_t spell_module(const struct command *command, char *out)
-{
-    const char *name = basename(command->real_source);
-    size_t length = (size_t)snprintf(out, MODULE_SIZE, "_%08x_%zu_%s_",
-                                     add_to_crc(0, command->real_source), strlen(name), name);
-    for (; *out; out++)
-        *out = isalnum((uint8_t)*out) ? *out : '_';
-    return length;
-}
-
 static void spell_time(const struct command *command, char *out)
 {
-    char moment[64] = "";
-    time_t written = status_of(command->source, NULL).st_mtime;
-    ctime_r(&written, moment);
-    snprintf(out, CRC_DIGITS + 1, "%08x", add_to_crc(add_to_crc(0, moment), command->real_cwd));
-}
-
-static bool is_timed(struct bytes last_part)
-{
-    char start[CRC_DIGITS + 3] = "";
-    memcpy(start, last_part.data, last_part.size < CRC_DIGITS + 2 ? 0 : CRC_DIGITS + 2);
-    return strspn(start, "0123456789abcdef") == CRC_DIGITS && start[CRC_DIGITS] == '_' &&
-           isdigit((uint8_t)start[CRC_DIGITS + 1]);
+    module_spell_time(status_of(command->source, NULL).st_mtime, command->real_cwd, out);
 }
 
 place_set fields_learn_module(struct fields *fields, struct bytes text)
 {
     char module[MODULE_SIZE];
-    size_t size = spell_module(fields->command, module);
+    size_t size = module_spell(fields->command->real_source, module);
     const char *at = find_text(text, text.data, module);
     if (!at)
         return 0;
-    if (is_timed(bytes_after(text, (size_t)(at - text.data) + size))) {
+    if (module_is_timed(bytes_after(text, (size_t)(at - text.data) + size))) {
         spell_time(fields->command, module + size);
-        if (memcmp(at, module, size + CRC_DIGITS) != 0)
+        if (memcmp(at, module, size + MODULE_CRC_DIGITS) != 0)
             return AT_ALL;
         fields->shown |= AT(PLACE_REAL_CWD) | AT(PLACE_OUTPUT_NAME);
     }
@@ -129,80 +85,30 @@ static bool has_other_module(const struct fields *fields, struct bytes code)
     return false;
 }
 
-/* PTX lists the names of inlined functions as numbers, in lines such as ".b8 95,90,78". This
- * appends those bytes to `out`. Given `bytes`, it appends the PTX with those in their place. */
-static void take_listed(struct bytes ptx, const char *bytes, struct buffer *out)
-{
-    while (ptx.size) {
-        struct bytes line = bytes_take_line(&ptx);
-        const char *at = line.data, *end = line.data + line.size;
-        bool lists = bytes_start_with(line, LIST_OPENING);
-        for (const char *before = LIST_OPENING; lists && at < end; before = ",") {
-            char *after;
-            const char *digits = at + strlen(before);
-            unsigned long number = strtoul(digits, &after, 10);
-            if (!text_starts_with(at, before) || !isdigit((uint8_t)*digits) || number > UINT8_MAX)
-                break;
-            if (bytes)
-                buffer_printf(out, "%s%u", before, (uint8_t)*bytes++);
-            else
-                buffer_add_char(out, (char)number);
-            at = after;
-        }
-        if (bytes)
-            buffer_printf(out, "%.*s\n", (int)(end - at), at);
-    }
-}
-
-static void replace(struct buffer *text, const char *old, const char *new)
-{
-    size_t size = strlen(old);
-    struct bytes all = buffer_bytes(text);
-    for (const char *at = all.data; (at = find_text(all, at, old)); at += size)
-        put((struct bytes){at, size}, new, size);
-}
-
 /* A result that shows the id is tied to the source's name, so the id keeps its length. */
 static bool rewrite_module(const char *old, const struct command *command, struct buffer *output)
 {
     char module[MODULE_SIZE];
-    size_t untimed = spell_module(command, module);
+    size_t untimed = module_spell(command->real_source, module);
     if (strlen(old) > untimed)
         spell_time(command, module + untimed);
     if (strlen(module) != strlen(old))
         return !bytes_contain(buffer_bytes(output), old);
-    replace(output, old, module);
-    if (!is_ptx(buffer_bytes(output)))
-        return true;
-    struct buffer listed = {0}, ptx = buffer_move(output);
-    buffer_text(&ptx);
-    take_listed(buffer_bytes(&ptx), NULL, &listed);
-    replace(&listed, old, module);
-    if (!listed.failed && !ptx.failed)
-        take_listed(buffer_bytes(&ptx), buffer_text(&listed), output);
-    output->failed |= listed.failed || ptx.failed;
-    buffer_free(&listed);
-    buffer_free(&ptx);
+    module_replace(output, old, module);
     return true;
 }
 
 /* False if the code has another id, or has this one as data. Blanks it. */
 static bool learn_names(struct fields *fields, struct buffer *code)
 {
-    struct buffer listed = {0};
-    buffer_text(code);
-    if (is_ptx(buffer_bytes(code)) && !code->failed)
-        take_listed(buffer_bytes(code), NULL, &listed);
-    buffer_add_bytes(code, buffer_bytes(&listed));
-    code->failed |= listed.failed;
-    buffer_free(&listed);
+    code_add_listed(code);
     if (code->failed || fields_learn_module(fields, buffer_bytes(code)) ||
         has_other_module(fields, buffer_bytes(code)))
         return false;
     char module[MODULE_SIZE], blanks[MODULE_SIZE];
-    spell_module(fields->command, module);
+    module_spell(fields->command->real_source, module);
     memset(blanks, '?', sizeof blanks);
-    replace(code, module, blanks);
+    module_replace(code, module, blanks);
     return !code_shows(buffer_bytes(code), bytes_of(module));
 }
 
@@ -324,7 +230,7 @@ static bool walk(struct buffer *code, file_visitor *visit, void *context)
 {
     struct elf elf;
     if (!is_cubin(buffer_bytes(code), &elf))
-        return !is_ptx(buffer_bytes(code)) || walk_ptx(code, visit, context);
+        return !code_is_ptx(buffer_bytes(code)) || walk_ptx(code, visit, context);
     for (const char *const *name = line_sections; *name; name++) {
         for (struct reader tables = {elf_find(&elf, *name), false}; tables.left.size;) {
             struct reader table = {reader_bytes(&tables, reader_u32(&tables)), false};

@@ -1,19 +1,14 @@
 /* The two forms in which a source's place and time reach device code, and which a hit rewrites.
  *
- * Internal names hold the module's id, such as _b7c9161a_9_kernel_cu_443890f4: the CRC of the
- * source's real path, its name, and its first external name, or the CRC of that if it is long. If
- * it has none, the last part is the CRC of the source's time and the current folder, and a process
- * id. That part differs between two plain runs, so an object or a fatbin may keep the first run's.
- * But only it keeps the symbols of two objects from one source apart, so those must not share it.
+ * Internal names hold the module's id. The last part of a timed one differs between two plain runs,
+ * so an object or a fatbin may keep the first run's. But only it keeps the symbols of two objects
+ * from one source apart, so those must not share it.
  *
  * Line information has each file's path. Before CUDA 13.4, a cubin also has its time and size. */
 #pragma once
 
 #include "client/preload/tools/command.h"
-
-enum {
-    MODULE_SIZE = NAME_MAX + 48
-};
+#include "client/preload/tools/module.h"
 
 /* All but the first two start as zero. */
 struct fields {

@@ -28,4 +28,3 @@ struct bytes after_blanks(struct bytes text);
 struct bytes word_at(struct bytes text);
 /* Takes the next identifier or number off `text`, even from a comment or a literal; or nothing. */
 struct bytes next_word(struct bytes *text);
-void words_add(struct buffer *name_set, struct bytes text);

@@ -1,8 +1,6 @@
-#include "daemon/job/lexer.h"
+#include "util/lexer.h"
 
 #include <string.h>
-
-#include "daemon/base/strings.h"
 
 static bool is_one_of(char c, const char *set)
 {
@@ -52,12 +50,6 @@ struct bytes next_word(struct bytes *text)
     struct bytes word = {text->data + start, end - start};
     *text = bytes_after(*text, end);
     return word;
-}
-
-void words_add(struct buffer *name_set, struct bytes text)
-{
-    for (struct bytes word; (word = next_word(&text)).size;)
-        name_set_add(name_set, word);
 }
 
 static bool is_doubtful(struct bytes text, size_t at)
