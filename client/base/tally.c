@@ -15,7 +15,7 @@
 /* Python's subprocess closes descriptors, so the variable has a path: /proc/PID/fd/N. */
 #define VARIABLE "CUPJ_TALLY"
 /* The number is the layout's, since another release may be preloaded further down. */
-#define NAME "cupj-tally-3"
+#define NAME "cupj-tally-4"
 #define PRINTING_MS 1000
 
 static struct tally *map(int fd)
@@ -82,6 +82,20 @@ void tally_add(struct kind_tally *row, const struct use *use)
     row->saved_us += use->saved_ms > 0 ? (uint64_t)(1000 * use->saved_ms) : 0;
     if (use->not_kept && row->not_kept++ == 0)
         text_copy_plain(row->first_reason, sizeof row->first_reason, use->not_kept);
+}
+
+void tally_see(struct tally *tally, uint64_t checksum)
+{
+    if (!tally_has_seen(tally, checksum))
+        tally->seen[tally->seen_count++ % COUNT(tally->seen)] = checksum;
+}
+
+bool tally_has_seen(const struct tally *tally, uint64_t checksum)
+{
+    size_t i = 0;
+    while (i < COUNT(tally->seen) && tally->seen[i] != checksum)
+        i++;
+    return i < COUNT(tally->seen);
 }
 
 /* If the reporter was killed, its pid may be another's by now. */

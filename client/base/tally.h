@@ -1,6 +1,6 @@
-/* What all the processes under one `run` share: the counts for its summary, and whether the daemon
- * has hung. A compiler is often a short process whose standard error a framework swallows, so the
- * summary is printed once, for the job. */
+/* What all the processes under one `run` share: the counts for its summary, whether the daemon has
+ * hung, and which of nvcc's programs are held. A compiler is often a short process whose standard
+ * error a framework swallows, so the summary is printed once, for the job. */
 #pragma once
 
 #include <stdatomic.h>
@@ -27,6 +27,13 @@ struct kind_tally {
     char first_reason[256];    /* for one that was not kept */
 };
 
+/* One of nvcc's programs that is held after its headers. Times are by clock_ms(). */
+struct held_row {
+    _Atomic pid_t pid; /* or 0 */
+    atomic_size_t bytes;
+    _Atomic int64_t used_ms, looked_ms;
+};
+
 struct tally {
     pid_t job; /* the process that the command became */
     struct {
@@ -40,6 +47,10 @@ struct tally {
     _Atomic uint64_t last_hang;  /* see client_note_hang() */
     atomic_bool has_lines;       /* a process has printed a summary of its own, or will */
     struct kind_tally kinds[32]; /* the last takes all that find no room */
+
+    _Atomic uint64_t seen[512];
+    atomic_size_t seen_count;
+    struct held_row held[24];
 };
 
 /* Makes one, and sets `fd`, which must stay open in this process. NULL on failure. */
@@ -51,6 +62,9 @@ struct tally *tally_open(void);
 /* The kind's row, which is made if need be. */
 struct kind_tally *tally_kind(struct tally *tally, const char *kind);
 void tally_add(struct kind_tally *row, const struct use *use);
+/* A set of checksums, which forgets the oldest when it is full. */
+void tally_see(struct tally *tally, uint64_t checksum);
+bool tally_has_seen(const struct tally *tally, uint64_t checksum);
 /* Has the reporter print now, and waits for that. */
 void tally_ring(const struct tally *tally);
 /* Whether this process's standard error is the job's. */

@@ -101,7 +101,8 @@ static double cpu_ms_so_far(const cupj_action *action)
 {
     double own = clock_process_ms() - action->began_process_ms;
     double wall = (double)(clock_ms() - action->began_ms);
-    double used = (own < wall ? own : wall) + clock_children_ms() - action->began_children_ms;
+    double used = (own < wall ? own : wall) + action->other_ms + clock_children_ms() -
+                  action->began_children_ms;
     return used > 0 ? used : 0; /* after fork(), the clocks start anew */
 }
 

@@ -60,7 +60,7 @@ add_dependencies(cupj-preload cupj cupj-tools)
 
 # The preload loads this into a tool, and into no other program. It has its own copy of the library.
 folder_sources(sources common tools)
-add_library(cupj-tools MODULE ${sources} ../../util/elf.c)
+add_library(cupj-tools MODULE ${sources} ../../util/elf.c ../../util/lexer.c)
 target_link_libraries(cupj-tools PRIVATE cupj-objects)
 file(CONFIGURE OUTPUT tools.map CONTENT "{ global: cupj_serve_tool; local: *; };\n")
 target_link_options(cupj-tools PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/tools.map)
@@ -70,7 +70,9 @@ add_dependencies(cupj-tools cupj-trace)
 install(TARGETS cupj-tools LIBRARY DESTINATION lib/cupj)
 
 # It is loaded into compilers, so it needs libc alone, and no sanitizer's runtime.
-folder_sources(sources tools/trace)
-add_preload(cupj-trace ${sources} tools/notes.c tools/probe.c ../base/files.c ../../util/checksum.c)
+folder_sources(sources tools/trace tools/trace/held)
+add_preload(cupj-trace ${sources} tools/module.c tools/notes.c tools/probe.c ../base/clock.c
+    ../base/files.c ../base/tally.c ../../util/checksum.c ../../util/descriptors.c
+    ../../util/machine.c ../../util/random_name.c ../../util/text.c)
 target_compile_options(cupj-trace-objects PRIVATE -fno-sanitize=all)
 target_link_options(cupj-trace PRIVATE -fno-sanitize=all)

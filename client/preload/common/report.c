@@ -107,6 +107,14 @@ void report_no_pch(const char *name, const char *why)
     count(&summary.no_pch, why, NULL);
 }
 
+void report_opening(struct use use, unsigned resumed, const char *source)
+{
+    if (is_on("CUPJ_DEBUG"))
+        report_line("%s: %u of nvcc's programs skipped its opening%s%s%s", source, resumed,
+                    use.not_kept ? " (" : "", use.not_kept ? use.not_kept : "",
+                    use.not_kept ? ")" : "");
+}
+
 void report_not_served(const char *name, const char *where, const char *why)
 {
     if (is_on("CUPJ_DEBUG") || report_is_required())

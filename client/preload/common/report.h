@@ -28,6 +28,8 @@ void report_not_served(const char *name, const char *where, const char *why);
 /* For a tool, which is a process of its own. The caller adds it to the job's tally. `source` may be
  * NULL. */
 void report_tool(struct use use, const char *source);
+/* Likewise. `resumed` of nvcc's programs have gone on from a held process. */
+void report_opening(struct use use, unsigned resumed, const char *source);
 
 /* Safe in a signal handler, and in the child of vfork(). */
 void report_summary(void);

@@ -258,12 +258,17 @@ static bool is_tidy(struct bytes folder)
     return !strstr(path, "//") && !strstr(path, "/./") && !strstr(path, "/../");
 }
 
+static bool is_path(enum effect effect)
+{
+    return effect == EFFECT_PATH || effect == EFFECT_DEPENDENCY_TARGET;
+}
+
 static void find_random_places(struct command *command, const struct meaning *meaning)
 {
     struct places *places = &command->places;
     size_t next = PLACE_RANDOM;
     EACH_OPTION (given, command) {
-        if (given->option->effect != EFFECT_PATH || next == PLACE_NAME ||
+        if (!is_path(given->option->effect) || next == PLACE_NAME ||
             places_find(places, given->value) >= 0)
             continue;
         struct bytes start = path_random_start(given->value, command->cwd);
@@ -323,7 +328,7 @@ static void add_option_to_key(struct command *command, const struct given *given
         word.size = (size_t)(given->value - word.data);
     add_to_key(command, word);
     command->ties |= places_in_text(&command->places, word);
-    if (effect == EFFECT_PATH || effect == EFFECT_OUTPUT) {
+    if (is_path(effect) || effect == EFFECT_OUTPUT) {
         add_path_to_key(command, given->value);
     } else if (effect != EFFECT_DEPENDENCY_FILE) {
         add_to_key(command, bytes_of(given->value));
@@ -405,6 +410,31 @@ bool command_parse(struct command *command, const struct invocation *invocation,
     find_places(command, &meaning);
     make_key(command);
     return !(command->key.failed || command->preloads.failed) || error_no_memory(error);
+}
+
+/* cudafe++ escapes what is not ASCII. */
+bool command_has_plain_places(const struct command *command)
+{
+    for (int place = 0; place < PLACE_NAME; place++) {
+        struct bytes item = command->places.items[place];
+        if (item.size && place != PLACE_OUTPUT && !path_is_spelled_alike(item, true, false))
+            return false;
+    }
+    return command->tool->ignores == IGNORE_FOLDERS && command->ties != AT_ALL &&
+           path_is_spelled_alike(bytes_of(probe_temporary_folder()), true, false);
+}
+
+void command_add_settings(const struct command *command, struct buffer *out)
+{
+    buffer_add_string(out, command->invocation->path);
+    EACH_OPTION (given, command) {
+        enum effect effect = given->option->effect;
+        if (given->option != &source_option && effect != EFFECT_OUTPUT &&
+            effect != EFFECT_DEPENDENCY_FILE && effect != EFFECT_DEPENDENCY_TARGET) {
+            buffer_add_string(out, given->word);
+            buffer_add_string(out, given->value);
+        }
+    }
 }
 
 void command_free(struct command *command)

@@ -40,6 +40,11 @@ bool command_parse(struct command *command, const struct invocation *invocation,
                    struct error *error);
 void command_free(struct command *command);
 
+/* Whether it is an nvcc whose places are left out of its key, and spelled as they are in all its
+ * temporary files. */
+bool command_has_plain_places(const struct command *command);
+/* Appends the tool and its options, without those that name the source and the outputs. */
+void command_add_settings(const struct command *command, struct buffer *out);
 /* What follows `cwd_prefix` in `path`; or NULL. */
 const char *command_below_cwd(const struct command *command, const char *path);
 

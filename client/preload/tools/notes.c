@@ -35,6 +35,17 @@ struct notes *notes_create(int *fd)
     return notes;
 }
 
+struct notes *notes_create_private(const struct notes *run)
+{
+    struct notes *notes =
+        mmap(NULL, sizeof *notes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (notes == MAP_FAILED)
+        return NULL;
+    memcpy(notes->temporary, run->temporary, sizeof notes->temporary);
+    notes->is_private = true;
+    return notes;
+}
+
 struct notes *notes_map(int fd)
 {
     struct stat status;
@@ -61,6 +72,21 @@ void notes_refuse(struct notes *notes, const char *format, ...)
     vsnprintf(notes->refusal, sizeof notes->refusal, format, arguments);
     va_end(arguments);
     notes->refused = true;
+}
+
+void notes_say_not_held(struct notes *notes, const char *format, ...)
+{
+    if (atomic_exchange(&notes->held.has_failure, true))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(notes->held.failure, sizeof notes->held.failure, format, arguments);
+    va_end(arguments);
+}
+
+void notes_add_process(struct notes *notes, pid_t pid)
+{
+    notes->processes[notes->process_count++ % COUNT(notes->processes)] = pid;
 }
 
 uint64_t notes_token(const char *path)
@@ -108,15 +134,40 @@ bool note_needs_content(const struct note *note)
     return note->stamp.kind == STAMP_FILE && note->stamp.trust == TRUST_NONE;
 }
 
+static bool has_stamp(const struct note *note, struct stamp stamp)
+{
+    stamp.trust = note->stamp.trust;
+    return memcmp(&stamp, &note->stamp, sizeof stamp) == 0;
+}
+
+static bool has_found(const struct note *note, const struct observation *observation)
+{
+    return has_stamp(note, observation->stamp) &&
+           (!note_needs_content(note) ||
+            checksum_equal(checksum_of(buffer_bytes(&observation->content)), note->checksum));
+}
+
 /* A compiler gives its children other variables, which follow from those that it was given. */
 bool note_agrees(const struct note *note, const struct observation *observation)
 {
-    struct stamp stamp = observation->stamp;
-    stamp.trust = note->stamp.trust;
-    return note->probe == PROBE_VARIABLE ||
-           (memcmp(&stamp, &note->stamp, sizeof stamp) == 0 &&
-            (!note_needs_content(note) ||
-             checksum_equal(checksum_of(buffer_bytes(&observation->content)), note->checksum)));
+    return note->probe == PROBE_VARIABLE || has_found(note, observation);
+}
+
+const struct note *notes_first_changed(struct notes *notes)
+{
+    struct error error = {0};
+    struct stamper stamper = stamper_new(&error);
+    struct observation observation = {0};
+    const struct note *changed = NULL;
+    for (size_t i = 0; i < notes->count && !changed; i++) {
+        const struct note *note = notes_at(notes, i);
+        if (!note)
+            continue;
+        probe_look(&stamper, note->probe, note->name, note_needs_content(note), &observation);
+        changed = error.code == CODE_OK && has_found(note, &observation) ? NULL : note;
+    }
+    buffer_free(&observation.content);
+    return changed;
 }
 
 static void look(struct notes *notes, struct note *note)
@@ -143,7 +194,9 @@ static void look(struct notes *notes, struct note *note)
         notes_refuse(notes, "it reads %s, which is no file", note->name);
 }
 
-struct note *notes_add(struct notes *notes, enum probe probe, const char *name)
+/* It looks unless there is a `model`. */
+static struct note *add(struct notes *notes, enum probe probe, const char *name,
+                        const struct note *model)
 {
     struct note *found = notes_find(notes, probe, name);
     if (found || notes->refusing)
@@ -158,7 +211,12 @@ struct note *notes_add(struct notes *notes, enum probe probe, const char *name)
     struct note *note = note_in(notes, (uint32_t)place);
     note->probe = probe;
     memcpy(note->name, name, strlen(name) + 1);
-    look(notes, note);
+    if (model) {
+        note->stamp = model->stamp;
+        note->checksum = model->checksum;
+    } else {
+        look(notes, note);
+    }
     for (;;) {
         _Atomic uint32_t *slot = slot_for(notes, probe, name, &found);
         if (found)
@@ -168,6 +226,22 @@ struct note *notes_add(struct notes *notes, enum probe probe, const char *name)
             return note;
         }
     }
+}
+
+struct note *notes_add(struct notes *notes, enum probe probe, const char *name)
+{
+    return add(notes, probe, name, NULL);
+}
+
+void notes_adopt(struct notes *notes, const struct note *other, const char *name)
+{
+    struct note *note = add(notes, other->probe, name, other);
+    if (note && other->is_included)
+        note->is_included = true;
+    if (note && note->probe != PROBE_VARIABLE &&
+        (!has_stamp(note, other->stamp) || (note_needs_content(note) && note_needs_content(other) &&
+                                            !checksum_equal(note->checksum, other->checksum))))
+        notes_refuse(notes, "%s changed during the compile", name);
 }
 
 /* The source of a ptxas may be a temporary file of an nvcc that is not traced. */
@@ -182,6 +256,18 @@ void temporary_note_made(struct notes *notes, const char *path)
 {
     notes_add(notes, PROBE_OWN, basename(path));
     notes_add(notes, PROBE_SCRATCH, "");
+}
+
+void temporary_remove_all(struct notes *notes)
+{
+    for (size_t i = 0; i < notes->count; i++) {
+        const struct note *note = notes_at(notes, i);
+        char path[2 * PATH_MAX];
+        if (note && note->probe == PROBE_OWN && text_starts_with(note->name, TEMPORARY_MARK)) {
+            snprintf(path, sizeof path, "%s/%s", notes->temporary, note->name);
+            unlink(path);
+        }
+    }
 }
 
 /* gcc's own files and a fatbin's listing show nothing that the others do not. */

@@ -20,6 +20,13 @@ enum tool_file {
     TOOL_FILE_COUNT
 };
 
+/* A held process reaches the run's files through these. */
+#define OWN_DESCRIPTORS "/proc/self/fd/"
+
+enum {
+    NOT_HELD_SIZE = 256
+};
+
 struct note {
     struct stamp stamp;
     struct checksum checksum; /* of the content, unless the stamp stands for it */
@@ -43,6 +50,19 @@ struct notes {
         atomic_bool is_closed;
     } outputs[TOOL_FILE_COUNT];
 
+    /* See opening.h. */
+    struct {
+        struct checksum key, text;
+        size_t size, line; /* where the rest of the source begins; line 0 if nothing is held */
+        long idle_s;
+        atomic_bool is_compared;             /* with plain runs, for this release of nvcc */
+        atomic_uint resumed;                 /* programs that have not read the opening */
+        _Atomic uint64_t spent_us, saved_us; /* of CPU time, in no child of the tool's */
+        atomic_bool has_failure;
+        char failure[NOT_HELD_SIZE];
+    } held;
+    bool is_private; /* they are a held process's */
+
     atomic_bool records_places; /* a program was given an option such as -g */
     atomic_bool compares_times; /* `#pragma GCC dependency` may have compared two files' times */
 
@@ -65,6 +85,8 @@ struct notes {
 
 /* Sets `fd`, which is close-on-exec. NULL, with errno set, on failure. */
 struct notes *notes_create(int *fd);
+/* For a held process. Each of its forks gets a copy. NULL on failure. */
+struct notes *notes_create_private(const struct notes *run);
 /* NULL if `fd` is anything else. */
 struct notes *notes_map(int fd);
 /* Takes NULL. */
@@ -72,9 +94,14 @@ void notes_unmap(struct notes *notes);
 
 /* Only the first reason is kept. */
 void notes_refuse(struct notes *notes, const char *format, ...) PRINTF_LIKE(2, 3);
+void notes_say_not_held(struct notes *notes, const char *format, ...) PRINTF_LIKE(2, 3);
+void notes_add_process(struct notes *notes, pid_t pid);
 /* Looks and adds a note, unless there is one. NULL after a refusal. */
 struct note *notes_add(struct notes *notes, enum probe probe, const char *name);
+/* Adds another compile's note under `name`, without looking. */
+void notes_adopt(struct notes *notes, const struct note *other, const char *name);
 /* These may give NULL. */
+const struct note *notes_first_changed(struct notes *notes);
 struct note *notes_find(struct notes *notes, enum probe probe, const char *name);
 const struct note *notes_at(struct notes *notes, size_t index);
 /* Whether the preprocessor has opened, or tried to open, the path as it is spelled. */
@@ -93,6 +120,7 @@ bool note_agrees(const struct note *note, const struct observation *observation)
 /* Whether `path` has the name of one. */
 bool temporary_is_own(struct notes *notes, const char *path);
 void temporary_note_made(struct notes *notes, const char *path);
+void temporary_remove_all(struct notes *notes);
 /* A program has opened one to read it. It is copied through `fd`, the descriptor of the memory. */
 void temporary_note_read(struct notes *notes, int fd, const char *path);
 /* Appends that copy. False if there is none. */

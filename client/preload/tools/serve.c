@@ -10,6 +10,7 @@
 
 #include "client/base/clock.h"
 #include "client/preload/common/report.h"
+#include "client/preload/tools/opening.h"
 #include "client/preload/tools/stages.h"
 
 #define GO_ON (-1)
@@ -81,7 +82,7 @@ static int finish(struct serving *serving)
     struct supervision supervision = {on_progress, restore_stages, serving, .is_quiet = true};
     bool has_run = supervise(command, &supervision, &serving->run, &serving->error);
     if (!has_run || serving->run.status != 0)
-        stages_remove(serving->run.notes);
+        temporary_remove_all(serving->run.notes); /* the stages' files, which nvcc may have left */
     if (!has_run)
         return GO_ON;
     if (was_killed(serving))
@@ -101,8 +102,12 @@ static int finish(struct serving *serving)
 static int compile(struct serving *serving)
 {
     struct supervision supervision = {on_progress, .context = serving};
+    struct opening opening;
+    opening_choose(&opening, &serving->command, serving->run.notes);
     if (!supervise(&serving->command, &supervision, &serving->run, &serving->error))
         return GO_ON;
+    opening_learn(&opening, &serving->command, serving->run.notes);
+    serving->action->other_ms = (double)serving->run.notes->held.spent_us / 1000;
     struct result result = {0};
     if (!was_killed(serving) && serving->action->state == ACTION_MAKING &&
         result_gather(&result, &serving->findings, &serving->run, &serving->error) &&
@@ -161,6 +166,18 @@ static void report(const struct serving *serving)
         tally_add(tally_kind(tally_open(), use.kind), &use);
 }
 
+static void report_held(const struct serving *serving)
+{
+    const struct notes *notes = serving->run.notes;
+    if (!notes || !(notes->held.spent_us || notes->held.has_failure))
+        return;
+    struct use use = {"nvcc-held", notes->held.resumed ? "held" : NULL,
+                      notes->held.has_failure ? notes->held.failure : NULL,
+                      (double)notes->held.saved_us / 1000};
+    report_opening(use, notes->held.resumed, serving->command.source);
+    tally_add(tally_kind(tally_open(), use.kind), &use);
+}
+
 static bool has_streams(struct error *error)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -202,6 +219,7 @@ void cupj_serve_tool(const struct invocation *invocation)
             cupj_action_abandon(serving.action, serving.error.message);
         serving.action->is_untallied = true;
         report(&serving);
+        report_held(&serving);
     }
     cupj_action_free(serving.stages);
     cupj_action_free(serving.action);

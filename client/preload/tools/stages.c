@@ -35,21 +35,9 @@ static void stem_set(struct stem *stem, const struct command *command, const cha
     stem->places.items[PLACE_TEMPORARY_NAME] = bytes_of(basename(stem->path));
 }
 
-/* cudafe++ escapes what is not ASCII. */
-static bool has_plain_places(const struct command *command)
-{
-    for (int place = 0; place < PLACE_NAME; place++) {
-        struct bytes item = command->places.items[place];
-        if (item.size && place != PLACE_OUTPUT && !path_is_spelled_alike(item, true, false))
-            return false;
-    }
-    return path_is_spelled_alike(bytes_of(probe_temporary_folder()), true, false);
-}
-
 cupj_action *stages_new(cupj_client *client, const struct command *command)
 {
-    if (command->tool->ignores != IGNORE_FOLDERS || command->ties == AT_ALL ||
-        !has_plain_places(command))
+    if (!command_has_plain_places(command))
         return NULL;
     cupj_action *stages = cupj_action_new(client, KIND, command->source);
     if (stages) {
@@ -163,18 +151,6 @@ static bool write_new(const char *path, struct bytes content, struct notes *note
     temporary_note_made(notes, path);
     bool written = bytes_write(fd, content);
     return close(fd) == 0 && written;
-}
-
-void stages_remove(struct notes *notes)
-{
-    for (size_t i = 0; i < notes->count; i++) {
-        const struct note *note = notes_at(notes, i);
-        char path[2 * PATH_MAX];
-        if (note && note->probe == PROBE_OWN && text_starts_with(note->name, TEMPORARY_MARK)) {
-            snprintf(path, sizeof path, "%s/%s", notes->temporary, note->name);
-            unlink(path);
-        }
-    }
 }
 
 bool stages_restore(const cupj_action *stages, const struct command *command, struct notes *notes)

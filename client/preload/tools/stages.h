@@ -14,5 +14,3 @@ void stages_store(cupj_action *stages, const struct result *result, struct findi
                   const struct run *run);
 /* Writes the files, in the process that is about to become nvcc. */
 bool stages_restore(const cupj_action *stages, const struct command *command, struct notes *notes);
-/* Removes those that an nvcc which has failed, or has not started, may have left. */
-void stages_remove(struct notes *notes);

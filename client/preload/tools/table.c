@@ -18,8 +18,8 @@ static const struct option nvcc_options[] = {
     {"generate-dependencies-with-compile MD generate-nonsystem-dependencies-with-compile MMD",
      EFFECT_DEPENDENCIES, NULL},
     {"dependency-output= MF=", EFFECT_DEPENDENCY_FILE, NULL},
-    {"include-path= I= system-include= isystem= pre-include= include= dependency-target-name= MT=",
-     EFFECT_PATH, NULL},
+    {"dependency-target-name= MT=", EFFECT_DEPENDENCY_TARGET, NULL},
+    {"include-path= I= system-include= isystem= pre-include= include=", EFFECT_PATH, NULL},
     {"debug g device-debug G source-in-ptx src-in-ptx relocatable-device-code= rdc= dlink-time-opt "
      "dlto lto gen-opt-lto relocatable-ptx reloc-ptx extensible-whole-program ewp options-file= "
      "optf= split-compile-extended= compile-as-tools-patch astoolspatch apply-controls= sanitize= "

@@ -10,6 +10,7 @@ enum effect {
     EFFECT_OUTPUT,       /* its value is the file to make */
     EFFECT_DEPENDENCIES, /* a dependency file is made too */
     EFFECT_DEPENDENCY_FILE,
+    EFFECT_DEPENDENCY_TARGET,
     EFFECT_PATH, /* its value is a path, which may lie beside the source or have a random name */
     /* Unless its value is "false", the key leaves no place out. Debug information records them, and
      * units that are linked later must not share their internal names. */

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "client/preload/tools/trace/held/process.h"
 #include "client/preload/tools/trace/observe.h"
 #include "client/preload/tools/trace/process.h"
 #include "util/dynamic.h"
@@ -36,6 +37,7 @@ static inline void *hook_next(void *_Atomic *known, const char *name)
     HOOK(int, name, __VA_ARGS__)                                                                   \
     {                                                                                              \
         bool writes = (flags & O_ACCMODE) != O_RDONLY || flags & O_CREAT;                          \
+        path = held_path(path, writes ? ACCESS_WRITE : ACCESS_READ);                               \
         observe_opening(folder, path, writes);                                                     \
         int fd = NEXT(name) arguments;                                                             \
         observe_opened(path, writes, fd);                                                          \
@@ -46,9 +48,13 @@ static inline void *hook_next(void *_Atomic *known, const char *name)
     HOOK(FILE *, name, __VA_ARGS__)                                                                \
     {                                                                                              \
         bool writes = strpbrk(mode, "wa+");                                                        \
+        FILE *stream = (old) ? NULL : held_stream(path);                                           \
+        if (stream)                                                                                \
+            return stream;                                                                         \
+        path = held_path(path, writes ? ACCESS_WRITE : ACCESS_READ);                               \
         observe_stream(old);                                                                       \
         observe_opening(AT_FDCWD, path, writes);                                                   \
-        FILE *stream = NEXT(name) arguments;                                                       \
+        stream = NEXT(name) arguments;                                                             \
         observe_opened(path, writes, stream ? fileno(stream) : -1);                                \
         return stream;                                                                             \
     }
@@ -57,6 +63,7 @@ static inline void *hook_next(void *_Atomic *known, const char *name)
 #define STATUS_HOOK(name, folder, flags, arguments, ...)                                           \
     HOOK(int, name, __VA_ARGS__)                                                                   \
     {                                                                                              \
+        path = held_path(path, ACCESS_STATUS);                                                     \
         observe_status(folder, path, !((flags)&AT_SYMLINK_NOFOLLOW));                              \
         return NEXT(name) ? NEXT(name) arguments                                                   \
                           : (int)syscall(SYS_newfstatat, folder, path, status, flags);             \
@@ -136,6 +143,7 @@ WRITE_HOOK(ssize_t, writev, size_of(parts, count), (fd, parts, count),
            int fd, const struct iovec *parts, int count)
 WRITE_HOOK(int, ftruncate, 0, (fd, size), int fd, off_t size)
 WRITE_HOOK(int, ftruncate64, 0, (fd, size), int fd, off_t size)
+PLAIN_HOOK(ssize_t, read, held_reading(room, size), (fd, room, size), int fd, void *room, size_t size)
 PLAIN_HOOK(int, clearerr, observe_stream(stream), (stream), FILE *stream)
 PLAIN_HOOK(int, rewind, (fflush(stream), observe_stream(stream)), (stream), FILE *stream)
 
@@ -199,6 +207,14 @@ HOOK(ssize_t, readlink, const char *path, char *target, size_t size)
     (void)next_readlink;
     observe(PROBE_LINK, AT_FDCWD, path);
     return readlinkat(AT_FDCWD, path, target, size);
+}
+
+HOOK(char *, getcwd, char *room, size_t size)
+{
+    const char *made_up = held_cwd();
+    if (!made_up || (room && size <= strlen(made_up)))
+        return NEXT(getcwd)(room, size);
+    return room ? memcpy(room, made_up, strlen(made_up) + 1) : strdup(made_up);
 }
 
 /* dlsym() may give the oldest realpath(), which takes no NULL. */

@@ -74,12 +74,18 @@ static bool may_start_programs(void)
     return process_habit() == HABIT_NONE || process_habit() == HABIT_SHELL;
 }
 
+static bool is_held_slot(const struct notes *notes, const char *path)
+{
+    return notes->is_private && text_starts_with(path, OWN_DESCRIPTORS);
+}
+
 /* The compilers and the shells test whether $PWD is the current folder. The preprocessor asks about
  * these folders only if it is to search them. */
 static bool is_harmless(const struct notes *notes, enum probe probe, const char *path)
 {
     const char *cwd = getenv("PWD");
     return word_find(harmless_paths, path) >= 0 ||
+           (is_held_slot(notes, path) && !strchr(path + strlen(OWN_DESCRIPTORS), '/')) ||
            (!process_only_preprocesses() &&
             (((probe == PROBE_KIND || probe == PROBE_LISTING) &&
               strcmp(path, notes->temporary) == 0) ||
@@ -95,7 +101,8 @@ static const struct note *note(struct notes *notes, enum probe probe, int folder
         return NULL;
     if (path[0] != '/' && folder != AT_FDCWD)
         notes_refuse(notes, "it looks for %s in a folder that it has open", path);
-    else if (text_starts_with(path, "/proc/") || text_starts_with(path, "/sys/"))
+    else if ((text_starts_with(path, "/proc/") || text_starts_with(path, "/sys/")) &&
+             !is_held_slot(notes, path))
         notes_refuse(notes, "it reads %s", path);
     if (probe == PROBE_KIND && may_start_programs())
         note_search(notes, path);

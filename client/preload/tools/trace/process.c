@@ -280,6 +280,11 @@ void process_remember_variable(const char *name)
         memcpy(early.names + start, name, size);
 }
 
+const char *process_program(void)
+{
+    return program;
+}
+
 enum habit process_habit(void)
 {
     return habit;
@@ -380,19 +385,9 @@ static void check_arguments(char **arguments)
         shell_check_arguments(notes, arguments);
 }
 
-__attribute__((constructor)) static void check_in(int count, char **arguments)
+/* It leaves as well. */
+static void note_start(void)
 {
-    (void)count;
-    begin();
-    if (!process_enter())
-        return;
-    const char *started_as = (const char *)getauxval(AT_EXECFN);
-    notes->untraced -= notes_token(started_as ? started_as : "");
-    notes->processes[notes->process_count++ % COUNT(notes->processes)] = getpid();
-    notes_add(notes, PROBE_PROGRAM, program);
-    if (is_skipped(arguments))
-        _Exit(EXIT_SUCCESS);
-    check_arguments(arguments);
     note_libraries(notes, program);
     bool has_all = early.size <= sizeof early.names;
     if (!has_all)
@@ -400,4 +395,29 @@ __attribute__((constructor)) static void check_in(int count, char **arguments)
     process_leave();
     for (size_t at = 0; has_all && at < early.size; at += strlen(early.names + at) + 1)
         (void)!getenv(early.names + at); /* its hook now notes it */
+}
+
+void process_start_over(struct notes *others)
+{
+    notes_unmap(notes);
+    notes = others;
+    process_enter();
+    notes_add(notes, PROBE_PROGRAM, program);
+    note_start();
+}
+
+__attribute__((constructor(TRACER_STARTS))) static void check_in(int count, char **arguments)
+{
+    (void)count;
+    begin();
+    if (!process_enter())
+        return;
+    const char *started_as = (const char *)getauxval(AT_EXECFN);
+    notes->untraced -= notes_token(started_as ? started_as : "");
+    notes_add_process(notes, getpid());
+    notes_add(notes, PROBE_PROGRAM, program);
+    if (is_skipped(arguments))
+        _Exit(EXIT_SUCCESS);
+    check_arguments(arguments);
+    note_start();
 }

@@ -13,6 +13,12 @@ void shell_check_script(struct notes *notes, const char *path);
 
 /* Before the tracer has started, keeps the name so that it is noted then. Takes no lock. */
 void process_remember_variable(const char *name);
+/* The priority of the tracer's constructor. */
+#define TRACER_STARTS 101
+/* From now on it notes into `others`, as if it had just begun. */
+void process_start_over(struct notes *others);
+/* The path of its file. */
+const char *process_program(void);
 enum habit process_habit(void);
 /* Whether it is gcc with -E. */
 bool process_only_preprocesses(void);

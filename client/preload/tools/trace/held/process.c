@@ -1,0 +1,486 @@
+#include "client/preload/tools/trace/held/process.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio_ext.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/base/clock.h"
+#include "client/preload/tools/trace/held/bounds.h"
+#include "client/preload/tools/trace/process.h"
+#include "util/descriptors.h"
+
+#define LISTENER SLOT_COUNT
+#define OWN_FOLDER OWN_DESCRIPTORS "3/"
+_Static_assert(SLOT_FOLDER == 3, "OWN_FOLDER names it");
+
+static struct {
+    struct plan *plan; /* NULL in any other process */
+    struct notes *notes;
+    struct tally *tally;
+    long idle_s;
+    uint64_t flaw_key;
+    bool is_on_terminal; /* so the runs' messages would have colours */
+    char cwd[64];
+    bool has_opened_input;
+    char *source_text; /* the preprocessor's copy */
+    struct lodging lodging;
+
+    /* In a fork. */
+    bool is_fork;
+    int connection;
+    struct held_request request;
+    struct held_answer answer;
+    off_t printed; /* by the opening */
+} held;
+
+/* The hooks are to let this file's own calls through. */
+static _Thread_local bool is_inside;
+
+static void enter(void)
+{
+    is_inside = true;
+    process_enter();
+}
+
+static void leave(void)
+{
+    process_leave();
+    is_inside = false;
+}
+
+static void send_answer(int connection)
+{
+    send(connection, &held.answer, sizeof held.answer, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* Before the first fork, all that wait get the answer. */
+static _Noreturn void end(void)
+{
+    if (held.is_fork)
+        send_answer(held.connection);
+    else
+        temporary_remove_all(held.notes);
+    for (int fd; !held.is_fork && (fd = accept(LISTENER, NULL, NULL)) >= 0; close(fd)) {
+        recv(fd, &held.request, sizeof held.request, MSG_DONTWAIT); /* or it would see a reset */
+        if (bounds_peer(fd))
+            send_answer(fd);
+    }
+    _Exit(EXIT_SUCCESS);
+}
+
+/* A flaw in the opening would show again each time. */
+static _Noreturn PRINTF_LIKE(1, 2) void give_up(const char *format, ...)
+{
+    enter();
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(held.answer.failure, sizeof held.answer.failure, format, arguments);
+    va_end(arguments);
+    if (!held.is_fork)
+        tally_see(held.tally, held.flaw_key);
+    end();
+}
+
+static void check_notes(void)
+{
+    if (held.notes->refusing)
+        give_up("%s", held.notes->refusal);
+}
+
+static off_t size_of(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 ? status.st_size : -1;
+}
+
+static bool move_descriptor(int fd, int to)
+{
+    return fd == to || (fd >= 0 && dup2(fd, to) == to && close(fd) == 0);
+}
+
+/* A fork. */
+
+/* What the opening has printed comes first. */
+static bool take_slot(pid_t peer, enum slot slot)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", peer, held.request.fds[slot]);
+    int fd = open(path, slot == SLOT_FOLDER ? O_PATH : O_RDWR);
+    off_t done = 0, size = slot <= SLOT_STDERR ? size_of((int)slot) : 0;
+    while (done < size && sendfile(fd, (int)slot, &done, (size_t)(size - done)) > 0)
+        ;
+    return done == size && move_descriptor(fd, (int)slot);
+}
+
+static bool take_variables(pid_t peer)
+{
+    static struct buffer text, list;
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/environ", peer);
+    bool is_read = buffer_read_file(&text, path, LIMIT_FILE_BYTES);
+    struct bytes rest = buffer_bytes(&text);
+    for (const char *variable = ""; variable; buffer_add(&list, &variable, sizeof variable))
+        variable = bytes_take_string(&rest);
+    if (is_read && !list.failed)
+        environ = (char **)(void *)list.data;
+    return is_read && !list.failed;
+}
+
+static bool take_over(pid_t peer)
+{
+    char cwd[64];
+    snprintf(cwd, sizeof cwd, "/proc/%d/cwd", peer);
+    bool has_all = chdir(cwd) == 0 && take_variables(peer);
+    for (enum slot slot = SLOT_STDOUT; slot < SLOT_COUNT && has_all; slot++)
+        has_all = held.request.fds[slot] < 0 || take_slot(peer, slot);
+    sched_setaffinity(0, sizeof held.request.cores, &held.request.cores);
+    held.plan->rest.size = 0;
+    return has_all && buffer_read(&held.plan->rest, SLOT_INPUT, LIMIT_RESULT_BYTES);
+}
+
+static void become_fork(int connection, struct checksum opening)
+{
+    held.is_fork = true;
+    held.connection = connection;
+    close(LISTENER);
+    close(held.lodging.job_fd);
+    pid_t peer = bounds_peer(connection);
+    if (!peer || recv(connection, &held.request, sizeof held.request, 0) != sizeof held.request)
+        _Exit(EXIT_FAILURE);
+    /* Nothing more comes but the run's hang-up, at which the kernel kills this process. */
+    fcntl(connection, F_SETOWN, bounds_own_pid());
+    fcntl(connection, F_SETSIG, SIGKILL);
+    fcntl(connection, F_SETFL, O_ASYNC);
+    held.answer.fork = bounds_own_pid();
+    send_answer(connection);
+    held.answer.fork = 0;
+    if (!take_over(peer))
+        give_up("cannot hand the run over: %m");
+    held.printed = size_of(SLOT_STDERR);
+    const struct note *changed = notes_first_changed(held.notes);
+    if (changed || !checksum_equal(opening, held.request.opening)) {
+        lodging_leave(&held.lodging);
+        const char *name = changed ? changed->name : "a header";
+        give_up("%s has changed",
+                text_starts_with(name, OWN_FOLDER) ? name + strlen(OWN_FOLDER) : name);
+    }
+}
+
+static void hand_notes_over(void)
+{
+    struct notes *notes = notes_map(SLOT_NOTES);
+    if (!notes)
+        give_up("cannot reach the run's notes");
+    const char *source = held.request.source;
+    notes->compares_times |= held.notes->compares_times;
+    for (size_t i = 0; i < held.notes->count; i++) {
+        const struct note *note = notes_at(held.notes, i);
+        char name[2 * PATH_MAX];
+        if (!note || note->probe == PROBE_OWN)
+            continue;
+        bool is_beside = text_starts_with(note->name, OWN_FOLDER);
+        snprintf(name, sizeof name, "%.*s%s", is_beside ? (int)(basename(source) - source) : 0,
+                 source, note->name + (is_beside ? strlen(OWN_FOLDER) : 0));
+        if (strstr(name, held.plan->mark))
+            give_up("it asks about a made-up name");
+        notes_adopt(notes, note, name);
+    }
+}
+
+/* The preprocessor's messages tell by the opening's file what time the source has, and from where a
+ * header was included. */
+static void finish(int status, void *context)
+{
+    (void)context;
+    process_end(true);
+    enter();
+    check_notes();
+    if (status != EXIT_SUCCESS)
+        snprintf(held.answer.failure, sizeof held.answer.failure, "it failed");
+    else if (!held.is_fork)
+        give_up("it does not stop after the opening");
+    else if (held.plan->preprocesses && size_of(SLOT_STDERR) != held.printed)
+        give_up("the preprocessor has a message about what follows the opening");
+    else
+        hand_notes_over();
+    held.answer.rest_ms = clock_process_ms();
+    end();
+}
+
+/* Standing still. */
+
+static size_t count_entries(const char *path)
+{
+    size_t count = 0;
+    DIR *folder = opendir(path);
+    for (struct dirent *entry; folder && (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
+/* Forks would lack other threads, and share the offsets of open files. The folder that is being
+ * listed is open too. */
+static void check_can_fork(void)
+{
+    check_notes();
+    if (count_entries("/proc/self/task") != 1 || count_entries("/proc/self/fd") != LISTENER + 2)
+        give_up("it has another thread or an open file");
+    fflush(stderr);
+    if (held.is_on_terminal && size_of(SLOT_STDERR) != 0)
+        give_up("its headers print to a terminal");
+}
+
+/* Returns only in forks. */
+static void stand_still(void)
+{
+    enter();
+    check_can_fork();
+    temporary_remove_all(held.notes);
+    held.answer.opening_ms = clock_process_ms();
+    struct checksum opening = checksum_of(buffer_bytes(&held.plan->opening));
+    /* It keeps no folder in use. */
+    (void)!chdir("/");
+    dup2(STDIN_FILENO, SLOT_FOLDER);
+    prctl(PR_SET_PDEATHSIG, 0);
+    if (!lodging_enter(&held.lodging, held.tally, held.idle_s))
+        tally_see(held.tally, held.flaw_key);
+    struct sigaction old;
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_IGN}, &old);
+    do {
+        for (int connection; (connection = accept(LISTENER, NULL, NULL)) >= 0; close(connection)) {
+            if (fork() != 0)
+                continue;
+            sigaction(SIGCHLD, &old, NULL);
+            become_fork(connection, opening);
+            leave();
+            return;
+        }
+    } while (errno == EAGAIN && lodging_wait(&held.lodging, LISTENER));
+    _Exit(EXIT_SUCCESS);
+}
+
+/* The input. */
+
+/* gcc reads its source whole, and then goes through it line by line. So it is given the opening and
+ * blanks, which the rest replaces. As a header of its own, the rest would get another
+ * __INCLUDE_LEVEL__, and other answers to #pragma once and #include_next. The file is older than
+ * any other, so that `#pragma GCC dependency` has a message. */
+static bool write_source(void)
+{
+    struct buffer text = {0};
+    buffer_add_bytes(&text, buffer_bytes(&held.plan->opening));
+    buffer_printf(&text, "%*s\n", (int)MOST_REST_BYTES, "");
+    bool is_written = !text.failed && bytes_write(SLOT_INPUT, buffer_bytes(&text));
+    buffer_free(&text);
+    return is_written && futimens(SLOT_INPUT, (struct timespec[]){{0}, {INT32_MIN, 0}}) == 0;
+}
+
+void held_reading(void *room, size_t size)
+{
+    if (held.has_opened_input && !held.source_text && !is_inside &&
+        size == held.plan->opening.size + MOST_REST_BYTES + 1)
+        held.source_text = room;
+}
+
+static void go_on_preprocessing(void)
+{
+    char *blanks = held.source_text ? held.source_text + held.plan->opening.size : NULL;
+    if (!blanks || held.is_fork || strspn(blanks, " ") != MOST_REST_BYTES)
+        give_up("the preprocessor reads its source in another way");
+    stand_still();
+    if (held.plan->rest.size > MOST_REST_BYTES)
+        give_up("the source is too long");
+    memcpy(blanks, held.plan->rest.data, held.plan->rest.size);
+}
+
+/* A front end reads with getc(), and opens its input again to quote from it. */
+struct stream {
+    size_t position;
+    bool is_first;
+};
+
+static ssize_t read_stream(void *cookie, char *room, size_t size)
+{
+    struct stream *stream = cookie;
+    const struct plan *plan = held.plan;
+    bool is_in_rest = stream->position >= plan->opening.size;
+    if (is_in_rest && !held.is_fork && !stream->is_first)
+        give_up("it quotes from beyond the opening");
+    if (is_in_rest && !held.is_fork)
+        stand_still();
+    struct bytes left = bytes_after(buffer_bytes(is_in_rest ? &plan->rest : &plan->opening),
+                                    stream->position - (is_in_rest ? plan->opening.size : 0));
+    size = size < left.size ? size : left.size;
+    memcpy(room, left.data, size);
+    stream->position += size;
+    return (ssize_t)size;
+}
+
+static int seek_stream(void *cookie, off64_t *offset, int origin)
+{
+    struct stream *stream = cookie;
+    if (origin == SEEK_END)
+        give_up("it asks for its input's size");
+    *offset += origin == SEEK_CUR ? (off64_t)stream->position : 0;
+    stream->position = (size_t)*offset;
+    return 0;
+}
+
+static int close_stream(void *cookie)
+{
+    free(cookie);
+    return 0;
+}
+
+static const struct alias *alias_of(const char *path)
+{
+    for (size_t i = 0; held.plan && path && i < held.plan->alias_count; i++)
+        if (strcmp(path, held.plan->aliases[i].made_up) == 0)
+            return &held.plan->aliases[i];
+    return NULL;
+}
+
+FILE *held_stream(const char *path)
+{
+    const struct alias *alias = alias_of(path);
+    if (!alias || alias->role != ROLE_INPUT || held.plan->preprocesses)
+        return NULL;
+    struct stream *cookie = malloc(sizeof *cookie);
+    cookie_io_functions_t functions = {read_stream, NULL, seek_stream, close_stream};
+    FILE *stream = cookie ? fopencookie(cookie, "r", functions) : NULL;
+    if (!stream)
+        give_up("out of memory");
+    *cookie = (struct stream){.is_first = !held.has_opened_input};
+    held.has_opened_input = true;
+    __fsetlocking(stream, FSETLOCKING_BYCALLER);
+    return stream;
+}
+
+/* Made-up names. */
+
+/* Of all that an alias stands for, the opening may know only that the input is there. */
+static const char *aliased_path(const struct alias *alias, enum access access, char *room)
+{
+    bool is_first_read = held.plan->preprocesses && access == ACCESS_READ && !held.has_opened_input;
+    if (alias->role == ROLE_SOURCE && held.is_fork && access == ACCESS_STATUS)
+        return held.request.source;
+    if (alias->role == ROLE_INPUT ? access != ACCESS_STATUS && !is_first_read
+                                  : alias->role != ROLE_FILE || !held.is_fork)
+        give_up("it turns to its source or its files too soon, or in another way");
+    held.has_opened_input |= is_first_read;
+    held.answer.written |= access == ACCESS_WRITE ? 1U << alias->slot : 0;
+    snprintf(room, PATH_MAX, OWN_DESCRIPTORS "%d", alias->slot);
+    return room;
+}
+
+const char *held_path(const char *path, enum access access)
+{
+    static _Thread_local char room[PATH_MAX];
+    if (!held.plan || is_inside || !path)
+        return path;
+    const char *mark = strstr(path, held.plan->mark);
+    const char *rest = mark == path + 1 ? mark + strlen(held.plan->mark) : "";
+    const struct alias *alias = mark ? alias_of(path) : NULL;
+    if (alias)
+        return aliased_path(alias, access, room);
+    if (strcmp(rest, MADE_UP_STOP) == 0) {
+        go_on_preprocessing();
+        return "";
+    }
+    if (text_starts_with(rest, MADE_UP_FOLDER) && access != ACCESS_WRITE) {
+        snprintf(room, sizeof room, OWN_FOLDER "%s", rest + strlen(MADE_UP_FOLDER));
+        return room;
+    }
+    /* cicc starts by making a file that it names after its input, and never uses. */
+    bool is_scratch = mark && !*rest && (!held.is_fork || access == ACCESS_STATUS);
+    if (!is_scratch && (mark || access == ACCESS_WRITE))
+        give_up("it uses %s", path);
+    return path;
+}
+
+const char *held_cwd(void)
+{
+    return held.plan && !held.is_fork && !is_inside ? held.cwd : NULL;
+}
+
+/* The start. */
+
+static bool listen_at(const struct sockaddr_un *address)
+{
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+    return bind(fd, (const struct sockaddr *)address, sizeof *address) == 0 &&
+           listen(fd, SOMAXCONN) == 0 && move_descriptor(fd, LISTENER);
+}
+
+/* This closes all that the job has open, such as its pipes and its locks. */
+static bool fill_slots(void)
+{
+    descriptors_close_above(LISTENER);
+    bool is_filled = move_descriptor(open("/dev/null", O_RDONLY), STDIN_FILENO);
+    for (int slot = SLOT_STDOUT; slot < SLOT_COUNT && is_filled; slot++)
+        is_filled = move_descriptor(
+            slot == SLOT_FOLDER ? plan_open_folder(held.plan) : memfd_create("cupj-held", 0), slot);
+    return is_filled;
+}
+
+/* If memory runs out, the kernel is to kill this process rather than the job. */
+static void be_expendable(void)
+{
+    int fd = open("/proc/self/oom_score_adj", O_WRONLY);
+    bytes_write(fd, bytes_of("1000"));
+    close(fd);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+}
+
+static void become_held(struct plan *plan, const struct notes *notes,
+                        const struct sockaddr_un *address, pid_t parent)
+{
+    is_inside = true;
+    held.plan = plan;
+    held.tally = tally_open();
+    held.idle_s = notes->held.idle_s;
+    held.is_on_terminal = isatty(STDERR_FILENO);
+    snprintf(held.cwd, sizeof held.cwd, "/%s" MADE_UP_CWD, plan->mark);
+    held.notes = notes_create_private(notes);
+    if (!held.notes || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent ||
+        !listen_at(address) || !fill_slots() || (plan->preprocesses && !write_source()) ||
+        on_exit(finish, NULL) != 0)
+        _Exit(EXIT_FAILURE);
+    be_expendable();
+    for (size_t i = 0; i < plan->alias_count; i++)
+        *plan->aliases[i].argument = plan->aliases[i].made_up;
+    leave();
+    process_start_over(held.notes);
+}
+
+bool held_start(struct plan *plan, const struct notes *notes, const struct sockaddr_un *address,
+                uint64_t flaw_key)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    pid_t parent = bounds_own_pid();
+    if (fork() == 0) {
+        held.flaw_key = flaw_key;
+        become_held(plan, notes, address, parent);
+        return true;
+    }
+    close(ends[1]);
+    (void)!TEMP_FAILURE_RETRY(
+        read(ends[0], &(char){0}, 1)); /* until the child has closed its end */
+    close(ends[0]);
+    return false;
+}

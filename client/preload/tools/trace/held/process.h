@@ -1,0 +1,52 @@
+/* A held process is one of nvcc's programs that has read an opening, and stands still there. It
+ * forks for each run that has the same opening, and the fork reads that run's rest.
+ *
+ * Both keep notes of their own. A fork goes on only if each probe of the opening still finds the
+ * same, and adds all its probes to the run's notes when it has succeeded. It writes only to memory,
+ * so whenever it fails, the run can still start from the top. */
+#pragma once
+
+#include <sched.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+#include "client/preload/tools/trace/held/plan.h"
+
+/* What a run sends. */
+struct held_request {
+    struct checksum opening;
+    int fds[SLOT_COUNT]; /* its own, or -1 */
+    cpu_set_t cores;
+    char source[PATH_MAX];
+};
+
+/* A fork sends one as it starts, and one as it ends. */
+struct held_answer {
+    pid_t fork;                  /* in the first; otherwise 0 */
+    unsigned written;            /* see plan_deliver() */
+    double opening_ms, rest_ms;  /* of CPU time */
+    char failure[NOT_HELD_SIZE]; /* or "" */
+};
+
+/* Starts the process that is to be held, and returns once runs can connect to it. Returns true in
+ * that process, which must go on into the program's main() and keeps `plan`. If it turns out that
+ * it cannot be held, it has the job see `flaw_key`. */
+bool held_start(struct plan *plan, const struct notes *notes, const struct sockaddr_un *address,
+                uint64_t flaw_key);
+
+/* For the hooks. In any other process these do nothing. */
+
+enum access {
+    ACCESS_STATUS,
+    ACCESS_READ,
+    ACCESS_WRITE
+};
+
+/* The path to use in place of a made-up one. It lasts until this thread's next call. */
+const char *held_path(const char *path, enum access access);
+/* NULL unless `path` is a front end's input. */
+FILE *held_stream(const char *path);
+/* Comes before a read(). */
+void held_reading(void *room, size_t size);
+/* NULL if the true one applies. */
+const char *held_cwd(void);
