@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from differential.walks import Walk
+from differential.walks import HeldWalk, Walk
 from harness import processes, toolkits
 from harness.paths import CUPJ_CLIENT, SANITIZED, TEST_PROGRAMS
-from harness.programs import FINISHED, HIT, MISS, QUICK, Job, with_pinned_pid
+from harness.programs import FINISHED, HIT, MISS, QUICK, Job, LongJob, with_pinned_pid
 from harness.sources import EMPTY_PTX, storing
 
 pytestmark = [
@@ -34,7 +34,7 @@ TAG = re.compile(VARYING.pattern + rb"|[0-9a-f]{8}(?=_4321)")
 
 
 def outcome(runner, job, *command, varying=VARYING):
-    """The route, and all that the run shows or leaves. What it made is removed."""
+    """The run, and all that it shows or leaves. What it made is removed."""
     root = job.folder.parent
     before = set(root.rglob("*"))
     run = runner(*command)
@@ -42,35 +42,56 @@ def outcome(runner, job, *command, varying=VARYING):
     for path in sorted(set(root.rglob("*")) - before):
         shown[VARYING.sub(b"", bytes(path))] = path.read_bytes()
         path.unlink()
-    return run.route, (run.status, {key: varying.sub(b"", text) for key, text in shown.items()})
+    return run, (run.status, {key: varying.sub(b"", text) for key, text in shown.items()})
+
+
+def compared_runs(walk, job, path, scratch):
+    variables = job.variables | with_pinned_pid(scratch)
+    runs = []
+    for _ in range(STEPS):
+        walk.step()
+        job.folder, job.variables = walk.folder, variables | walk.variables
+        command, varying = (path, *walk.arguments), TAG if walk.keeps_tag else VARYING
+        run, ours = outcome(job.run, job, *command, varying=varying)
+        # Under -g, a process id also decides the order of an object's strings.
+        for _ in range(40 if "-g" in walk.arguments and walk.program == "nvcc" else 1):
+            if (plain := outcome(job.run_plainly, job, *command, varying=varying)[1]) == ours:
+                break
+        assert ours == plain, f"{run}: {walk.arguments}, {walk.state}"
+        runs.append(run)
+        if len(runs) >= 3 and all(each.status != 0 for each in runs[-3:]):
+            walk.leave()
+    return runs
+
+
+def nvcc_of(number):
+    """Also an architecture with a second line table, if it has one."""
+    nvcc = toolkits.other_nvcc() if number % 2 else toolkits.nvcc_program()
+    return nvcc, "sm_100" if "sm_100" in processes.output_of(nvcc, "--list-gpu-code") else "sm_90"
 
 
 @pytest.mark.parametrize("number", range(WALKS))
 @pytest.mark.parametrize("program", ["nvcc", "ptxas"])
-def test_each_run_gives_what_a_plain_run_gives(daemon, tmp_path, program, number):
-    path = (toolkits.other_nvcc() if number % 2 else toolkits.nvcc_program()).with_name(program)
-    codes = processes.output_of(path.with_name("nvcc"), "--list-gpu-code").split()
-    newest = "sm_100" if "sm_100" in codes else "sm_90"  # it has a second line table
+def test_each_run_gives_what_a_plain_run_gives(job, tmp_path, program, number):
+    nvcc, newest = nvcc_of(number)
     seed, movable = f"{SEED} {program} {number}", number % 4 in (1, 2)
-    walk, routes = Walk(seed, tmp_path / "root", program, newest, movable), []
-    pinned = with_pinned_pid(tmp_path)
-    for _ in range(STEPS):
-        walk.step()
-        job = Job(daemon.socket, walk.folder)
-        job.variables |= walk.variables | pinned
-        command, varying = (path, *walk.arguments), TAG if walk.keeps_tag else VARYING
-        route, ours = outcome(job.run, job, *command, varying=varying)
-        # Under -g, a process id also decides the order of an object's strings.
-        for _ in range(40 if "-g" in walk.arguments and program == "nvcc" else 1):
-            if (plain := outcome(job.run_plainly, job, *command, varying=varying)[1]) == ours:
-                break
-        assert ours == plain, f"{route}: {walk.arguments}, {walk.state}"
-        routes.append(route)
-        if plain[0] != 0 and routes[-3:] == [route] * 3:
-            walk.leave()
+    walk = Walk(seed, tmp_path / "root", program, newest, movable)
+    routes = [run.route for run in compared_runs(walk, job, nvcc.with_name(program), tmp_path)]
     hits, finished, misses = (routes.count(route) for route in (HIT, FINISHED, MISS))
     print(f"{program}: {hits} hits, {finished} finished, {misses} misses of {STEPS}")
     assert HIT in routes or MISS not in routes or number >= 2  # of many walks, a few never return
+
+
+@pytest.mark.parametrize("number", range(WALKS))
+def test_so_does_each_run_of_a_job_whose_programs_are_held(daemon, tmp_path, number):
+    nvcc, newest = nvcc_of(number)
+    walk = HeldWalk(f"{SEED} held {number}", tmp_path / "root", newest)
+    with LongJob(daemon.socket, tmp_path) as job:
+        runs = compared_runs(walk, job, nvcc, tmp_path)
+    skipping = sum(bool(run.skipped) for run in runs)
+    failures = {run.not_held for run in runs} - {None}
+    print(f"held: {skipping} of {STEPS} skipped their opening", *failures, sep="\n  ")
+    assert skipping or number >= 2
 
 
 FAILING = {
@@ -101,14 +122,16 @@ def test_whichever_write_fails_nothing_wrong_is_kept_or_served(start_daemon, tmp
     count = int(counter.read_text())
     assert whole[0] == 0 and count > 0
     for number in range(1, count + 1):
-        route, _ = failing(number, *under_run)
+        run, _ = failing(number, *under_run)
         if int(counter.read_text()) < number:  # a longer pid can make one write more
             daemon.call("clear")
         else:
-            assert "not kept" in route, number
-    assert outcome(job.run, job, *command) == (MISS, whole)
+            assert "not kept" in run.route, number
+    run, shown = outcome(job.run, job, *command)
+    assert (run.route, shown) == (MISS, whole)
 
     # A hit makes writes of its own.
-    assert failing(0, *under_run) == (HIT, whole)
+    run, shown = failing(0, *under_run)
+    assert (run.route, shown) == (HIT, whole)
     for number in range(1, int(counter.read_text()) + 1):
         assert failing(number, *under_run)[1] == whole, number

@@ -117,6 +117,73 @@ MOVABLE = {
     "option": ["", "-MD -MF deps", "-Xptxas -v", "-Xfatbin=-compress-all", "-O3", "-t2"],
 }
 
+# For a job whose kernels share their first lines. Those include top.h, which defines TOP.
+FIRST_LINES = [
+    *["#include <top.h>\n"] * 3,
+    "",
+    '#include "top.h"\n',
+    '#include <n.h>\n#include "top.h"\n#include <top.h>\n',
+    "\ufeff#include <top.h>\r\n",
+    "/* A\n * B */\n#define EARLY \\\n 1\n" + "\n" * 9 + "  # include <top.h> // C\n\n\n",
+    "#if defined(__CUDA_ARCH__) || 1\n#include <top.h>\n#else\n#error no\n#endif\n",
+    "#define TWICE 1\n#define TWICE 2\n#include <top.h>\n",
+    "#include <stdint.h>\nusing early = int;\n#include <top.h>\n",
+    '#include <n.h>\n#line 50 "first.py"\n#include <top.h>\n',
+]
+# Each is a header's text, and the value of TOP.
+TOPS = [
+    ("", "1"),
+    (f"inline {DEVICE} int top(float *x) {{ return x[6] * x[7]; }}\n", "top(x)"),
+    (f"inline {DEVICE} int top() {{ int idle; return 2; }}\n", "top()"),
+    (f"template <class T> {DEVICE} int top(T) {{ T idle; return 3; }}\n", "top(1)"),
+    (f"[[deprecated]] inline {DEVICE} int top() {{ return 4; }}\n", "top()"),
+    ("#warning from the top\n", "5"),
+    ("#error from the top\n", "6"),
+    ("int top = ;\n", "7"),
+    (
+        "#pragma nv_diag_suppress 177\n#pragma pack(1)\nstruct Top { char c; int i; };\n",
+        "sizeof(Top)",
+    ),
+    (f"namespace {{ {DEVICE} int b, y; {DEVICE} int top() {{ return b++ + y; }} }}\n", "top()"),
+    (f"namespace {{ {DEVICE} int top(int i) {{ return __PRETTY_FUNCTION__[i]; }} }}\n", "top(*x)"),
+    (f"{DEVICE} int first_external_name;\nstatic {DEVICE} int top;\n", "top++"),
+    ("constexpr int counted = __COUNTER__;\n", "__COUNTER__ + __INCLUDE_LEVEL__ + __LINE__"),
+    (f"{DEVICE} char top[] = __BASE_FILE__ __FILE__;\n", "top[int(*x)]"),
+    (f"{DEVICE} int top(int i, const char *s = __builtin_FILE()) {{ return s[i]; }}\n", "top(*x)"),
+    (f'#line 9 "top.py"\ninline {DEVICE} int top(float *x) {{ return x[8]; }}\n', "top(x)"),
+    (
+        "#pragma GCC system_header\n#if __has_include(<sometimes.h>)\n#warning here\n#endif\n",
+        "8",
+    ),
+    ("constexpr int top = __DATE__[10];\n", "top"),
+]
+LAST_LINES = [
+    *[""] * 8,
+    "// no newline",
+    "// joined \\\n",
+    "#pragma once\n",
+    "#pragma GCC system_header\nstatic int idle;\n",
+    "#warning at the end\n",
+    "#if 1\n",
+    '#line 3 "kernel.cu"\nstatic int idle;\n',
+    f'{DEVICE} char raw[] = R"(\n# 1 "kernel.cu"\n)";\n',
+    "int late = ;\n",
+    '#include "other.h"\n#include_next <n.h>\n',
+]
+HELD = {
+    "first": FIRST_LINES,
+    "top": TOPS,
+    "last": LAST_LINES,
+    "folder": FOLDERS[:4],
+    "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}", "./{relative}{stem}"],
+    "place": ["{folder}", "{folder}", *MOVABLE["place"]],
+    "stem": ["kernel", "kernel", "other1", "k-1"],
+    "opening": [each for each in OPENINGS if each[1] != "5"],
+    "phase": ["-ptx", "-cubin"] * 2 + ["-fatbin", "-c"],
+    "includes": ["-I{root}/near -I{root}/far -I{root}"] * 2 + NVCC["includes"][:4],
+    "option": [each for each in NVCC["option"] if each.lower()[-2:] != "-g"],
+}
+
 PTX_BODIES = [
     "ret;",
     ".reg .b32 r; .reg .b64 p; ld.param.u64 p, [x]; mov.u32 r, 7; st.u32 [p], r; ret;",
@@ -145,7 +212,7 @@ def put(path, text):
     elif not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    elif path.read_text() != text:
+    elif path.read_bytes() != text.encode():
         overwrite_keeping_mtime(path, text)
 
 
@@ -177,7 +244,7 @@ class Walk:
         self.state |= {key: self.random.choice(self.choices[key]) for key in self.own}
 
     def step(self):
-        key = self.random.choice(self.random.choice([[*NAMES, *["place"] * 8], [*self.own]]))
+        key = self._choose()
         self.state[key] = self.random.choice(self.choices[key])
         state = self.state
         self.folder = self.root / state["folder"]
@@ -192,6 +259,9 @@ class Walk:
         put(self.folder / source, text)
         os.utime(self.folder / source, (state["touched"],) * 2)
         self.arguments = [*options, source, "-o", self._spell(state["output"])]
+
+    def _choose(self):
+        return self.random.choice(self.random.choice([[*NAMES, *["place"] * 8], [*self.own]]))
 
     def _spell(self, form):
         if not isinstance(form, str):
@@ -227,3 +297,38 @@ class Walk:
         body = (".loc 1 1 0\n" if named else "") + state["body"]
         text = f"{EMPTY_PTX}{named}.visible .entry k(.param .u64 x) {{\n{body}\n}}\n"
         return ".ptx", text, [*state["option"].split(), f"-arch={state['arch']}"]
+
+
+class HeldWalk(Walk):
+    """Most of its steps also make a new kernel."""
+
+    def __init__(self, seed, root, newest):
+        super().__init__(seed, root, "nvcc", newest, False)
+        self.choices |= HELD
+        self.own, self.number = self.own | HELD, 0
+        self.state |= {key: self.random.choice(values) for key, values in HELD.items()}
+
+    def _choose(self):
+        self.number += self.random.random() < 0.7
+        often = [
+            "top",
+            "top",
+            "last",
+            "place",
+            "place",
+            "folder",
+            "stem",
+            "opening",
+            "body",
+            "shape",
+        ]
+        return self.random.choice(self.random.choice([often, often, [*self.choices]]))
+
+    def _nvcc(self):
+        suffix, text, words = super()._nvcc()
+        header, value = self.state["top"]
+        for folder in self.root / "far", self.place:
+            put(folder / "top.h", f"#ifndef TOP\n#define TOP {value}\n{header}#endif\n")
+        text = text.replace(" *x = ", f" x[9] = (TOP) + {self.number}; *x = ")
+        first = self.state["first"] or "#define TOP 0\n"
+        return suffix, first + text + self.state["last"], words

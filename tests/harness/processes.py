@@ -88,6 +88,16 @@ def descendants(pid):
     return family[1:]
 
 
+def with_variable(name, value):
+    """The processes that were started with it."""
+    found = []
+    for pid in _parents():
+        with suppress(OSError):
+            if f"{name}={value}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                found.append(pid)
+    return found
+
+
 def command_of(pid):
     with suppress(OSError):
         return Path(f"/proc/{pid}/cmdline").read_text().split("\0")

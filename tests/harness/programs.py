@@ -27,13 +27,19 @@ class Run:
     stdout: str
     stderr: str
     route: str | None = field(compare=False)
+    # How many of nvcc's programs have skipped the opening, and why one has not.
+    skipped: int | None = field(default=None, compare=False)
+    not_held: str | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, process):
         stdout, stderr = process.communicate(timeout=processes.PATIENCE_SECONDS)
         processes.assert_no_sanitizer_report(stderr)
         own = re.sub(r"^cupj\[\d+\].*\n", "", stderr, flags=re.MULTILINE)
-        return cls(process.returncode, stdout, own, next(iter(routes(stderr)), None))
+        run = cls(process.returncode, stdout, own, next(iter(routes(stderr)), None))
+        if held := re.search(r"(\d+) of nvcc's programs skipped its opening(?: \((.*)\))?", stderr):
+            run.skipped, run.not_held = int(held[1]), held[2]
+        return run
 
 
 class Job:
@@ -80,6 +86,55 @@ class Job:
         run = self.run(nvcc or toolkits.nvcc_program(), *QUICK, *options, "kernel.cu")
         assert run.status == 0, run.stderr
         return run.route, stored_number((self.folder / "kernel.ptx").read_text())
+
+
+class LongJob(Job):
+    """All its programs belong to one `run`, which lasts until the end of a `with`."""
+
+    def __enter__(self):
+        command = [
+            *self.launcher,
+            "run",
+            "--",
+            "sh",
+            "-c",
+            "printenv CUPJ_TALLY LD_PRELOAD; read _",
+        ]
+        self.process = subprocess.Popen(
+            command,
+            env=processes.clean_environment(**self.variables | sanitizer_variables()),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.tally, self.preload = (self.process.stdout.readline().strip() for _ in range(2))
+        return self
+
+    def __exit__(self, *_):
+        self.end()
+
+    def end(self):
+        if self.process.returncode is None:
+            self.process.communicate()
+        processes.wait_until(lambda: not self.members(), "the job has left no process")
+
+    def start(self, *command):
+        preloads = f"{self.preload} {self.variables.get('LD_PRELOAD', '')}"
+        variables = {"CUPJ_TALLY": self.tally, "LD_PRELOAD": preloads}
+        return self._start(command, sanitizer_variables() | variables)
+
+    def members(self):
+        """The processes that its programs have started."""
+        return processes.with_variable("CUPJ_TALLY", self.tally)
+
+    def held(self):
+        """The names of those that listen for runs, by their ids."""
+        listeners = re.findall(
+            r" 00010000 .* (\d+) @cupj-held-", Path("/proc/net/unix").read_text()
+        )
+        sockets = {f"socket:[{inode}]" for inode in listeners}
+        found = [pid for pid in self.members() if sockets & set(processes.open_files(pid))]
+        return {pid: Path(*processes.command_of(pid)[:1]).name for pid in found}
 
 
 def library_from(path, text, *flags):

@@ -44,6 +44,12 @@ bool module_is_timed(struct bytes last_part)
            start[MODULE_CRC_DIGITS] == '_' && isdigit((uint8_t)start[MODULE_CRC_DIGITS + 1]);
 }
 
+bool text_has_path_builtin(struct bytes text)
+{
+    return bytes_contain(text, "__builtin_FILE") ||
+           bytes_contain(text, "__builtin_source_location");
+}
+
 bool code_is_ptx(struct bytes code)
 {
     return bytes_start_with(code, "//") && bytes_contain(code, "\n.version ") &&

@@ -55,6 +55,7 @@ struct notes {
         struct checksum key, text;
         size_t size, line; /* where the rest of the source begins; line 0 if nothing is held */
         long idle_s;
+        bool has_seen_source;                /* the job has compiled one at this path before */
         atomic_bool is_compared;             /* with plain runs, for this release of nvcc */
         atomic_uint resumed;                 /* programs that have not read the opening */
         _Atomic uint64_t spent_us, saved_us; /* of CPU time, in no child of the tool's */

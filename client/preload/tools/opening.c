@@ -115,6 +115,9 @@ void opening_choose(struct opening *opening, const struct command *command, stru
     if (!settings.failed)
         find_stops(opening, command, &settings);
     buffer_free(&settings);
+    uint64_t source = checksum_of(bytes_of(command->source)).low;
+    notes->held.has_seen_source = tally_has_seen(tally, source);
+    tally_see(tally, source);
     for (size_t i = 0; i < opening->stop_count; i++) {
         const struct stop *stop = &opening->stops[i];
         if (tally_has_seen(tally, stop->key.low)) {

@@ -8,8 +8,6 @@
 
 static word_list output_names = {"code", "dependencies", "stdout", "stderr", "fields", NULL};
 
-/* These give the source's path to the compiler, where the preprocessor does not see it. */
-static word_list path_builtins = {"__builtin_FILE", "__builtin_source_location", NULL};
 /* These sections have a file's folder apart from its name, or compressed. */
 static word_list path_sections = {".debug_line", ".zdebug_line", ".gnu.lto_", NULL};
 /* Calls of the host's functions that take a __FILE__ as a pointer, and whose bodies the compiler
@@ -81,7 +79,7 @@ static bool search_preprocessed(struct result *result, struct bytes text)
         }
     }
     buffer_add_char(&tokens, '\0');
-    if (tokens.failed || has_any(buffer_bytes(&tokens), path_builtins)) {
+    if (tokens.failed || text_has_path_builtin(buffer_bytes(&tokens))) {
         result->ties |= AT_INPUTS;
     } else {
         place_set passed = take_passed_paths(&command->places, &tokens);

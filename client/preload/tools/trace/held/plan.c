@@ -53,13 +53,17 @@ static bool reads_module(const struct plan *plan)
            !find_argument(plan, "--gen_module_id_file");
 }
 
-/* The id has the source's name, and stands in mangled names. So it must keep its length. */
+/* The id has the source's name, and stands in mangled names. So it must keep its length. cicc puts
+ * the current folder before a relative path. */
 static void make_up_source(const struct plan *plan, struct alias *alias)
 {
     const char *name = reads_module(plan) ? "x.cu" : basename(*alias->argument);
-    snprintf(alias->made_up, sizeof alias->made_up, "/%s/%d/%s", plan->mark, alias->role, name);
-    for (char *at = basename(alias->made_up); *at && strchr(at + 1, '.'); at++)
+    snprintf(alias->made_up, sizeof alias->made_up, "%s%s/%d/%s",
+             **alias->argument == '/' ? "/" : "", plan->mark, alias->role, name);
+    for (char *at = basename(alias->made_up); !plan->keeps_name && *at && strchr(at + 1, '.'); at++)
         *at = 'x';
+    if (plan->keeps_name && alias->role == ROLE_SOURCE)
+        snprintf(alias->made_up, sizeof alias->made_up, "%s", plan->source);
 }
 
 static void make_up_file(const struct plan *plan, struct alias *alias)
@@ -73,7 +77,7 @@ static void make_up_file(const struct plan *plan, struct alias *alias)
 }
 
 /* False for an argument that is the same in each run. */
-static bool find_role(struct plan *plan, char **argument, enum role *role)
+static bool find_role(const struct plan *plan, char **argument, enum role *role)
 {
     bool is_temporary = text_starts_with(basename(*argument), TEMPORARY_MARK);
     if (plan->preprocesses)
@@ -155,45 +159,80 @@ static bool divide_source(struct plan *plan, const struct notes *notes, struct b
     return plan->rest.size <= MOST_REST_BYTES;
 }
 
-/* The number of a line such as `# 12 "k.cu" 2`, given where it has ` "k.cu"`; or -1. */
-static long marked_line(struct bytes text, const char *name, const char **start)
+/* Its text may look like a marker. */
+static bool is_in_raw_string(const char *text, const char *word)
 {
-    const char *newline = memrchr(text.data, '\n', (size_t)(name - text.data));
-    char *end = NULL;
-    *start = newline ? newline + 1 : text.data;
-    long line = text_starts_with(*start, "# ") ? strtol(*start + 2, &end, 10) : -1;
-    return end == name ? line : -1;
+    for (const char *at = text; (at = strstr(at, "R\"")); at++) {
+        char closing[32];
+        int size = (int)strcspn(at + 2, "( \n");
+        snprintf(closing, sizeof closing, ")%.*s\"", size, at + 2);
+        const char *end = at[2 + size] == '(' && size <= 16 ? strstr(at, closing) : NULL;
+        if (end && bytes_contain((struct bytes){at, (size_t)(end - at)}, word))
+            return true;
+    }
+    return false;
 }
 
-/* It is cut before the last marker that leads back into the source's opening. Any such cut is
- * right, provided that no token has come from the source so far. `text` ends with a NUL. */
-static bool divide_preprocessed(struct plan *plan, const struct notes *notes, struct bytes text)
+static bool needs_true_name(const struct plan *plan, const char *text)
 {
     char name[PATH_MAX + 4];
-    size_t name_size = (size_t)snprintf(name, sizeof name, " \"%s\"", plan->source), cut_size = 0;
-    const char *done = text.data, *next = text.data, *cut = NULL, *start;
-    for (const char *at = done; (at = strstr(at, name)); at += name_size) {
-        long line = marked_line(text, at, &start);
-        if (line < 0)
+    snprintf(name, sizeof name, " \"%s\"", plan->source);
+    return text_has_path_builtin(bytes_of(text)) || is_in_raw_string(text, name);
+}
+
+/* A line such as `# 12 "src/k.cu" 2`. */
+struct marker {
+    const char *start;
+    size_t line;
+    struct bytes path;
+};
+
+/* The next one for a file that has the source's name, in whichever folder. */
+static bool find_marker(const struct plan *plan, const char *text, const char *from,
+                        struct marker *found)
+{
+    char name[NAME_MAX + 2], *path;
+    int size = snprintf(name, sizeof name, "%s\"", basename(plan->source));
+    for (const char *at = from; (at = strstr(at, name)); at += size) {
+        const char *newline = memrchr(text, '\n', (size_t)(at - text));
+        found->start = newline ? newline + 1 : text;
+        if (!text_starts_with(found->start, "# ") || !strchr("/\"", at[-1]))
             continue;
-        if ((size_t)line > notes->held.line)
-            break;
-        buffer_add(&plan->opening, done, (size_t)(start - done));
-        if (start != next) {
-            cut = start;
-            cut_size = plan->opening.size;
-        }
-        buffer_printf(&plan->opening, "# %ld \"%s\"", line, find_alias(plan, ROLE_SOURCE)->made_up);
-        done = at + name_size;
+        found->line = strtoul(found->start + 2, &path, 10);
+        found->path = bytes_after((struct bytes){path, (size_t)(at + size - 1 - path)}, 2);
+        return true;
+    }
+    return false;
+}
+
+/* A front end tells by the markers' names what belongs to the source itself, and warns only there
+ * of what is never used. So all of them get the made-up one, and no other may be a spelling of it.
+ *
+ * Any cut would be right. This takes the last marker that leads back into the source's opening. */
+static bool divide_preprocessed(struct plan *plan, const struct notes *notes, const char *text)
+{
+    struct buffer *out = &plan->opening;
+    const char *done = text, *next = text;
+    size_t cut = 0;
+    bool is_in_opening = true;
+    for (struct marker marker; find_marker(plan, text, done, &marker);) {
+        if (!bytes_equal(marker.path, bytes_of(plan->source)))
+            return false;
+        is_in_opening &= marker.line <= notes->held.line;
+        if (is_in_opening && marker.start != next)
+            cut = out->size + (size_t)(marker.start - done);
+        buffer_add(out, done, (size_t)(marker.path.data - done));
+        buffer_add_text(out, find_alias(plan, ROLE_SOURCE)->made_up);
+        done = marker.path.data + marker.path.size;
         next = strchrnul(done, '\n');
         next += strspn(next, "\n");
-        if (!text_starts_with(next, "# "))
-            break;
+        is_in_opening &= text_starts_with(next, "# ");
     }
-    if (!cut || bytes_contain(text, plan->mark))
+    buffer_add_text(out, done);
+    if (!cut || out->failed || strstr(text, plan->mark))
         return false;
-    plan->opening.size = cut_size;
-    buffer_add_bytes(&plan->rest, bytes_after(text, (size_t)(cut - text.data)));
+    buffer_add_bytes(&plan->rest, bytes_after(buffer_bytes(out), cut));
+    out->size = cut;
     return true;
 }
 
@@ -219,6 +258,24 @@ static bool is_compared(const struct plan *plan, struct notes *notes)
     return false;
 }
 
+static bool divide(struct plan *plan, struct notes *notes, struct buffer *text)
+{
+    const char *input = NULL;
+    enum role role;
+    for (char **argument = plan->arguments + 1; *argument; argument++)
+        input = find_role(plan, argument, &role) && role == ROLE_INPUT ? *argument : input;
+    if (!input || !is_compared(plan, notes) || !buffer_read_file(text, input, LIMIT_RESULT_BYTES) ||
+        strlen(buffer_text(text)) != text->size)
+        return false;
+    if (plan->preprocesses)
+        return make_up_names(plan) && divide_source(plan, notes, buffer_bytes(text));
+    plan->keeps_name = needs_true_name(plan, buffer_text(text));
+    if (!plan->keeps_name || notes->held.has_seen_source)
+        return make_up_names(plan) && divide_preprocessed(plan, notes, buffer_text(text));
+    notes_say_not_held(notes, "the code may ask for the source's path, which is new");
+    return false;
+}
+
 bool plan_make(struct plan *plan, struct notes *notes, char **arguments)
 {
     *plan = (struct plan){.preprocesses = process_only_preprocesses(), .arguments = arguments};
@@ -227,15 +284,9 @@ bool plan_make(struct plan *plan, struct notes *notes, char **arguments)
     buffer_add_string(&plan->key, process_program());
     buffer_add_string(&plan->key, arguments[0]);
     struct buffer text = {0};
-    bool is_divided =
-        make_up_names(plan) && is_compared(plan, notes) &&
-        buffer_read_file(&text, *find_alias(plan, ROLE_INPUT)->argument, LIMIT_RESULT_BYTES) &&
-        (plan->preprocesses ? divide_source : divide_preprocessed)(
-            plan, notes, (struct bytes){buffer_text(&text), text.size});
-    is_divided &=
-        !text.failed && !plan->opening.failed && !plan->rest.failed && !plan->module.failed;
+    bool is_divided = divide(plan, notes, &text);
     buffer_free(&text);
-    return is_divided;
+    return is_divided && !plan->opening.failed && !plan->rest.failed && !plan->module.failed;
 }
 
 int plan_open_folder(const struct plan *plan)
@@ -280,9 +331,10 @@ static bool put_names_back(const struct plan *plan, const char *text, struct buf
         bool is_known = false;
         for (size_t i = 0; i < plan->alias_count && !is_known; i++) {
             const char *made_up = plan->aliases[i].made_up, *real = *plan->aliases[i].argument;
-            is_known = put_back(plan, &text, mark, made_up, bytes_of(real), out) ||
-                       (!plan->preprocesses && put_back(plan, &text, mark, basename(made_up),
-                                                        bytes_of(basename(real)), out));
+            is_known =
+                put_back(plan, &text, mark, made_up, bytes_of(real), out) ||
+                (plan->aliases[i].role == ROLE_FILE &&
+                 put_back(plan, &text, mark, basename(made_up), bytes_of(basename(real)), out));
         }
         if (!is_known && !put_back(plan, &text, mark, folder, real_folder, out))
             return false;

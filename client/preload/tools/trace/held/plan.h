@@ -3,9 +3,11 @@
  * The held process gets the opening, and a made-up name for all that differs between two runs: the
  * source, its folder, the current folder and nvcc's temporary files. So its state is the same for
  * any run with that opening, and nothing in it has to be found and changed later. The fork gets the
- * rest, which starts with a line that gives the source its true name. So __FILE__, line information
- * and messages need no mending. Where a made-up name does reach an output, the true one is put
- * back. Each has the plan's mark in it, which shows if any is left. */
+ * rest under the same names, and the true ones are put back into its outputs. Each made-up name has
+ * the plan's mark in it, which shows if any is left.
+ *
+ * The code itself never sees a made-up name. The preprocessor's rest starts with a #line, so
+ * __FILE__ is true, and the front ends read text in which that has been expanded. */
 #pragma once
 
 #include "client/preload/tools/notes.h"
@@ -39,11 +41,12 @@ struct alias {
     } role;
     enum slot slot;  /* of a file */
     char **argument; /* has the true name */
-    char made_up[NAME_MAX + 64];
+    char made_up[PATH_MAX];
 };
 
 struct plan {
     bool preprocesses;
+    bool keeps_name; /* the code could ask a front end for it, as by __builtin_FILE() */
     char **arguments;
     char source[PATH_MAX];
     const char *output; /* the preprocessor's */
