@@ -88,10 +88,14 @@ def test_so_does_each_run_of_a_job_whose_programs_are_held(daemon, tmp_path, num
     walk = HeldWalk(f"{SEED} held {number}", tmp_path / "root", newest)
     with LongJob(daemon.socket, tmp_path) as job:
         runs = compared_runs(walk, job, nvcc, tmp_path)
-    skipping = sum(bool(run.skipped) for run in runs)
+    held = [run.skipped for run in runs if run.skipped is not None]
     failures = {run.not_held for run in runs} - {None}
-    print(f"held: {skipping} of {STEPS} skipped their opening", *failures, sep="\n  ")
-    assert skipping or number >= 2
+    print(
+        f"held: {len(held)} of {STEPS} ran so, and {sum(map(bool, held))} skipped",
+        *failures,
+        sep="\n  ",
+    )
+    assert any(held) or number >= 2
 
 
 FAILING = {

@@ -174,6 +174,7 @@ HELD = {
     "first": FIRST_LINES,
     "top": TOPS,
     "last": LAST_LINES,
+    "PWD": [None, "{folder}"],
     "folder": FOLDERS[:4],
     "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}", "./{relative}{stem}"],
     "place": ["{folder}", "{folder}", *MOVABLE["place"]],

@@ -125,7 +125,7 @@ class LongJob(Job):
 
     def members(self):
         """The processes that its programs have started."""
-        return processes.with_variable("CUPJ_TALLY", self.tally)
+        return set(processes.with_variable("CUPJ_TALLY", self.tally)) - {self.process.pid}
 
     def held(self):
         """The names of those that listen for runs, by their ids."""

@@ -281,10 +281,11 @@ bool plan_make(struct plan *plan, struct notes *notes, char **arguments)
     *plan = (struct plan){.preprocesses = process_only_preprocesses(), .arguments = arguments};
     memcpy(plan->source, notes->source, sizeof plan->source);
     snprintf(plan->mark, sizeof plan->mark, "cupj%016" PRIx64, notes->held.key.high);
+    snprintf(plan->made_up_cwd, sizeof plan->made_up_cwd, "/%s/cwd", plan->mark);
     buffer_add_string(&plan->key, process_program());
     buffer_add_string(&plan->key, arguments[0]);
     struct buffer text = {0};
-    bool is_divided = divide(plan, notes, &text);
+    bool is_divided = getcwd(plan->cwd, sizeof plan->cwd) && divide(plan, notes, &text);
     buffer_free(&text);
     return is_divided && !plan->opening.failed && !plan->rest.failed && !plan->module.failed;
 }
@@ -336,6 +337,9 @@ static bool put_names_back(const struct plan *plan, const char *text, struct buf
                 (plan->aliases[i].role == ROLE_FILE &&
                  put_back(plan, &text, mark, basename(made_up), bytes_of(basename(real)), out));
         }
+        /* Line information spells other folders in its own way. */
+        if (!is_known && path_is_plain(bytes_of(plan->cwd)) && plan->cwd[1])
+            is_known = put_back(plan, &text, mark, plan->made_up_cwd, bytes_of(plan->cwd), out);
         if (!is_known && !put_back(plan, &text, mark, folder, real_folder, out))
             return false;
     }
@@ -355,16 +359,13 @@ static struct modules spell_modules(const struct plan *plan)
     if (plan->preprocesses || reads_module(plan))
         return modules;
     const struct alias *source = find_alias(plan, ROLE_REAL_SOURCE);
-    char made_up_cwd[sizeof plan->mark + sizeof MADE_UP_CWD], cwd[PATH_MAX] = "";
-    snprintf(made_up_cwd, sizeof made_up_cwd, "/%s" MADE_UP_CWD, plan->mark);
     struct stat status = {0};
     process_enter();
-    (void)!getcwd(cwd, sizeof cwd);
     stat(plan->source, &status);
     modules.untimed_size = module_spell(source->made_up, modules.made_up);
     module_spell(*source->argument, modules.real);
-    module_spell_time(status.st_mtime, made_up_cwd, modules.made_up + modules.untimed_size);
-    module_spell_time(status.st_mtime, cwd, modules.real + modules.untimed_size);
+    module_spell_time(status.st_mtime, plan->made_up_cwd, modules.made_up + modules.untimed_size);
+    module_spell_time(status.st_mtime, plan->cwd, modules.real + modules.untimed_size);
     process_leave();
     return modules;
 }

@@ -27,7 +27,6 @@ enum slot {
 #define MOST_REST_BYTES MIB
 
 /* These follow "/" and the mark in a made-up path. */
-#define MADE_UP_CWD "/cwd"
 #define MADE_UP_FOLDER "/folder/"
 #define MADE_UP_STOP "/stop" /* the preprocessor looks for it after the opening */
 
@@ -50,7 +49,7 @@ struct plan {
     char **arguments;
     char source[PATH_MAX];
     const char *output; /* the preprocessor's */
-    char mark[24];
+    char mark[24], made_up_cwd[32], cwd[PATH_MAX];
     struct alias aliases[16];
     size_t alias_count;
     struct buffer opening, rest;

@@ -31,7 +31,6 @@ static struct {
     long idle_s;
     uint64_t flaw_key;
     bool is_on_terminal; /* so the runs' messages would have colours */
-    char cwd[64];
     bool has_opened_input;
     char *source_text; /* the preprocessor's copy */
     struct lodging lodging;
@@ -193,7 +192,7 @@ static void hand_notes_over(void)
         snprintf(name, sizeof name, "%.*s%s", is_beside ? (int)(basename(source) - source) : 0,
                  source, note->name + (is_beside ? strlen(OWN_FOLDER) : 0));
         if (strstr(name, held.plan->mark))
-            give_up("it asks about a made-up name");
+            give_up("it asks about %s", name);
         notes_adopt(notes, note, name);
     }
 }
@@ -231,12 +230,14 @@ static size_t count_entries(const char *path)
     return count;
 }
 
-/* Forks would lack other threads, and share the offsets of open files. The folder that is being
+/* Forks would lack other threads, and share the offsets of open files. The preprocessor keeps those
+ * that it has quoted, but a fork that quotes again is of no use anyway. The folder that is being
  * listed is open too. */
 static void check_can_fork(void)
 {
     check_notes();
-    if (count_entries("/proc/self/task") != 1 || count_entries("/proc/self/fd") != LISTENER + 2)
+    if (count_entries("/proc/self/task") != 1 ||
+        (!held.plan->preprocesses && count_entries("/proc/self/fd") != LISTENER + 2))
         give_up("it has another thread or an open file");
     fflush(stderr);
     if (held.is_on_terminal && size_of(SLOT_STDERR) != 0)
@@ -391,6 +392,9 @@ const char *held_path(const char *path, enum access access)
     static _Thread_local char room[PATH_MAX];
     if (!held.plan || is_inside || !path)
         return path;
+    size_t cwd_size = strlen(held.plan->made_up_cwd);
+    if (text_starts_with(path, held.plan->made_up_cwd) && path[cwd_size] == '/')
+        path += cwd_size + 1;
     const char *mark = strstr(path, held.plan->mark);
     const char *rest = mark == path + 1 ? mark + strlen(held.plan->mark) : "";
     const struct alias *alias = mark ? alias_of(path) : NULL;
@@ -413,7 +417,7 @@ const char *held_path(const char *path, enum access access)
 
 const char *held_cwd(void)
 {
-    return held.plan && !held.is_fork && !is_inside ? held.cwd : NULL;
+    return held.plan && !is_inside ? held.plan->made_up_cwd : NULL;
 }
 
 /* The start. */
@@ -453,7 +457,6 @@ static void become_held(struct plan *plan, const struct notes *notes,
     held.tally = tally_open();
     held.idle_s = notes->held.idle_s;
     held.is_on_terminal = isatty(STDERR_FILENO);
-    snprintf(held.cwd, sizeof held.cwd, "/%s" MADE_UP_CWD, plan->mark);
     held.notes = notes_create_private(notes);
     if (!held.notes || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent ||
         !listen_at(address) || !fill_slots() || (plan->preprocesses && !write_source()) ||
