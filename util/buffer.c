@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied as they lie");
@@ -197,10 +198,15 @@ void buffer_add_sized(struct buffer *buffer, struct bytes bytes)
     buffer_add_char(buffer, '\0');
 }
 
+#define READ_BYTES (16 * KIB)
+
 bool buffer_read(struct buffer *buffer, int fd, size_t limit)
 {
+    struct stat file;
+    if (fstat(fd, &file) == 0 && file.st_size > 0 && (size_t)file.st_size <= limit)
+        buffer_reserve(buffer, (size_t)file.st_size + READ_BYTES);
     for (size_t start = buffer->size; buffer->size - start <= limit;) {
-        char *end = buffer_reserve(buffer, 1 << 14);
+        char *end = buffer_reserve(buffer, READ_BYTES);
         if (!end) {
             errno = ENOMEM;
             return false;

@@ -3,7 +3,8 @@
     CUPJ_BUILD=TREE PYTHONPATH=tests python3 tests/bench/nvcc_users.py [CASE...]
 
 Each process starts with an empty home folder, and so with an empty cache of its own. "Elsewhere"
-is under another home folder, current folder and $PATH.
+is under another home folder, current folder and $PATH. The second table has jobs that compile
+new kernels, each under cupj and then plainly.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import tempfile
 from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
+from statistics import median
 
 from harness import processes, toolkits
 from harness.daemon import Daemon
@@ -30,16 +32,27 @@ CASES = {
     "flashinfer mxfp8": "FlashInfer, `mxfp8_quantization`",
     "extension": "A PyTorch extension",
 }
+NEW_KERNELS = {
+    "new deepgemm": "DeepGEMM",
+    "new tilelang": "TileLang",
+    "new cub": "An object with CUB",
+    "new prefill": "FlashInfer, `single_prefill`",
+    "new unrelated": "Headers that do not recur",
+}
+SHAPES = 7
 WITH_CXX = "flashinfer mxfp8", "extension"
 PACKAGES = DEPS / "overlays/nvcc-users"
 
 # Runs nvcc under cupj and then plainly, in the same place. nvcc's pid is in an object.
 COMPARE = """#!{python}
-import os, re, subprocess, sys
+import os, re, subprocess, sys, time
 words = [{nvcc!r}, *sys.argv[1:]]
 paths = [words[at + 1] for at, word in enumerate(words) if word in ("-o", "-MF")]
 def outcome(**variables):
+    start = time.perf_counter()
     run = subprocess.run(words, env=os.environ | variables, capture_output=True, check=True)
+    if paths:
+        print(time.perf_counter() - start, file=open({times!r}, "a"))
     files = [re.sub(rb"tmpxft_\\w{{8}}", b"", open(path, "rb").read()) for path in paths]
     return run.stdout, run.stderr, files
 ours = outcome()
@@ -53,7 +66,10 @@ class Bench:
         self.folder, self.daemon, self.nvcc = folder, daemon, str(toolkits.nvcc_program())
         self.pinned = with_pinned_pid(folder)
         pinned = str(self.pinned["LD_PRELOAD"])
-        compare = COMPARE.format(python=sys.executable, nvcc=self.nvcc, pinned=pinned)
+        self.times = folder / "times"
+        compare = COMPARE.format(
+            python=sys.executable, nvcc=self.nvcc, pinned=pinned, times=str(self.times)
+        )
         self.compare = self.script("compare", compare)
         self.ccache = self.script("ccache", f'#!/bin/sh\nexec ccache {self.nvcc} "$@"\n')
 
@@ -107,17 +123,35 @@ class Bench:
             speeds = " | ".join(f"{plain / time:.3g}x" for time in times)
             print(f"| {CASES[case]} | {plain:.1f} s | {cache} | {speeds} |", flush=True)
 
+    def new_kernels(self, case: str) -> None:
+        self.times.write_text("")
+        self.run(case.replace("new", f"shapes {SHAPES}"), "ann", cupj=True, NVCC=self.compare)
+        times = [float(word) for word in self.times.read_text().split()]
+        assert len(times) == 2 * SHAPES
+        first, second, *later = (
+            plain / ours for ours, plain in zip(times[::2], times[1::2], strict=True)
+        )
+        speeds = " | ".join(f"{speed:.2f}x" for speed in (first, second, median(later)))
+        print(f"| {NEW_KERNELS[case]} | {median(times[1::2]):.1f} s | {speeds} |", flush=True)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    cases = parser.parse_args().cases or CASES
-    print("| Package | Plain | With | First process | Second | Second, elsewhere |")
-    print("|---|---|---|---|---|---|")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES | NEW_KERNELS))
+    cases = parser.parse_args().cases or CASES | NEW_KERNELS
     with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()), Daemon() as daemon:
         bench = Bench(Path(folder), daemon)
+        print("| Package | Plain | With | First process | Second | Second, elsewhere |")
+        print("|---|---|---|---|---|---|")
         for case in cases:
-            bench.rows(case)
+            if case not in NEW_KERNELS:
+                bench.rows(case)
+        print("\n| New kernels of | Plain | First | Second | From the third on |")
+        print("|---|---|---|---|---|")
+        for case in cases:
+            if case in NEW_KERNELS:
+                daemon.call("clear")
+                bench.new_kernels(case)
 
 
 if __name__ == "__main__":

@@ -141,36 +141,43 @@ static bool is_file(const struct note *note)
     return note && note->probe == PROBE_FILE && note->stamp.kind == STAMP_FILE;
 }
 
-place_set findings_search(struct findings *findings, struct error *error)
+void findings_search_ahead(struct findings *findings)
 {
     const struct command *command = findings->command;
     struct notes *notes = findings->notes;
-    struct stamper stamper = stamper_new(error);
-    struct buffer guarded = {0};
-    place_set named = 0;
-    bool compares_times = notes->compares_times || may_compare_times(buffer_bytes(&command->key));
+    struct error error = {0};
+    struct stamper stamper = stamper_new(&error);
     for (size_t i = 0; i < notes->count; i++) {
-        const struct note *note = notes_at(notes, i);
-        if (!note || (note->probe != PROBE_VARIABLE && !is_file(note)))
+        struct note *note = notes_at(notes, i);
+        if (!note || note->is_searched || (note->probe != PROBE_VARIABLE && !is_file(note)))
             continue;
+        note->is_searched = true;
         probe_look(&stamper, note->probe, note->name, true, &findings->observation);
         struct bytes content = buffer_bytes(&findings->observation.content);
-        named |= places_in_text(&command->places, content);
+        findings->named |= places_in_text(&command->places, content);
         if (!command_may_include(command) || !is_file(note))
             continue;
-        compares_times |= may_compare_times(content);
+        findings->compares_times |= may_compare_times(content);
         if (bytes_contain(content, "pragma") && bytes_contain(content, "once"))
-            buffer_add(&guarded, &(struct guarded_header){checksum_of(content).low, note},
+            buffer_add(&findings->guarded, &(struct guarded_header){checksum_of(content).low, note},
                        sizeof(struct guarded_header));
     }
+    if (error.code != CODE_OK || findings->guarded.failed)
+        notes_refuse(notes, "%s", error.code != CODE_OK ? error.message : "out of memory");
+}
+
+place_set findings_search(struct findings *findings)
+{
+    struct notes *notes = findings->notes;
+    findings_search_ahead(findings);
+    bool compares_times = findings->compares_times || notes->compares_times ||
+                          may_compare_times(buffer_bytes(&findings->command->key));
     for (size_t i = 0; compares_times && i < notes->count; i++)
         if (is_file(notes_at(notes, i)))
             note_compared_time(notes, notes_at(notes, i)->name);
-    if (guarded.failed)
-        error_no_memory(error);
-    note_times_of_copies(notes, (void *)guarded.data, guarded.size / sizeof(struct guarded_header));
-    buffer_free(&guarded);
-    return named;
+    note_times_of_copies(notes, (void *)findings->guarded.data,
+                         findings->guarded.size / sizeof(struct guarded_header));
+    return findings->named;
 }
 
 /* Listing the probes. */
@@ -290,4 +297,5 @@ void findings_free(struct findings *findings)
     buffer_free(&findings->observation.content);
     buffer_free(&findings->name);
     buffer_free(&findings->masked);
+    buffer_free(&findings->guarded);
 }

@@ -44,10 +44,9 @@ bool module_is_timed(struct bytes last_part)
            start[MODULE_CRC_DIGITS] == '_' && isdigit((uint8_t)start[MODULE_CRC_DIGITS + 1]);
 }
 
-bool text_has_path_builtin(struct bytes text)
+bool text_has_path_builtin(const char *text)
 {
-    return bytes_contain(text, "__builtin_FILE") ||
-           bytes_contain(text, "__builtin_source_location");
+    return strstr(text, "__builtin_FILE") || strstr(text, "__builtin_source_location");
 }
 
 bool code_is_ptx(struct bytes code)

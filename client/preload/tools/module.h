@@ -24,7 +24,7 @@ void module_replace(struct buffer *output, const char *old, const char *new);
 
 /* Whether preprocessed text may get the source's path from the compiler, as from __builtin_FILE().
  */
-bool text_has_path_builtin(struct bytes text);
+bool text_has_path_builtin(const char *text);
 
 bool code_is_ptx(struct bytes code);
 /* PTX lists the names of inlined functions as numbers, in lines such as ".b8 95,90,78". This

@@ -118,7 +118,7 @@ struct note *notes_find(struct notes *notes, enum probe probe, const char *name)
     return found;
 }
 
-const struct note *notes_at(struct notes *notes, size_t index)
+struct note *notes_at(struct notes *notes, size_t index)
 {
     return index < COUNT(notes->order) ? note_in(notes, notes->order[index]) : NULL;
 }
@@ -279,17 +279,20 @@ void temporary_note_read(struct notes *notes, int fd, const char *path)
     if (!note || note->copy_at || !text_starts_with(note->name, TEMPORARY_MARK) ||
         fnmatch("*.fatbin.c", path, 0) == 0)
         return;
-    struct buffer content = {0};
-    bool is_read = buffer_read_file(&content, path, LIMIT_RESULT_BYTES);
-    size_t at = sizeof *notes + atomic_fetch_add(&notes->copied, content.size);
-    if (is_read && at + content.size <= notes->size &&
-        pwrite(fd, content.data, content.size, (off_t)at) == (ssize_t)content.size) {
-        note->copy_size = content.size;
+    struct stat status = {0};
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    size_t size = fstat(file, &status) == 0 ? (size_t)status.st_size : 0;
+    size_t at = sizeof *notes + atomic_fetch_add(&notes->copied, size);
+    void *content = size ? mmap(NULL, size, PROT_READ, MAP_SHARED | MAP_POPULATE, file, 0) : NULL;
+    if (file >= 0 && size <= LIMIT_RESULT_BYTES && at + size <= notes->size &&
+        pwrite(fd, content, size, (off_t)at) == (ssize_t)size) {
+        note->copy_size = size;
         note->copy_at = at;
     } else {
         notes_refuse(notes, "cupj cannot copy %s", path);
     }
-    buffer_free(&content);
+    munmap(content, size);
+    close(file);
 }
 
 bool temporary_copy(const struct note *note, int fd, struct buffer *out)

@@ -32,6 +32,7 @@ struct note {
     struct checksum checksum; /* of the content, unless the stamp stands for it */
     enum probe probe;
     atomic_bool is_included;          /* the preprocessor has made this probe */
+    bool is_searched;                 /* by the process that supervises */
     atomic_size_t copy_at, copy_size; /* of a temporary file, in the memory after the notes; or 0 */
     char name[];
 };
@@ -104,7 +105,7 @@ void notes_adopt(struct notes *notes, const struct note *other, const char *name
 /* These may give NULL. */
 const struct note *notes_first_changed(struct notes *notes);
 struct note *notes_find(struct notes *notes, enum probe probe, const char *name);
-const struct note *notes_at(struct notes *notes, size_t index);
+struct note *notes_at(struct notes *notes, size_t index);
 /* Whether the preprocessor has opened, or tried to open, the path as it is spelled. */
 bool notes_has_included(struct notes *notes, const char *path);
 

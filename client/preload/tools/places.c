@@ -74,12 +74,19 @@ static const char *find(struct bytes text, const char *from, struct bytes item)
     return NULL;
 }
 
+/* Most places contain the source's name or its folder, and need no search if that is absent. */
 place_set places_in_text(const struct places *places, struct bytes text)
 {
     place_set found = 0;
-    for (int place = 0; place <= PLACE_NAME && text.size; place++)
-        if (place != PLACE_OUTPUT && find(text, text.data, places->items[place]))
+    for (int place = PLACE_NAME; place >= 0 && text.size; place--) {
+        struct bytes item = places->items[place];
+        bool may_be = place != PLACE_OUTPUT && item.size;
+        for (int part = place + 1; part <= PLACE_NAME && may_be; part++)
+            may_be = part == PLACE_OUTPUT || found & AT(part) ||
+                     !find(item, item.data, places->items[part]);
+        if (may_be && find(text, text.data, item))
             found |= AT(place);
+    }
     return found;
 }
 

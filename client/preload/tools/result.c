@@ -64,22 +64,24 @@ static bool names_unread_file(struct notes *notes, struct bytes marker)
 
 /* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them.
  * Returns whether a #line gives a name of its own, which may look like any place. */
-static bool search_preprocessed(struct result *result, struct bytes text)
+static bool search_preprocessed(struct result *result, const struct findings *findings,
+                                struct bytes text)
 {
-    const struct command *command = result->fields.command;
+    const struct command *command = findings->command;
     struct buffer tokens = {0};
     bool renames = false;
     while (text.size) {
         struct bytes line = bytes_take_line(&text);
         if (bytes_start_with(line, "# ")) {
-            renames = renames || names_unread_file(result->fields.notes, line);
+            renames = renames || names_unread_file(findings->notes, line);
         } else {
             buffer_add_bytes(&tokens, line);
             buffer_add_char(&tokens, '\n');
         }
     }
     buffer_add_char(&tokens, '\0');
-    if (tokens.failed || text_has_path_builtin(buffer_bytes(&tokens))) {
+    if (tokens.failed || strlen(tokens.data) + 1 != tokens.size ||
+        text_has_path_builtin(tokens.data)) {
         result->ties |= AT_INPUTS;
     } else {
         place_set passed = take_passed_paths(&command->places, &tokens);
@@ -108,16 +110,33 @@ static place_set read_module(struct fields *fields, struct bytes text)
     return *fields->module && bytes_start_with(text, fields->module) ? ties : AT_ALL;
 }
 
+void result_search_ahead(struct result *result, struct findings *findings, const struct run *run)
+{
+    struct buffer copy = {0};
+    for (size_t i = 0; i < run->notes->count && findings->command->ties != AT_ALL; i++) {
+        struct note *note = notes_at(run->notes, i);
+        copy.size = 0;
+        if (!note || note->is_searched || fnmatch("*.ii", note->name, 0) != 0 ||
+            !temporary_copy(note, run->notes_fd, &copy))
+            continue;
+        note->is_searched = result->is_preprocessed = true;
+        result->renames |= search_preprocessed(result, findings, buffer_bytes(&copy));
+    }
+    if (copy.failed)
+        notes_refuse(run->notes, "out of memory");
+    buffer_free(&copy);
+    findings_search_ahead(findings);
+}
+
 /* They show what the final code no longer does. */
 static void search_temporaries(struct result *result, const struct run *run)
 {
     struct fields *fields = &result->fields;
-    bool is_preprocessed = false;
     struct buffer copy = {0};
     for (size_t i = 0; i < run->notes->count; i++) {
         const struct note *note = notes_at(run->notes, i);
         copy.size = 0;
-        if (!temporary_copy(note, run->notes_fd, &copy))
+        if (!note || note->is_searched || !temporary_copy(note, run->notes_fd, &copy))
             continue;
         struct bytes text = buffer_bytes(&copy);
         bool is_code = fnmatch("*.@(ptx|cubin)", note->name, FNM_EXTMATCH) == 0;
@@ -126,9 +145,6 @@ static void search_temporaries(struct result *result, const struct run *run)
             continue;
         if (is_code) {
             result->ties |= code_is_open(text) ? fields_learn(fields, text) : AT_ALL;
-        } else if (fnmatch("*.ii", note->name, 0) == 0) {
-            is_preprocessed = true;
-            result->renames |= search_preprocessed(result, text);
         } else if (fnmatch("*.module_id", note->name, 0) == 0) {
             result->ties |= read_module(fields, text);
         } else if (fnmatch("*.cudafe1.*", note->name, 0) == 0) {
@@ -137,7 +153,7 @@ static void search_temporaries(struct result *result, const struct run *run)
     }
     if (copy.failed)
         notes_refuse(run->notes, "out of memory");
-    if (command_may_include(fields->command) && !is_preprocessed)
+    if (command_may_include(fields->command) && !result->is_preprocessed)
         result->ties = AT_ALL;
     buffer_free(&copy);
 }
@@ -245,10 +261,11 @@ bool result_gather(struct result *result, struct findings *findings, const struc
     const struct command *command = findings->command;
     struct buffer dependencies = {0};
     result->fields = (struct fields){.command = command, .notes = run->notes};
-    result->ties = run->notes->records_places ? AT_ALL : command->ties;
+    result->ties |= run->notes->records_places ? AT_ALL : command->ties;
     error->code = CODE_OK;
     if (is_whole(run, error) && read_file(run, TOOL_CODE, &result->outputs[TOOL_CODE], error) &&
         read_file(run, TOOL_DEPENDENCIES, &dependencies, error)) {
+        result_search_ahead(result, findings, run);
         search_temporaries(result, run);
         search_code(result);
         mask_dependencies(result, buffer_bytes(&dependencies));
@@ -256,7 +273,7 @@ bool result_gather(struct result *result, struct findings *findings, const struc
         mask_text(result, RESULT_STDERR, buffer_bytes(&run->logs[1]));
         note_streams(run);
         settle_fields(result);
-        result->ties |= findings_search(findings, error);
+        result->ties |= findings_search(findings);
     }
     buffer_free(&dependencies);
     return error->code == CODE_OK && is_whole(run, error);

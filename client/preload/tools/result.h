@@ -21,9 +21,12 @@ struct result {
     place_set ties;
     /* These tie it too, but a run of the last stages would put others in their place. */
     place_set loose_ties;
+    bool is_preprocessed;
     bool renames; /* a #line names a file that was not read */
 };
 
+/* Does the costly part of result_gather() as far as it can, while the run goes on. */
+void result_search_ahead(struct result *result, struct findings *findings, const struct run *run);
 /* These fill a zeroed result, or fail if it must not be kept. Either way it is to be freed. */
 bool result_gather(struct result *result, struct findings *findings, const struct run *run,
                    struct error *error);

@@ -21,7 +21,8 @@ struct serving {
     cupj_action *stages; /* or NULL */
     struct findings findings;
     struct run run;
-    bool is_finished; /* from the stages */
+    struct result result; /* of a whole run */
+    bool is_finished;     /* from the stages */
     struct error error;
 };
 
@@ -33,6 +34,14 @@ static void on_progress(void *context, const struct run *run)
         cupj_action_abandon(serving->action, run->notes->refusal);
     else
         cupj_action_renew(serving->action);
+}
+
+static void on_compiling(void *context, const struct run *run)
+{
+    struct serving *serving = context;
+    on_progress(context, run);
+    if (serving->action->state == ACTION_MAKING)
+        result_search_ahead(&serving->result, &serving->findings, run);
 }
 
 static bool restore_stages(void *context, const struct run *run)
@@ -101,22 +110,21 @@ static int finish(struct serving *serving)
 /* The stages go first, since those who wait in other places look for them next. */
 static int compile(struct serving *serving)
 {
-    struct supervision supervision = {on_progress, .context = serving};
+    struct supervision supervision = {on_compiling, .context = serving};
     struct opening opening;
     opening_choose(&opening, &serving->command, serving->run.notes);
     if (!supervise(&serving->command, &supervision, &serving->run, &serving->error))
         return GO_ON;
     opening_learn(&opening, &serving->command, serving->run.notes);
     serving->action->other_ms = (double)serving->run.notes->held.spent_us / 1000;
-    struct result result = {0};
+    struct result *result = &serving->result;
     if (!was_killed(serving) && serving->action->state == ACTION_MAKING &&
-        result_gather(&result, &serving->findings, &serving->run, &serving->error) &&
-        result_add(&result, &serving->findings, true, serving->action, &serving->error)) {
+        result_gather(result, &serving->findings, &serving->run, &serving->error) &&
+        result_add(result, &serving->findings, true, serving->action, &serving->error)) {
         cupj_action_renew(serving->action);
-        stages_store(serving->stages, &result, &serving->findings, &serving->run);
+        stages_store(serving->stages, result, &serving->findings, &serving->run);
         cupj_action_store(serving->action);
     }
-    result_free(&result);
     return serving->run.status;
 }
 
@@ -224,6 +232,7 @@ void cupj_serve_tool(const struct invocation *invocation)
     cupj_action_free(serving.stages);
     cupj_action_free(serving.action);
     cupj_client_free(client);
+    result_free(&serving.result);
     run_free(&serving.run);
     findings_free(&serving.findings);
     command_free(&serving.command);

@@ -114,14 +114,21 @@ static int64_t last_use(const struct held_row *row)
 }
 
 /* It takes the row of the one that was used longest ago, which then ends. */
-bool lodging_enter(struct lodging *lodging, struct tally *tally, long idle_s)
+bool lodging_enter(struct lodging *lodging, struct tally *tally, long idle_s, bool wants_spare)
 {
     size_t memory = machine_memory();
-    *lodging = (struct lodging){
-        tally,         tally->held,    bounds_own_pid(),  descriptor_of_process(tally->job),
-        idle_s * 1000, memory / SHARE, reserve_of(memory)};
+    *lodging = (struct lodging){.tally = tally,
+                                .row = tally->held,
+                                .pid = bounds_own_pid(),
+                                .job_fd = descriptor_of_process(tally->job),
+                                .idle_ms = idle_s * 1000,
+                                .budget = memory / SHARE,
+                                .reserve = reserve_of(memory)};
     char value[32];
     size_t bytes = strtoul(status_of(lodging->pid, "\nVmRSS:", value), NULL, 10) * KIB;
+    lodging->has_room_for_spare =
+        wants_spare && bytes <= lodging->budget / SHARE && bounds_allow_another();
+    bytes *= 1 + lodging->has_room_for_spare;
     for (struct held_row *row = tally->held; row < tally->held + COUNT(tally->held); row++)
         if (last_use(row) < last_use(lodging->row))
             lodging->row = row;

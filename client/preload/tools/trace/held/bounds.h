@@ -22,10 +22,11 @@ struct lodging {
     int job_fd; /* readable once the job has ended; or -1 */
     int64_t idle_ms;
     size_t budget, reserve;
+    bool has_room_for_spare; /* a second copy of its memory is counted */
 };
 
 /* False if this process alone is over the job's budget. Its first wait then ends it. */
-bool lodging_enter(struct lodging *lodging, struct tally *tally, long idle_s);
+bool lodging_enter(struct lodging *lodging, struct tally *tally, long idle_s, bool wants_spare);
 /* Waits until `fd` is readable, which counts as a use. False if the process is to end instead. */
 bool lodging_wait(struct lodging *lodging, int fd);
 /* Has it end soon. A fork may call this. */

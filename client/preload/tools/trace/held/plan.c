@@ -177,7 +177,7 @@ static bool needs_true_name(const struct plan *plan, const char *text)
 {
     char name[PATH_MAX + 4];
     snprintf(name, sizeof name, " \"%s\"", plan->source);
-    return text_has_path_builtin(bytes_of(text)) || is_in_raw_string(text, name);
+    return text_has_path_builtin(text) || is_in_raw_string(text, name);
 }
 
 /* A line such as `# 12 "src/k.cu" 2`. */
@@ -214,6 +214,7 @@ static bool divide_preprocessed(struct plan *plan, const struct notes *notes, co
     struct buffer *out = &plan->opening;
     const char *done = text, *next = text;
     size_t cut = 0;
+    buffer_reserve(out, strlen(text) + MIB);
     bool is_in_opening = true;
     for (struct marker marker; find_marker(plan, text, done, &marker);) {
         if (!bytes_equal(marker.path, bytes_of(plan->source)))
@@ -407,7 +408,8 @@ static bool take_output(const struct plan *plan, const struct modules *modules,
         lseek(fd, 0, SEEK_SET) == 0 && buffer_read(&text, fd, LIMIT_RESULT_BYTES) &&
         strlen(buffer_text(&text)) == text.size &&
         (!plan->preprocesses || slot != SLOT_STDOUT || shows_rest(plan, buffer_bytes(&text))) &&
-        put_names_back(plan, buffer_text(&text), out) && put_module_back(*modules, out);
+        buffer_reserve(out, text.size + MIB) && put_names_back(plan, buffer_text(&text), out) &&
+        put_module_back(*modules, out);
     is_whole &= !text.failed && !out->failed;
     buffer_free(&text);
     return is_whole;

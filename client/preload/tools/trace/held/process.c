@@ -20,6 +20,12 @@
 #include "client/preload/tools/trace/process.h"
 #include "util/descriptors.h"
 
+/* Newer than the oldest headers that cupj is built with. */
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+#define HUGE_PAGE (2 * MIB)
+
 #define LISTENER SLOT_COUNT
 #define OWN_FOLDER OWN_DESCRIPTORS "3/"
 _Static_assert(SLOT_FOLDER == 3, "OWN_FOLDER names it");
@@ -33,7 +39,12 @@ static struct {
     bool is_on_terminal; /* so the runs' messages would have colours */
     bool has_opened_input;
     char *source_text; /* the preprocessor's copy */
+    struct checksum opening;
     struct lodging lodging;
+    struct {
+        pid_t pid; /* or 0 */
+        int socket;
+    } spare;
 
     /* In a fork. */
     bool is_fork;
@@ -58,22 +69,22 @@ static void leave(void)
     is_inside = false;
 }
 
-static void send_answer(int connection)
+static void send_answer(int connection, const struct held_answer *answer)
 {
-    send(connection, &held.answer, sizeof held.answer, MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(connection, answer, sizeof *answer, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 /* Before the first fork, all that wait get the answer. */
 static _Noreturn void end(void)
 {
     if (held.is_fork)
-        send_answer(held.connection);
+        send_answer(held.connection, &held.answer);
     else
         temporary_remove_all(held.notes);
     for (int fd; !held.is_fork && (fd = accept(LISTENER, NULL, NULL)) >= 0; close(fd)) {
         recv(fd, &held.request, sizeof held.request, MSG_DONTWAIT); /* or it would see a reset */
         if (bounds_peer(fd))
-            send_answer(fd);
+            send_answer(fd, &held.answer);
     }
     _Exit(EXIT_SUCCESS);
 }
@@ -148,12 +159,9 @@ static bool take_over(pid_t peer)
     return has_all && buffer_read(&held.plan->rest, SLOT_INPUT, LIMIT_RESULT_BYTES);
 }
 
-static void become_fork(int connection, struct checksum opening)
+static void take_run(int connection)
 {
-    held.is_fork = true;
     held.connection = connection;
-    close(LISTENER);
-    close(held.lodging.job_fd);
     pid_t peer = bounds_peer(connection);
     if (!peer || recv(connection, &held.request, sizeof held.request, 0) != sizeof held.request)
         _Exit(EXIT_FAILURE);
@@ -161,14 +169,11 @@ static void become_fork(int connection, struct checksum opening)
     fcntl(connection, F_SETOWN, bounds_own_pid());
     fcntl(connection, F_SETSIG, SIGKILL);
     fcntl(connection, F_SETFL, O_ASYNC);
-    held.answer.fork = bounds_own_pid();
-    send_answer(connection);
-    held.answer.fork = 0;
     if (!take_over(peer))
         give_up("cannot hand the run over: %m");
     held.printed = size_of(SLOT_STDERR);
     const struct note *changed = notes_first_changed(held.notes);
-    if (changed || !checksum_equal(opening, held.request.opening)) {
+    if (changed || !checksum_equal(held.opening, held.request.opening)) {
         lodging_leave(&held.lodging);
         const char *name = changed ? changed->name : "a header";
         give_up("%s has changed",
@@ -244,6 +249,104 @@ static void check_can_fork(void)
         give_up("its headers print to a terminal");
 }
 
+static pid_t make_fork(void)
+{
+    pid_t pid = fork();
+    if (pid != 0)
+        return pid;
+    held.is_fork = true;
+    signal(SIGCHLD, SIG_DFL);
+    close(LISTENER);
+    close(held.lodging.job_fd);
+    if (held.spare.pid)
+        close(held.spare.socket);
+    return 0;
+}
+
+/* As one huge page if Linux can do that, which also speeds up the walks. */
+static void copy_pages(volatile char *start)
+{
+    unsigned char is_present[HUGE_PAGE / (4 * KIB)];
+    size_t page = (size_t)getpagesize();
+    if (madvise((void *)(uintptr_t)start, HUGE_PAGE, MADV_COLLAPSE) == 0 ||
+        mincore((void *)(uintptr_t)start, HUGE_PAGE, is_present) != 0)
+        return;
+    for (size_t i = 0; i < HUGE_PAGE / page; i++)
+        if (is_present[i] & 1)
+            start[i * page] = start[i * page];
+}
+
+static void copy_heap(void)
+{
+    struct buffer maps = {0};
+    buffer_read_file(&maps, "/proc/self/maps", LIMIT_FILE_BYTES);
+    buffer_text(&maps);
+    for (char *rest = maps.data, *line; (line = strsep(&rest, "\n")) && *line;) {
+        uintptr_t at = strtoul(line, &line, 16), end = strtoul(line + 1, &line, 16);
+        bool is_heap = text_starts_with(line, " rw-p 00000000 00:00 0 ");
+        for (at += -at % HUGE_PAGE; is_heap && at + HUGE_PAGE <= end; at += HUGE_PAGE)
+            copy_pages((char *)at);
+    }
+    buffer_free(&maps);
+}
+
+/* A front end ends by walking over all that it has read, and writes to most pages of it. Those
+ * faults would take a sixth of the time that is left. So one fork is made ahead, and copies the
+ * pages while it waits for its run. Returns that run's connection in the spare, and otherwise -1.
+ */
+static int make_spare(void)
+{
+    int ends[2], connection = -1;
+    pid_t parent = bounds_own_pid();
+    if (held.spare.pid || !held.lodging.has_room_for_spare ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) != 0)
+        return -1;
+    held.spare.socket = ends[0];
+    held.spare.pid = -1; /* so that it closes this end */
+    held.spare.pid = make_fork();
+    if (held.spare.pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        copy_heap();
+        if (getppid() != parent || descriptor_receive(ends[1], &(char){0}, 1, &connection) != 1 ||
+            connection < 0)
+            _Exit(EXIT_SUCCESS);
+        prctl(PR_SET_PDEATHSIG, 0);
+    }
+    close(ends[1]);
+    return connection;
+}
+
+/* Returns 0 in a new fork. */
+static pid_t hand_to_fork(int connection)
+{
+    pid_t spare = held.spare.pid;
+    bool is_handed = spare > 0 && descriptor_send(held.spare.socket, "", 1, connection);
+    if (spare)
+        close(held.spare.socket);
+    held.spare.pid = 0;
+    return is_handed ? spare : make_fork();
+}
+
+/* Returns only in forks, with a run's connection. */
+static int await_run(void)
+{
+    for (;;) {
+        int connection = accept(LISTENER, NULL, NULL);
+        if (connection < 0 && errno != EAGAIN)
+            lodging_leave(&held.lodging);
+        else if (connection < 0 && (connection = make_spare()) >= 0)
+            return connection;
+        if (connection < 0 && !lodging_wait(&held.lodging, LISTENER))
+            _Exit(EXIT_SUCCESS);
+        pid_t pid = connection >= 0 && bounds_peer(connection) ? hand_to_fork(connection) : -1;
+        if (pid == 0)
+            return connection;
+        if (pid > 0)
+            send_answer(connection, &(struct held_answer){.fork = pid});
+        close(connection);
+    }
+}
+
 /* Returns only in forks. */
 static void stand_still(void)
 {
@@ -251,26 +354,16 @@ static void stand_still(void)
     check_can_fork();
     temporary_remove_all(held.notes);
     held.answer.opening_ms = clock_process_ms();
-    struct checksum opening = checksum_of(buffer_bytes(&held.plan->opening));
+    held.opening = checksum_of(buffer_bytes(&held.plan->opening));
     /* It keeps no folder in use. */
     (void)!chdir("/");
     dup2(STDIN_FILENO, SLOT_FOLDER);
     prctl(PR_SET_PDEATHSIG, 0);
-    if (!lodging_enter(&held.lodging, held.tally, held.idle_s))
+    signal(SIGCHLD, SIG_IGN);
+    if (!lodging_enter(&held.lodging, held.tally, held.idle_s, !held.plan->preprocesses))
         tally_see(held.tally, held.flaw_key);
-    struct sigaction old;
-    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_IGN}, &old);
-    do {
-        for (int connection; (connection = accept(LISTENER, NULL, NULL)) >= 0; close(connection)) {
-            if (fork() != 0)
-                continue;
-            sigaction(SIGCHLD, &old, NULL);
-            become_fork(connection, opening);
-            leave();
-            return;
-        }
-    } while (errno == EAGAIN && lodging_wait(&held.lodging, LISTENER));
-    _Exit(EXIT_SUCCESS);
+    take_run(await_run());
+    leave();
 }
 
 /* The input. */

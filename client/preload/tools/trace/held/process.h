@@ -20,7 +20,7 @@ struct held_request {
     char source[PATH_MAX];
 };
 
-/* A fork sends one as it starts, and one as it ends. */
+/* The held process sends one that names the fork, and the fork sends one as it ends. */
 struct held_answer {
     pid_t fork;                  /* in the first; otherwise 0 */
     unsigned written;            /* see plan_deliver() */
