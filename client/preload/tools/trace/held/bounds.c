@@ -152,15 +152,13 @@ bool lodging_wait(struct lodging *lodging, int fd)
 {
     struct held_row *row = lodging->row;
     struct pollfd watches[] = {{fd, POLLIN, 0}, {lodging->job_fd, POLLIN, 0}};
-    while (row->pid == lodging->pid && bounds_state_of(lodging->tally->job) != 'Z' &&
-           (row->looked_ms = clock_ms()) - row->used_ms < lodging->idle_ms && fits(lodging)) {
-        if (poll(watches, COUNT(watches), LOOK_EVERY_MS) > 0 && watches[0].revents) {
-            row->used_ms = clock_ms();
-            return true;
-        }
-    }
-    lodging_leave(lodging);
-    return false;
+    bool stays = row->pid == lodging->pid && bounds_state_of(lodging->tally->job) != 'Z' &&
+                 (row->looked_ms = clock_ms()) - row->used_ms < lodging->idle_ms && fits(lodging);
+    if (!stays)
+        lodging_leave(lodging);
+    else if (poll(watches, COUNT(watches), LOOK_EVERY_MS) > 0 && watches[0].revents)
+        row->used_ms = clock_ms();
+    return stays;
 }
 
 void lodging_leave(const struct lodging *lodging)

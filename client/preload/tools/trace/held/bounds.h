@@ -27,7 +27,8 @@ struct lodging {
 
 /* False if this process alone is over the job's budget. Its first wait then ends it. */
 bool lodging_enter(struct lodging *lodging, struct tally *tally, long idle_s, bool wants_spare);
-/* Waits until `fd` is readable, which counts as a use. False if the process is to end instead. */
+/* Waits a moment, or until `fd` is readable, which counts as a use. False if the process is to end
+ * instead. */
 bool lodging_wait(struct lodging *lodging, int fd);
 /* Has it end soon. A fork may call this. */
 void lodging_leave(const struct lodging *lodging);

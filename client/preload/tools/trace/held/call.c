@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 #include "client/preload/tools/trace/process.h"
 
 #define LOOK_EVERY_MS 250
+#define HEAP_BYTES (128 * MIB)
 
 struct call {
     struct notes *notes;
@@ -127,6 +129,17 @@ static bool ask(struct call *call)
     return false;
 }
 
+/* ptxas is the largest cost that is left, and a tenth of it goes into its heap's small pages. */
+static void use_huge_pages(void)
+{
+    mallopt(M_TOP_PAD, HEAP_BYTES);
+    mallopt(M_MMAP_THRESHOLD, HEAP_BYTES / 4);
+    char *start = sbrk(0);
+    void *volatile block = malloc(MIB);
+    free(block);
+    madvise(start, (size_t)((char *)sbrk(0) - start), MADV_HUGEPAGE);
+}
+
 /* Comes after the tracer's own start. */
 __attribute__((constructor(TRACER_STARTS + 1))) static void call_held(int count, char **arguments)
 {
@@ -136,6 +149,8 @@ __attribute__((constructor(TRACER_STARTS + 1))) static void call_held(int count,
     if (!notes)
         return;
     process_leave();
+    if (notes->held.resumed && process_habit() == HABIT_ASSEMBLE)
+        use_huge_pages();
     if (!notes->held.line || notes->records_places ||
         !(process_only_preprocesses() || process_habit() == HABIT_FRONT_END))
         return;

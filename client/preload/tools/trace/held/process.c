@@ -13,6 +13,7 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/base/clock.h"
@@ -284,6 +285,8 @@ static void copy_heap(void)
     for (char *rest = maps.data, *line; (line = strsep(&rest, "\n")) && *line;) {
         uintptr_t at = strtoul(line, &line, 16), end = strtoul(line + 1, &line, 16);
         bool is_heap = text_starts_with(line, " rw-p 00000000 00:00 0 ");
+        if (is_heap)
+            madvise((void *)at, end - at, MADV_HUGEPAGE);
         for (at += -at % HUGE_PAGE; is_heap && at + HUGE_PAGE <= end; at += HUGE_PAGE)
             copy_pages((char *)at);
     }
@@ -298,9 +301,11 @@ static int make_spare(void)
 {
     int ends[2], connection = -1;
     pid_t parent = bounds_own_pid();
-    if (held.spare.pid || !held.lodging.has_room_for_spare ||
+    if (!held.lodging.has_room_for_spare || waitpid(-1, NULL, WNOHANG) == 0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) != 0)
         return -1;
+    if (held.spare.pid)
+        close(held.spare.socket); /* that one was killed */
     held.spare.socket = ends[0];
     held.spare.pid = -1; /* so that it closes this end */
     held.spare.pid = make_fork();
