@@ -42,6 +42,9 @@ NVCC_RELEASES=(
 # The tests run this one beside the toolkit's own.
 OTHER_NVCC="nvcc-13.5"
 
+# Those on which cupj holds the preprocessor. They come from conda-forge.
+GCC_RELEASES=(gcc-{8..15})
+
 # Each minor release of CUDA, with the versions of its wheels. There was no 12.7.
 RELEASE_PARTS_12=(cuda-nvrtc-cu12 nvjitlink-cu12 cuda-runtime-cu12 cuda-cccl-cu12 cuda-nvcc-cu12
     nvfatbin-cu12)
