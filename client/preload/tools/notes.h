@@ -60,6 +60,7 @@ struct notes {
         atomic_bool is_compared;             /* with plain runs, for this release of nvcc */
         atomic_uint resumed;                 /* programs that have not read the opening */
         _Atomic uint64_t spent_us, saved_us; /* of CPU time, in no child of the tool's */
+        atomic_bool was_wasted; /* a held process was outdated before any run had gained from it */
         atomic_bool has_failure;
         char failure[NOT_HELD_SIZE];
     } held;

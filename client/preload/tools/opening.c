@@ -16,6 +16,13 @@
 #define IDLE_SECONDS 600
 #define MOST_BYTES (64 * KIB)
 
+/* The job also remembers these of a stop, as sums with its key. A header that is written anew for
+ * each kernel is not worth holding, and nor is what follows it. */
+enum {
+    WASTED_ONCE = 1,
+    WASTED_TWICE
+};
+
 /* The others leave something in the preprocessed text, or renumber its lines. */
 static word_list directives = {"include", "if",    "ifdef",  "ifndef", "elif", "else",
                                "endif",   "error", "define", "undef",  NULL};
@@ -120,6 +127,8 @@ void opening_choose(struct opening *opening, const struct command *command, stru
     tally_see(tally, source);
     for (size_t i = 0; i < opening->stop_count; i++) {
         const struct stop *stop = &opening->stops[i];
+        if (tally_has_seen(tally, stop->key.low + WASTED_TWICE))
+            break;
         if (tally_has_seen(tally, stop->key.low)) {
             notes->held.key = stop->key;
             notes->held.text = checksum_of((struct bytes){command->text.data, stop->size});
@@ -137,6 +146,11 @@ void opening_learn(const struct opening *opening, const struct command *command,
                    struct notes *notes)
 {
     struct bytes folder = {command->source, (size_t)(basename(command->source) - command->source)};
+    uint64_t key = notes->held.key.low;
+    if (notes->held.was_wasted)
+        tally_see(
+            tally_open(),
+            key + (tally_has_seen(tally_open(), key + WASTED_ONCE) ? WASTED_TWICE : WASTED_ONCE));
     size_t all = 0, local = 0;
     for (size_t i = 0; i < notes->count && opening->first_local < opening->stop_count; i++) {
         const struct note *note = notes_at(notes, i);

@@ -126,7 +126,19 @@ def test_a_changed_header_ends_what_has_read_it(kernels):
     assert [kernels.compile().skipped for _ in range(2)] == [0, BOTH]
 
 
-def test_so_does_a_changed_variable(kernels):
+def test_a_header_that_is_written_for_each_kernel_is_left_to_the_forks(kernels):
+    kernels.write("include/steady.h", "struct Steady;\n")
+    kernels.opening = "#include <steady.h>\n#include <value.h>"
+    for value in range(7):
+        before = kernels.held()
+        kernels.set_value(value, f"struct Added{value};\n")
+        run = kernels.compile()
+        if run.not_held:
+            kernels.wait_until_ended(before)
+    assert (run.skipped, run.not_held) == (BOTH, None)
+
+
+def test_a_changed_variable_ends_what_has_read_it(kernels):
     kernels.opening = "#include <found.h>"
     for value in 1, 2:
         kernels.write(f"path{value}/found.h", f"#define VALUE {value}\n")
@@ -251,6 +263,14 @@ def test_a_held_process_that_is_killed_or_stopped_is_replaced(kernels, number):
     kernels.wait_until_ended(before)
     kernels.compile()
     assert kernels.compile().skipped == BOTH
+
+
+def test_one_that_is_stopped_does_not_outlast_its_job(kernels):
+    before = kernels.warm_up()
+    for pid in kernels.members():
+        os.kill(pid, signal.SIGSTOP)
+    kernels.end()
+    assert not any(map(processes.is_running, before))
 
 
 @pytest.fixture

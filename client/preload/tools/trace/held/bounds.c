@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "client/base/clock.h"
@@ -16,7 +18,7 @@
 #include "util/machine.h"
 
 #define LOOK_EVERY_MS 250
-/* A row that has not been looked after for so long is a killed process's. */
+/* A process that has not looked after its row for so long is stopped, and the kernel kills it. */
 #define ABANDONED_MS 5000
 /* All held processes together take at most this part of the job's memory. They end when less than
  * this part, or than MOST_RESERVE, is free. */
@@ -124,6 +126,10 @@ bool lodging_enter(struct lodging *lodging, struct tally *tally, long idle_s, bo
                                 .idle_ms = idle_s * 1000,
                                 .budget = memory / SHARE,
                                 .reserve = reserve_of(memory)};
+    /* Up to glibc 2.33, the timers' functions are in another library. */
+    struct sigevent kill_it = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &kill_it, &lodging->watchdog) != 0)
+        lodging->watchdog = -1;
     char value[32];
     size_t bytes = strtoul(status_of(lodging->pid, "\nVmRSS:", value), NULL, 10) * KIB;
     lodging->has_room_for_spare =
@@ -152,6 +158,8 @@ bool lodging_wait(struct lodging *lodging, int fd)
 {
     struct held_row *row = lodging->row;
     struct pollfd watches[] = {{fd, POLLIN, 0}, {lodging->job_fd, POLLIN, 0}};
+    syscall(SYS_timer_settime, lodging->watchdog, 0,
+            &(struct itimerspec){.it_value.tv_sec = ABANDONED_MS / 1000}, NULL);
     bool stays = row->pid == lodging->pid && bounds_state_of(lodging->tally->job) != 'Z' &&
                  (row->looked_ms = clock_ms()) - row->used_ms < lodging->idle_ms && fits(lodging);
     if (!stays)

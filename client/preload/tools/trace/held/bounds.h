@@ -19,7 +19,8 @@ struct lodging {
     struct tally *tally;
     struct held_row *row;
     pid_t pid;
-    int job_fd; /* readable once the job has ended; or -1 */
+    int job_fd;   /* readable once the job has ended; or -1 */
+    int watchdog; /* a timer */
     int64_t idle_ms;
     size_t budget, reserve;
     bool has_room_for_spare; /* a second copy of its memory is counted */

@@ -99,7 +99,9 @@ static void converse(struct call *call)
         fail(call, "the held process has ended, or has other rights");
     else
         send(call->connection, &call->request, sizeof call->request, MSG_NOSIGNAL);
+    unsigned runs = 0;
     for (; watched; watched = call->answer.fork) {
+        runs = call->answer.runs;
         notes_add_process(call->notes, watched);
         while (poll(&(struct pollfd){call->connection, POLLIN, 0}, 1, LOOK_EVERY_MS) <= 0)
             if (bounds_state_of(watched) == 'T')
@@ -107,6 +109,8 @@ static void converse(struct call *call)
         if (recv(call->connection, &call->answer, sizeof call->answer, 0) != sizeof call->answer)
             call->answer = (struct held_answer){.failure = "the held process has ended"};
     }
+    if (call->answer.is_outdated && runs <= 1)
+        call->notes->held.was_wasted = true;
 }
 
 /* True in a process that is to be held. */

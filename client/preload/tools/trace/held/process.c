@@ -176,6 +176,7 @@ static void take_run(int connection)
     const struct note *changed = notes_first_changed(held.notes);
     if (changed || !checksum_equal(held.opening, held.request.opening)) {
         lodging_leave(&held.lodging);
+        held.answer.is_outdated = true;
         const char *name = changed ? changed->name : "a header";
         give_up("%s has changed",
                 text_starts_with(name, OWN_FOLDER) ? name + strlen(OWN_FOLDER) : name);
@@ -203,8 +204,7 @@ static void hand_notes_over(void)
     }
 }
 
-/* The preprocessor's messages tell by the opening's file what time the source has, and from where a
- * header was included. */
+/* A message from the preprocessor may come from the made-up source's time, or fail to quote it. */
 static void finish(int status, void *context)
 {
     (void)context;
@@ -335,7 +335,7 @@ static pid_t hand_to_fork(int connection)
 /* Returns only in forks, with a run's connection. */
 static int await_run(void)
 {
-    for (;;) {
+    for (unsigned runs = 0;;) {
         int connection = accept(LISTENER, NULL, NULL);
         if (connection < 0 && errno != EAGAIN)
             lodging_leave(&held.lodging);
@@ -347,7 +347,7 @@ static int await_run(void)
         if (pid == 0)
             return connection;
         if (pid > 0)
-            send_answer(connection, &(struct held_answer){.fork = pid});
+            send_answer(connection, &(struct held_answer){.fork = pid, .runs = runs++});
         close(connection);
     }
 }
@@ -580,8 +580,8 @@ bool held_start(struct plan *plan, const struct notes *notes, const struct socka
         return true;
     }
     close(ends[1]);
-    (void)!TEMP_FAILURE_RETRY(
-        read(ends[0], &(char){0}, 1)); /* until the child has closed its end */
+    /* It returns when the child has closed its end. */
+    (void)!TEMP_FAILURE_RETRY(read(ends[0], &(char){0}, 1));
     close(ends[0]);
     return false;
 }

@@ -23,6 +23,8 @@ struct held_request {
 /* The held process sends one that names the fork, and the fork sends one as it ends. */
 struct held_answer {
     pid_t fork;                  /* in the first; otherwise 0 */
+    unsigned runs;               /* in the first: how many it has had before */
+    bool is_outdated;            /* and so it ends */
     unsigned written;            /* see plan_deliver() */
     double opening_ms, rest_ms;  /* of CPU time */
     char failure[NOT_HELD_SIZE]; /* or "" */
