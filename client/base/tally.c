@@ -84,18 +84,23 @@ void tally_add(struct kind_tally *row, const struct use *use)
         text_copy_plain(row->first_reason, sizeof row->first_reason, use->not_kept);
 }
 
+static bool is_among_latest(const struct tally *tally, uint64_t checksum, size_t count)
+{
+    size_t end = tally->seen_count;
+    while (count && tally->seen[(end - count) % COUNT(tally->seen)] != checksum)
+        count--;
+    return count;
+}
+
 void tally_see(struct tally *tally, uint64_t checksum)
 {
-    if (!tally_has_seen(tally, checksum))
+    if (!is_among_latest(tally, checksum, COUNT(tally->seen) / 2))
         tally->seen[tally->seen_count++ % COUNT(tally->seen)] = checksum;
 }
 
 bool tally_has_seen(const struct tally *tally, uint64_t checksum)
 {
-    size_t i = 0;
-    while (i < COUNT(tally->seen) && tally->seen[i] != checksum)
-        i++;
-    return i < COUNT(tally->seen);
+    return is_among_latest(tally, checksum, COUNT(tally->seen));
 }
 
 /* If the reporter was killed, its pid may be another's by now. */

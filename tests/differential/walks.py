@@ -156,6 +156,7 @@ TOPS = [
         "8",
     ),
     ("constexpr int top = __DATE__[10];\n", "top"),
+    *[("#if __has_include(<n.h>) && __has_include(<sub/other.h>)\n#endif\n", "9")] * 2,
 ]
 LAST_LINES = [
     *[""] * 8,
@@ -165,6 +166,7 @@ LAST_LINES = [
     "#pragma GCC system_header\nstatic int idle;\n",
     "#warning at the end\n",
     "#if 1\n",
+    *["#include <sub/other.h>\n#ifndef OTHER\n#error it is empty\n#endif\n"] * 2,
     '#line 3 "kernel.cu"\nstatic int idle;\n',
     f'{DEVICE} char raw[] = R"(\n# 1 "kernel.cu"\n)";\n',
     "int late = ;\n",
@@ -175,14 +177,16 @@ HELD = {
     "top": TOPS,
     "last": LAST_LINES,
     "PWD": [None, "{folder}"],
+    "LC_ALL": [None, "C", "C.UTF-8"],
     "folder": FOLDERS[:4],
     "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}", "./{relative}{stem}"],
     "place": ["{folder}", "{folder}", *MOVABLE["place"]],
     "stem": ["kernel", "kernel", "other1", "k-1"],
     "opening": [each for each in OPENINGS if each[1] != "5"],
     "phase": ["-ptx", "-cubin"] * 2 + ["-fatbin", "-c"],
-    "includes": ["-I{root}/near -I{root}/far -I{root}"] * 2 + NVCC["includes"][:4],
-    "option": [each for each in NVCC["option"] if each.lower()[-2:] != "-g"],
+    "includes": ["-I{root}/near -I{root}/far -I{root}"] * 2 + NVCC["includes"],
+    "option": [each for each in NVCC["option"] if each.lower()[-2:] != "-g"]
+    + ["-w", "-Xcompiler -Wstrict-prototypes"],
 }
 
 PTX_BODIES = [

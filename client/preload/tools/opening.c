@@ -129,14 +129,15 @@ void opening_choose(struct opening *opening, const struct command *command, stru
         const struct stop *stop = &opening->stops[i];
         if (tally_has_seen(tally, stop->key.low + WASTED_TWICE))
             break;
-        if (tally_has_seen(tally, stop->key.low)) {
+        bool is_known = tally_has_seen(tally, stop->key.low);
+        if (is_known) {
             notes->held.key = stop->key;
             notes->held.text = checksum_of((struct bytes){command->text.data, stop->size});
             notes->held.size = stop->size;
             notes->held.line = stop->line;
-        } else if (i < opening->first_local) {
-            tally_see(tally, stop->key.low);
         }
+        if (is_known || i < opening->first_local)
+            tally_see(tally, stop->key.low);
     }
 }
 

@@ -344,7 +344,7 @@ static const char gcc_recording_options[] =
     "f*-prefix-map|fsanitize|fmessage-length|fworking-directory)*";
 static const char *const recording_options[] = {
     [HABIT_PREPROCESS] = gcc_recording_options,
-    [HABIT_FRONT_END] = "@(-g|--device-c)",
+    [HABIT_FRONT_END] = "@(-g|--device-c|--wrap_diagnostics)",
     [HABIT_ASSEMBLE] = "-?(-)@(g|device-debug|c|compile-only|ewp|extensible-*|optf*|options-file*)",
 };
 

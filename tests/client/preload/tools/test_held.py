@@ -90,7 +90,7 @@ def test_an_object_skips_them_in_all_four_programs_and_runs(kernels):
             int main() {{ printf("%s {number} %d", __FILE__, kernel != nullptr); }}"""
         source = kernels.write(f"{10**number}/k{number}.cu", text)
         run = kernels.run(kernels.nvcc, "-c", "-arch=sm_90", "-w", "-Iinclude", source, "-o", "k.o")
-    assert (run.status, run.skipped) == (0, 4)
+        assert (run.status, run.skipped) == (0, [None, 0, 4][number])
     library = f"-L{kernels.nvcc.parents[1]}/lib"
     assert kernels.run_plainly(kernels.nvcc, "-arch=sm_90", library, "k.o", "-o", "k").status == 0
     assert kernels.run_plainly("./k").stdout == f"{source} 2 1"
@@ -106,6 +106,35 @@ def test_the_headers_warnings_and_dependencies_come_each_time(kernels):
     assert ours == (kernels.run_plainly(*command), (kernels.folder / "deps").read_text())
     assert ours[0].skipped and not ours[0].not_held
     assert "take care" in ours[0].stderr and '"idle"' in ours[0].stderr and "value.h" in ours[1]
+
+
+def test_a_header_that_the_opening_has_only_found_is_read_whole_by_each_fork(kernels):
+    kernels.write("include/asks.h", "#if __has_include(<value.h>)\n#endif\n")
+    kernels.opening = "#include <asks.h>\nstruct Between;\n#include <value.h>"
+    kernels.options += ("-w",)
+    kernels.warm_up()
+    assert kernels.compile().skipped == BOTH
+
+
+def test_messages_follow_each_runs_locale(kernels):
+    kernels.options += "-Xcompiler", "-Wstrict-prototypes"
+    kernels.variables["LC_ALL"] = "C.UTF-8"
+    kernels.warm_up()
+    kernels.variables["LC_ALL"] = "C"
+    command = kernels.new_command()
+    ours = kernels.run(*command)
+    assert ours == kernels.run_plainly(*command) and "'-Wstrict-prototypes'" in ours.stderr
+
+
+def test_a_source_among_system_headers_gets_the_plain_runs_warnings(kernels):
+    kernels.write("own/first.h", '#include "second.h"\n')
+    kernels.write("own/second.h", "")
+    kernels.write("own/last.h", "inline void f() { int idle; }\n")
+    command = kernels.nvcc, *QUICK, "-isystem", "own", "own/k.cu"
+    for number in range(3):
+        kernels.write("own/k.cu", f'#include <first.h>\nstruct S{number};\n#include "last.h"\n')
+        assert (ours := kernels.run(*command)) == kernels.run_plainly(*command)
+    assert ours.skipped == 1
 
 
 def test_a_terminal_gets_the_plain_runs_colours(kernels):
@@ -270,7 +299,7 @@ def test_one_that_is_stopped_does_not_outlast_its_job(kernels):
     for pid in kernels.members():
         os.kill(pid, signal.SIGSTOP)
     kernels.end()
-    assert not any(map(processes.is_running, before))
+    kernels.wait_until_ended(before)
 
 
 @pytest.fixture
@@ -388,7 +417,9 @@ def limit_memory(kernels):
 def test_under_a_tight_memory_limit_the_job_compiles_and_nothing_large_stays(kernels, limit_memory):
     limit_memory(256)
     kernels.options = QUICK[:2]
-    assert [kernels.compile().route for _ in range(4)] == [MISS] * 4
+    runs = [kernels.compile() for _ in range(4)]
+    assert [run.route for run in runs] == [MISS] * 4
+    assert re.search("could not be held before|too little memory", runs[-1].not_held)
     processes.wait_until(lambda: "cicc" not in kernels.held().values(), "cicc has ended")
 
 

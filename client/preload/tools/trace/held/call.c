@@ -2,6 +2,7 @@
  * If that does not succeed, main() runs as ever. */
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <malloc.h>
 #include <poll.h>
@@ -16,6 +17,8 @@
 #include "client/preload/tools/trace/held/process.h"
 #include "client/preload/tools/trace/process.h"
 
+/* libc and the loader read these where no hook sees it. */
+#define UNSEEN_VARIABLES "@(LD_PRELOAD|LANG|LANGUAGE|LC_*|LOCPATH|OUTPUT_CHARSET|TZ)=*"
 #define LOOK_EVERY_MS 250
 #define HEAP_BYTES (128 * MIB)
 
@@ -69,9 +72,10 @@ static bool prepare_request(struct call *call)
 static bool name_socket(struct call *call)
 {
     struct buffer *key = &call->plan.key;
-    const char *preloads = secure_getenv("LD_PRELOAD");
     buffer_add(key, &call->notes->held.key, sizeof call->notes->held.key);
-    buffer_add_string(key, preloads ? preloads : "");
+    for (char **variable = environ; *variable; variable++)
+        if (fnmatch(UNSEEN_VARIABLES, *variable, FNM_EXTMATCH) == 0)
+            buffer_add_string(key, *variable);
     buffer_add_string(key, call->notes->temporary);
     buffer_add_decimal(key, (uint64_t)isatty(STDERR_FILENO));
     if (!bounds_add_rights(key) || key->failed)

@@ -41,6 +41,7 @@ static struct {
     bool has_opened_input;
     char *source_text; /* the preprocessor's copy */
     struct checksum opening;
+    struct buffer open_files; /* descriptors, of type int */
     struct lodging lodging;
     struct {
         pid_t pid; /* or 0 */
@@ -148,11 +149,26 @@ static bool take_variables(pid_t peer)
     return is_read && !list.failed;
 }
 
+/* Otherwise all forks would share each file's offset. */
+static bool open_files_again(void)
+{
+    for (struct reader fds = {buffer_bytes(&held.open_files), false}; fds.left.size;) {
+        char path[64];
+        int old;
+        reader_copy(&fds, &old, sizeof old);
+        snprintf(path, sizeof path, OWN_DESCRIPTORS "%d", old);
+        int fd = open(path, O_RDONLY);
+        if (lseek(fd, lseek(old, 0, SEEK_CUR), SEEK_SET) < 0 || !move_descriptor(fd, old))
+            return false;
+    }
+    return true;
+}
+
 static bool take_over(pid_t peer)
 {
     char cwd[64];
     snprintf(cwd, sizeof cwd, "/proc/%d/cwd", peer);
-    bool has_all = chdir(cwd) == 0 && take_variables(peer);
+    bool has_all = chdir(cwd) == 0 && take_variables(peer) && open_files_again();
     for (enum slot slot = SLOT_STDOUT; slot < SLOT_COUNT && has_all; slot++)
         has_all = held.request.fds[slot] < 0 || take_slot(peer, slot);
     sched_setaffinity(0, sizeof held.request.cores, &held.request.cores);
@@ -181,6 +197,30 @@ static void take_run(int connection)
         give_up("%s has changed",
                 text_starts_with(name, OWN_FOLDER) ? name + strlen(OWN_FOLDER) : name);
     }
+}
+
+/* gcc knows a folder by its name, and remembers whether it was a system header's when it first
+ * searched there. So the source's must not have been reached under both the true name and the
+ * made-up one. */
+static bool has_both_names(void)
+{
+    const char *source = held.request.source;
+    size_t size = (size_t)(basename(source) - source);
+    bool is_searched = false, has_made_up = false, has_beside = false, has_below = false;
+    for (size_t i = 0; i < held.notes->count; i++) {
+        const struct note *note = notes_at(held.notes, i);
+        if (!note || note->probe != PROBE_FILE || !note->is_included)
+            continue;
+        bool is_found = note->stamp.kind == STAMP_FILE;
+        if (text_starts_with(note->name, OWN_FOLDER)) {
+            is_searched = true;
+            has_made_up |= is_found;
+        } else if (is_found && strncmp(note->name, source, size) == 0 && note->name[size] != '/') {
+            has_below = true;
+            has_beside |= !strchr(note->name + size, '/');
+        }
+    }
+    return (is_searched && has_beside) || (has_made_up && has_below);
 }
 
 static void hand_notes_over(void)
@@ -217,6 +257,8 @@ static void finish(int status, void *context)
         give_up("it does not stop after the opening");
     else if (held.plan->preprocesses && size_of(SLOT_STDERR) != held.printed)
         give_up("the preprocessor has a message about what follows the opening");
+    else if (has_both_names())
+        give_up("an option leads into the source's folder too");
     else
         hand_notes_over();
     held.answer.rest_ms = clock_process_ms();
@@ -225,26 +267,32 @@ static void finish(int status, void *context)
 
 /* Standing still. */
 
-static size_t count_entries(const char *path)
+/* The program's own, such as a header that __has_include has found and that is yet to be read. */
+static bool list_open_files(void)
 {
-    size_t count = 0;
-    DIR *folder = opendir(path);
-    for (struct dirent *entry; folder && (entry = readdir(folder));)
-        count += entry->d_name[0] != '.';
+    DIR *folder = opendir(OWN_DESCRIPTORS);
+    bool are_inputs = folder;
+    for (struct dirent *entry; are_inputs && (entry = readdir(folder));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        struct stat status;
+        if (fd <= LISTENER || fd == dirfd(folder))
+            continue;
+        are_inputs = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY && fstat(fd, &status) == 0 &&
+                     S_ISREG(status.st_mode);
+        buffer_add(&held.open_files, &fd, sizeof fd);
+    }
     if (folder)
         closedir(folder);
-    return count;
+    return are_inputs && !held.open_files.failed;
 }
 
-/* Forks would lack other threads, and share the offsets of open files. The preprocessor keeps those
- * that it has quoted, but a fork that quotes again is of no use anyway. The folder that is being
- * listed is open too. */
+/* Forks would lack other threads. */
 static void check_can_fork(void)
 {
+    struct stat threads;
     check_notes();
-    if (count_entries("/proc/self/task") != 1 ||
-        (!held.plan->preprocesses && count_entries("/proc/self/fd") != LISTENER + 2))
-        give_up("it has another thread or an open file");
+    if (stat("/proc/self/task", &threads) != 0 || threads.st_nlink > 2 + 1 || !list_open_files())
+        give_up("it has another thread, or an output open");
     fflush(stderr);
     if (held.is_on_terminal && size_of(SLOT_STDERR) != 0)
         give_up("its headers print to a terminal");
@@ -357,7 +405,6 @@ static void stand_still(void)
 {
     enter();
     check_can_fork();
-    temporary_remove_all(held.notes);
     held.answer.opening_ms = clock_process_ms();
     held.opening = checksum_of(buffer_bytes(&held.plan->opening));
     /* It keeps no folder in use. */
@@ -463,6 +510,11 @@ FILE *held_stream(const char *path)
     if (!stream)
         give_up("out of memory");
     *cookie = (struct stream){.is_first = !held.has_opened_input};
+    if (cookie->is_first) {
+        enter();
+        temporary_remove_all(held.notes); /* see held_path() */
+        leave();
+    }
     held.has_opened_input = true;
     __fsetlocking(stream, FSETLOCKING_BYCALLER);
     return stream;
