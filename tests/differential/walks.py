@@ -179,7 +179,7 @@ HELD = {
     "PWD": [None, "{folder}"],
     "LC_ALL": [None, "C", "C.UTF-8"],
     "folder": FOLDERS[:4],
-    "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}", "./{relative}{stem}"],
+    "source": ["{place}/{stem}", "{place}/{stem}", "{relative}{stem}", "{dotted}{stem}"],
     "place": ["{folder}", "{folder}", *MOVABLE["place"]],
     "stem": ["kernel", "kernel", "other1", "k-1"],
     "opening": [each for each in OPENINGS if each[1] != "5"],
@@ -273,7 +273,8 @@ class Walk:
             return form
         relative = f"{os.path.relpath(self.place, self.folder)}/".removeprefix("./")
         names = {"root": self.root, "folder": self.folder, "place": self.place}
-        return form.format(**names, relative=relative, stem=self.state["stem"])
+        names |= {"relative": relative, "dotted": relative or "./"}
+        return form.format(**names, stem=self.state["stem"])
 
     def _nvcc(self):
         state = self.state

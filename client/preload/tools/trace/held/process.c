@@ -142,8 +142,11 @@ static bool take_variables(pid_t peer)
     snprintf(path, sizeof path, "/proc/%d/environ", peer);
     bool is_read = buffer_read_file(&text, path, LIMIT_FILE_BYTES);
     struct bytes rest = buffer_bytes(&text);
-    for (const char *variable = ""; variable; buffer_add(&list, &variable, sizeof variable))
+    const void *variable;
+    do {
         variable = bytes_take_string(&rest);
+        buffer_add(&list, &variable, sizeof variable);
+    } while (variable);
     if (is_read && !list.failed)
         environ = (char **)(void *)list.data;
     return is_read && !list.failed;
@@ -546,7 +549,7 @@ const char *held_path(const char *path, enum access access)
     if (text_starts_with(path, held.plan->made_up_cwd) && path[cwd_size] == '/')
         path += cwd_size + 1;
     const char *mark = strstr(path, held.plan->mark);
-    const char *rest = mark == path + 1 ? mark + strlen(held.plan->mark) : "";
+    const char *rest = mark && mark - path == 1 ? mark + strlen(held.plan->mark) : "";
     const struct alias *alias = mark ? alias_of(path) : NULL;
     if (alias)
         return aliased_path(alias, access, room);
