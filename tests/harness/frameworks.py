@@ -14,6 +14,8 @@ from harness import processes
 from harness.paths import CUPJ_CLIENT, DEPS
 
 PYTHON = os.environ.get("CUPJ_PYTHON") or DEPS / "frameworks/bin/python"
+# The wheels come without bytecode. If none were written, each process would compile PyTorch.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 KINDS = {"triton": "triton", "torch": "inductor", "jax": "jax"}
 
 TRITON = """
