@@ -231,6 +231,13 @@ bool buffer_read_file(struct buffer *buffer, const char *path, size_t limit)
     return whole;
 }
 
+bool bytes_write_file(const char *path, struct bytes content)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    bool written = fd >= 0 && bytes_write(fd, content);
+    return (fd < 0 || close(fd) == 0) && written;
+}
+
 bool bytes_write(int fd, struct bytes bytes)
 {
     while (bytes.size) {

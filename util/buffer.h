@@ -73,6 +73,8 @@ bool buffer_read_file(struct buffer *buffer, const char *path, size_t limit);
 /* Writes all of `bytes`, also to a descriptor that does not block. False, with errno set, if not.
  */
 bool bytes_write(int fd, struct bytes bytes);
+/* Into the file at `path`, which is made or emptied first. */
+bool bytes_write_file(const char *path, struct bytes content);
 
 struct reader {
     struct bytes left;

@@ -38,8 +38,7 @@ struct cupj_action {
     bool is_untallied;           /* the caller counts it */
     int64_t began_ms;
     double began_process_ms, began_children_ms, saved_ms;
-    double
-        other_ms; /* of CPU time that its making has taken outside this process and its children */
+    double other_ms; /* of CPU time outside this process and its children */
 };
 
 /* What the job's summary counts for it. It points into the action. */

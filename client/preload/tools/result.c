@@ -1,6 +1,5 @@
 #include "client/preload/tools/result.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
@@ -343,13 +342,6 @@ bool result_take_output(const cupj_action *action, const char *name, const struc
            fields_rewrite(output_of(action, output_names[RESULT_FIELDS]), command, notes, out);
 }
 
-static bool write_file(const char *path, struct bytes content)
-{
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    bool written = fd >= 0 && bytes_write(fd, content);
-    return (fd < 0 || close(fd) == 0) && written;
-}
-
 bool result_replay(const struct command *command, const cupj_action *action, bool with_code)
 {
     struct buffer outputs[RESULT_FIELDS] = {0};
@@ -361,7 +353,8 @@ bool result_replay(const struct command *command, const cupj_action *action, boo
     if (done && with_code && command->replaces_code)
         unlink(command->files[TOOL_CODE]);
     for (int i = TOOL_FILE_COUNT - 1; i >= first && done; i--)
-        done = !command->files[i][0] || write_file(command->files[i], buffer_bytes(&outputs[i]));
+        done =
+            !command->files[i][0] || bytes_write_file(command->files[i], buffer_bytes(&outputs[i]));
     if (done) {
         bytes_write(STDOUT_FILENO, buffer_bytes(&outputs[RESULT_STDOUT]));
         bytes_write(STDERR_FILENO, buffer_bytes(&outputs[RESULT_STDERR]));

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -14,13 +13,13 @@
 #include <unistd.h>
 
 #include "client/preload/tools/trace/held/bounds.h"
+#include "client/preload/tools/trace/held/pages.h"
 #include "client/preload/tools/trace/held/process.h"
 #include "client/preload/tools/trace/process.h"
 
 /* libc and the loader read these where no hook sees it. */
 #define UNSEEN_VARIABLES "@(LD_PRELOAD|LANG|LANGUAGE|LC_*|LOCPATH|OUTPUT_CHARSET|TZ)=*"
 #define LOOK_EVERY_MS 250
-#define HEAP_BYTES (128 * MIB)
 
 struct call {
     struct notes *notes;
@@ -137,17 +136,6 @@ static bool ask(struct call *call)
     return false;
 }
 
-/* ptxas is the largest cost that is left, and a tenth of it goes into its heap's small pages. */
-static void use_huge_pages(void)
-{
-    mallopt(M_TOP_PAD, HEAP_BYTES);
-    mallopt(M_MMAP_THRESHOLD, HEAP_BYTES / 4);
-    char *start = sbrk(0);
-    void *volatile block = malloc(MIB);
-    free(block);
-    madvise(start, (size_t)((char *)sbrk(0) - start), MADV_HUGEPAGE);
-}
-
 /* Comes after the tracer's own start. */
 __attribute__((constructor(TRACER_STARTS + 1))) static void call_held(int count, char **arguments)
 {
@@ -157,8 +145,10 @@ __attribute__((constructor(TRACER_STARTS + 1))) static void call_held(int count,
     if (!notes)
         return;
     process_leave();
+    /* ptxas is the largest cost that is left, and a tenth of it goes into its heap's small pages.
+     */
     if (notes->held.resumed && process_habit() == HABIT_ASSEMBLE)
-        use_huge_pages();
+        pages_use_huge();
     if (!notes->held.line || notes->records_places ||
         !(process_only_preprocesses() || process_habit() == HABIT_FRONT_END))
         return;

@@ -415,13 +415,6 @@ static bool take_output(const struct plan *plan, const struct modules *modules,
     return is_whole;
 }
 
-static bool write_file(const char *path, struct bytes content)
-{
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    bool is_written = fd >= 0 && bytes_write(fd, content);
-    return fd >= 0 && close(fd) == 0 && is_written;
-}
-
 static const char *deliver(const struct plan *plan, struct buffer outputs[SLOT_COUNT],
                            unsigned written)
 {
@@ -429,11 +422,11 @@ static const char *deliver(const struct plan *plan, struct buffer outputs[SLOT_C
                  err = buffer_bytes(&outputs[SLOT_STDERR]);
     if ((err.size && isatty(STDERR_FILENO)) || (out.size && !plan->preprocesses))
         return "it prints to a terminal or to standard output";
-    bool is_written = !plan->preprocesses || write_file(plan->output, out);
+    bool is_written = !plan->preprocesses || bytes_write_file(plan->output, out);
     for (const struct alias *alias = plan->aliases; alias < plan->aliases + plan->alias_count;
          alias++)
         if (is_written && alias->role == ROLE_FILE && written & 1U << alias->slot)
-            is_written = write_file(*alias->argument, buffer_bytes(&outputs[alias->slot]));
+            is_written = bytes_write_file(*alias->argument, buffer_bytes(&outputs[alias->slot]));
     if (is_written)
         bytes_write(STDERR_FILENO, err);
     return is_written ? NULL : "a write has failed";

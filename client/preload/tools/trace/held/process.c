@@ -18,14 +18,9 @@
 
 #include "client/base/clock.h"
 #include "client/preload/tools/trace/held/bounds.h"
+#include "client/preload/tools/trace/held/pages.h"
 #include "client/preload/tools/trace/process.h"
 #include "util/descriptors.h"
-
-/* Newer than the oldest headers that cupj is built with. */
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-#define HUGE_PAGE (2 * MIB)
 
 #define LISTENER SLOT_COUNT
 #define OWN_FOLDER OWN_DESCRIPTORS "3/"
@@ -315,35 +310,6 @@ static pid_t make_fork(void)
     return 0;
 }
 
-/* As one huge page if Linux can do that, which also speeds up the walks. */
-static void copy_pages(volatile char *start)
-{
-    unsigned char is_present[HUGE_PAGE / (4 * KIB)];
-    size_t page = (size_t)getpagesize();
-    if (madvise((void *)(uintptr_t)start, HUGE_PAGE, MADV_COLLAPSE) == 0 ||
-        mincore((void *)(uintptr_t)start, HUGE_PAGE, is_present) != 0)
-        return;
-    for (size_t i = 0; i < HUGE_PAGE / page; i++)
-        if (is_present[i] & 1)
-            start[i * page] = start[i * page];
-}
-
-static void copy_heap(void)
-{
-    struct buffer maps = {0};
-    buffer_read_file(&maps, "/proc/self/maps", LIMIT_FILE_BYTES);
-    buffer_text(&maps);
-    for (char *rest = maps.data, *line; (line = strsep(&rest, "\n")) && *line;) {
-        uintptr_t at = strtoul(line, &line, 16), end = strtoul(line + 1, &line, 16);
-        bool is_heap = text_starts_with(line, " rw-p 00000000 00:00 0 ");
-        if (is_heap)
-            madvise((void *)at, end - at, MADV_HUGEPAGE);
-        for (at += -at % HUGE_PAGE; is_heap && at + HUGE_PAGE <= end; at += HUGE_PAGE)
-            copy_pages((char *)at);
-    }
-    buffer_free(&maps);
-}
-
 /* A front end ends by walking over all that it has read, and writes to most pages of it. Those
  * faults would take a sixth of the time that is left. So one fork is made ahead, and copies the
  * pages while it waits for its run. Returns that run's connection in the spare, and otherwise -1.
@@ -362,7 +328,7 @@ static int make_spare(void)
     held.spare.pid = make_fork();
     if (held.spare.pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        copy_heap();
+        pages_copy_heap();
         if (getppid() != parent || descriptor_receive(ends[1], &(char){0}, 1, &connection) != 1 ||
             connection < 0)
             _Exit(EXIT_SUCCESS);
