@@ -150,7 +150,8 @@ def test_a_terminal_gets_the_plain_runs_colours(kernels):
 def test_a_changed_header_ends_what_has_read_it(kernels):
     before = kernels.warm_up()
     kernels.set_value(2, "struct Added;\n")
-    assert kernels.compile().not_held.endswith("value.h has changed")
+    run = kernels.compile()
+    assert run.not_held and run.not_held.endswith("value.h has changed"), run
     kernels.wait_until_ended(before)
     assert [kernels.compile().skipped for _ in range(2)] == [0, BOTH]
 
