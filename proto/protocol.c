@@ -6,12 +6,12 @@
 word_list code_words = {"ok",          "bad_request", "too_large",   "compile_failed",
                         "link_failed", "timeout",     "worker_died", "busy",
                         "unavailable", "denied",      NULL};
-word_list tier_words = {"memory", "disk", "remote", "joined", "miss", NULL};
+word_list tier_words = {"memory", "disk", "seed", "remote", "joined", "miss", NULL};
 word_list tenant_words = {"user", "secret", "container", "connection", NULL};
 word_list input_type_words = {"cuda", "ptx", "cubin", "ltoir", "fatbin", "object", "library", NULL};
 word_list emit_words = {"cubin", "ptx", "ltoir", "relocatable", "fatbin", NULL};
 word_list progress_words = {"running", "done", "not_kept", NULL};
-word_list listed_kinds = {"nvcc", "ptxas", "triton", "inductor", "jax", NULL};
+word_list listed_kinds = {"nvcc", "ptxas", "triton", "inductor", "jax", "driver", NULL};
 
 int word_find(word_list words, const char *word)
 {

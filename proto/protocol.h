@@ -9,7 +9,7 @@
 
 #define PROTOCOL_VERSION 1
 /* Counts the releases that added to it, so that a client can tell what a daemon will understand. */
-#define PROTOCOL_REVISION 4
+#define PROTOCOL_REVISION 5
 #define SYSTEM_SOCKET_FOLDER "/run/cupj"
 #define SYSTEM_SOCKET SYSTEM_SOCKET_FOLDER "/cupj.sock"
 
@@ -71,6 +71,7 @@ extern word_list code_words;
 enum tier {
     TIER_MEMORY,
     TIER_DISK,
+    TIER_SEED, /* a file of the client's */
     TIER_REMOTE,
     TIER_JOINED,
     TIER_MISS,

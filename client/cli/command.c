@@ -34,8 +34,9 @@ const char *arguments_value(const struct arguments *arguments, const struct flag
 }
 
 static const struct command *const commands[] = {
-    &build_command,   &run_command,    &warm_command,  &stats_command, &devices_command,
-    &inspect_command, &doctor_command, &clear_command, &start_command, &stop_command,
+    &build_command,  &run_command,   &warm_command,    &export_command,
+    &import_command, &stats_command, &devices_command, &inspect_command,
+    &doctor_command, &clear_command, &start_command,   &stop_command,
 };
 
 enum {

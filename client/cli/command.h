@@ -32,4 +32,5 @@ struct command {
 };
 
 extern const struct command build_command, stats_command, devices_command, inspect_command,
-    doctor_command, clear_command, start_command, stop_command, run_command, warm_command;
+    doctor_command, clear_command, start_command, stop_command, run_command, warm_command,
+    export_command, import_command;

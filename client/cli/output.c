@@ -98,17 +98,11 @@ static bool write_stream(const struct output *output)
            complain("cannot write to standard output: %m");
 }
 
-/* A new file that waits beside the one that it is to replace. Zero is none. */
-struct draft {
-    char *path, *target;
-    bool exists;
-};
-
-static bool draft_write(struct draft *draft, const struct output *output)
+int draft_open(struct draft *draft, const char *path)
 {
     /* A link stays, and its target is replaced. */
-    char *target = realpath(output->path, NULL);
-    draft->target = target ? target : needed(strdup(output->path));
+    char *target = realpath(path, NULL);
+    draft->target = target ? target : needed(strdup(path));
     draft->path = path_beside(draft->target, ".cupj-XXXXXX");
     mode_t mask = umask(0);
     umask(mask);
@@ -116,10 +110,16 @@ static bool draft_write(struct draft *draft, const struct output *output)
     draft->exists = fd >= 0;
     if (draft->exists)
         fchmod(fd, 0666 & ~mask);
-    return write_and_close(fd, output->content) || complain("cannot write %s: %m", draft->target);
+    return fd;
 }
 
-static bool draft_publish(struct draft *draft)
+static bool draft_write(struct draft *draft, const struct output *output)
+{
+    return write_and_close(draft_open(draft, output->path), output->content) ||
+           complain("cannot write %s: %m", draft->target);
+}
+
+bool draft_publish(struct draft *draft)
 {
     if (draft->exists && rename(draft->path, draft->target) != 0)
         return complain("cannot write %s: %m", draft->target);
@@ -127,7 +127,7 @@ static bool draft_publish(struct draft *draft)
     return true;
 }
 
-static void draft_free(struct draft *draft)
+void draft_free(struct draft *draft)
 {
     if (draft->exists)
         unlink(draft->path);

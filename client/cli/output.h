@@ -21,6 +21,19 @@ bool output_overwrites(const char *path, const char *input);
  * on failure. */
 bool output_write(const struct output *outputs, size_t count);
 
+/* A new file that waits beside the one that it is to replace. Zero is none. */
+struct draft {
+    char *path, *target;
+    bool exists;
+};
+
+/* Its descriptor, which is the caller's; or -1, with errno set. */
+int draft_open(struct draft *draft, const char *path);
+/* Complains on failure. */
+bool draft_publish(struct draft *draft);
+/* Removes it, unless it was published. */
+void draft_free(struct draft *draft);
+
 /* A dependency file, in the part of make's syntax that ninja and CMake read too. */
 
 /* Zero is empty. Its owner frees `items`, which points to paths that others own. */

@@ -12,6 +12,8 @@
 #include "client/cli/launch.h"
 #include "client/cli/print.h"
 #include "client/cli/summary.h"
+#include "client/cli/transfer.h"
+#include "client/lib/archive.h"
 #include "client/lib/connection.h"
 #include "client/lib/request.h"
 #include "util/locate.h"
@@ -97,7 +99,9 @@ enum {
     FLAG_SUMMARY,
     FLAG_NVRTC,
     FLAG_TENANT,
-    FLAG_SKIP
+    FLAG_SKIP,
+    FLAG_EXPORT,
+    FLAG_SEED
 };
 
 static const struct flag flags[] = {
@@ -108,7 +112,9 @@ static const struct flag flags[] = {
                     "give the command this NVRTC: a library, a toolkit or an environment"},
     [FLAG_TENANT] = {"--tenant", "FILE", "share results with all who have the secret in FILE"},
     [FLAG_SKIP] = {"--skip", "KIND,...",
-                   "leave these alone: nvrtc, nvcc, ptxas, triton, inductor, jax"},
+                   "leave these alone: nvrtc, nvcc, ptxas, triton, inductor, jax, driver"},
+    [FLAG_EXPORT] = {"--export", "FILE", "at the end, write the results that the job used to FILE"},
+    [FLAG_SEED] = {"--seed", "FILE", "serve the results in FILE, from export, where they lie"},
     {0},
 };
 
@@ -125,6 +131,8 @@ static bool start_record(const char *name)
     cupj_record *record = cupj_record_create(path);
     const char *problem = cupj_record_problem(record);
     bool started = !*problem || complain("cannot record to %s: %s", name, problem);
+    if (started)
+        complain("--record notes " RECORDED_KINDS);
     setenv("CUPJ_RECORD", path, true);
     cupj_record_free(record);
     free(path);
@@ -174,6 +182,19 @@ static bool name_tenant(const char *path)
     return is_good;
 }
 
+/* `path` may be NULL. */
+static bool name_seed(const char *path)
+{
+    bool is_good = path && transfer_check_seed(path);
+    char *whole = is_good ? absolute(path) : NULL;
+    if (whole)
+        setenv(SEED_VARIABLE, whole, true);
+    else
+        unsetenv(SEED_VARIABLE);
+    free(whole);
+    return is_good || !path;
+}
+
 /* `list` may be NULL. */
 static bool name_skipped(const char *list)
 {
@@ -187,12 +208,6 @@ static bool name_skipped(const char *list)
     if (list)
         setenv("CUPJ_SKIP", list, true);
     return true;
-}
-
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
 }
 
 /* A daemon that is late or down must not hold the job up, and may serve it later. */
@@ -226,13 +241,14 @@ static enum exit_status set_up(struct session *session, const struct arguments *
 {
     const char *tenant_flag = arguments_value(arguments, &flags[FLAG_TENANT]);
     const char *flagged = arguments_value(arguments, &flags[FLAG_NVRTC]);
-    const char *named = flagged ? flagged : variable("CUPJ_NVRTC");
+    const char *named = flagged ? flagged : variable_value("CUPJ_NVRTC");
     bool required = arguments_value(arguments, &flags[FLAG_REQUIRE]);
-    bool usable = name_tenant(tenant_flag ? tenant_flag : variable(TENANT_VARIABLE));
+    const char *exported = arguments_value(arguments, &flags[FLAG_EXPORT]);
+    bool usable = name_tenant(tenant_flag ? tenant_flag : variable_value(TENANT_VARIABLE));
     if (!usable && tenant_flag)
         return EXIT_USAGE;
     enum launch_state daemon =
-        usable ? reach_daemon(session, *arguments->rest, required) : LAUNCH_FAILED;
+        usable ? reach_daemon(session, *arguments->rest, required || exported) : LAUNCH_FAILED;
     usable = daemon != LAUNCH_FAILED;
 
     char found[PATH_MAX], nvrtc[PATH_MAX];
@@ -243,12 +259,14 @@ static enum exit_status set_up(struct session *session, const struct arguments *
     }
     if (usable && (!named || preload_nvrtc(nvrtc)) && preload_cupj())
         name_daemon(session, daemon == LAUNCH_DONE);
-    else if (required)
+    else if (required || exported)
         return EXIT_SERVICE;
     else
         complain("running %s without cupj", *arguments->rest);
     if (required)
         setenv("CUPJ_REQUIRE", "1", true);
+    if (exported && !transfer_export_job(exported))
+        return EXIT_USAGE;
     prepare_summary(session, arguments_value(arguments, &flags[FLAG_SUMMARY]),
                     daemon == LAUNCH_DONE);
     return EXIT_DONE;
@@ -262,9 +280,11 @@ static enum exit_status run_run(struct session *session, const struct arguments 
         complain("run needs a command, after --");
         return EXIT_USAGE;
     }
+    const char *seed = arguments_value(arguments, &flags[FLAG_SEED]);
     const char *skipped = arguments_value(arguments, &flags[FLAG_SKIP]);
-    if (!name_skipped(skipped ? skipped : variable("CUPJ_SKIP")) ||
-        (record && !start_record(record)))
+    if (!name_skipped(skipped ? skipped : variable_value("CUPJ_SKIP")) ||
+        (record && !start_record(record)) ||
+        (!name_seed(seed ? seed : variable_value(SEED_VARIABLE)) && seed))
         return EXIT_USAGE;
     enum exit_status failure = set_up(session, arguments);
     if (failure != EXIT_DONE)

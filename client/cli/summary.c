@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "client/base/tally.h"
+#include "client/cli/print.h"
 #include "util/descriptors.h"
 
 /* Shell scripts leave the numbers from here on alone. */
@@ -120,25 +121,30 @@ static void lead_own_group(void)
         tcsetpgrp(terminal, getpid());
 }
 
-/* No process outlives a container's first. So that one stays as the job's parent: it passes signals
- * on, and reaps orphans. Returns in the job. */
-static void stay_as_first_process(struct tally *tally, int fd, const char *tenant)
+int stay_as_parent(const int *kept, size_t count)
 {
     sigset_t all, old;
     sigfillset(&all);
+    bool is_first = getpid() == 1;
+    if (!is_first) /* so that it stops with the job */
+        sigdelset(&all, SIGTSTP);
     sigprocmask(SIG_BLOCK, &all, &old);
     sighandler_t on_child = signal(SIGCHLD, SIG_DFL); /* if it is ignored, no status is kept */
     pid_t job = fork(), ended = 0;
+    if (job < 0) {
+        complain("cannot start the command: %m");
+        return EXIT_SERVICE;
+    }
     /* A group that is led from outside the container has no number here, and is the caller's. */
-    bool has_own_group = getpgrp() != 0;
-    if (job == 0 && has_own_group)
-        lead_own_group();
-    if (job <= 0) {
+    bool has_own_group = is_first && getpgrp() != 0;
+    if (job == 0) {
+        if (has_own_group)
+            lead_own_group();
         signal(SIGCHLD, on_child);
         sigprocmask(SIG_SETMASK, &old, NULL);
-        return;
+        return IS_JOB;
     }
-    keep_only(&fd, 1);
+    keep_only(kept, count);
     int status = 0;
     for (siginfo_t info; ended != job;) {
         if (sigwaitinfo(&all, &info) > 0 && info.si_signo != SIGCHLD &&
@@ -147,8 +153,7 @@ static void stay_as_first_process(struct tally *tally, int fd, const char *tenan
         while ((ended = waitpid(-1, &status, WNOHANG)) > 0 && ended != job) {
         }
     }
-    print_summary(tally, tenant);
-    _Exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 void summary_prepare(bool is_wanted, const char *tenant)
@@ -165,7 +170,12 @@ void summary_prepare(bool is_wanted, const char *tenant)
         return;
     if (is_wanted && getpid() == 1) {
         tally_publish(getpid(), fd);
-        stay_as_first_process(tally, fd, tenant);
+        /* No process outlives a container's first. */
+        int status = stay_as_parent(&fd, 1);
+        if (status != IS_JOB) {
+            print_summary(tally, tenant);
+            _Exit(status);
+        }
     } else if (is_wanted && start_reporter(tally, fd, tenant)) {
         tally_publish(tally->reporter.pid, fd);
     } else {

@@ -6,6 +6,7 @@
 #include "client/base/clock.h"
 #include "client/cli/command.h"
 #include "client/cli/print.h"
+#include "client/cli/transfer.h"
 #include "util/locate.h"
 
 /* Results hold their images, so they are dropped after each batch. */
@@ -205,7 +206,11 @@ static enum exit_status run_warm(struct session *session, const struct arguments
         if (!read_record(&warming, arguments->operands[i]))
             status = EXIT_USAGE;
 
-    if (warming.count || status == EXIT_DONE) {
+    complain("%s" RECORDED_KINDS,
+             warming.count ? "a record has " : "there is nothing to replay: a record has ");
+    if (!warming.count) {
+        status = EXIT_USAGE;
+    } else {
         warming.status = reply_finish(session_ask(session, "ping"), false, NULL);
         if (warming.status == EXIT_DONE)
             replay(&warming);

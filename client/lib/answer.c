@@ -6,6 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/base/tally.h"
+#include "client/lib/archive.h"
+#include "client/lib/connection.h"
+
 /* With fewer bytes of paths than this, opening their common folder does not pay. */
 #define MANY_PATHS_BYTES 2048
 
@@ -123,4 +127,27 @@ bool answer_make(const struct message *ask, const struct prober *prober, const c
     buffer_free(&stamps);
     buffer_free(&contents);
     return error->code == CODE_OK;
+}
+
+bool answer_from_seed(const struct message *ask, struct buffer *answer, struct error *error)
+{
+    uint64_t number;
+    struct bytes name;
+    if (!json_whole(json_member(ask->json, "ask"), &number) ||
+        !message_raw_blob(ask, json_member(ask->json, "name"), &name) ||
+        name.size != RESULT_NAME_BYTES)
+        return error_nonsense(error, "a malformed ask");
+    struct buffer results = {0};
+    struct error flaw;
+    const char *seed = variable_value(SEED_VARIABLE);
+    if (seed && !archive_find(seed, name, &results, &flaw) && tally_open())
+        tally_add(tally_kind(tally_open(), "seed"), &(struct use){.not_kept = flaw.message});
+    struct writer writer = {0};
+    writer_open(&writer, NULL, '{');
+    writer_text(&writer, "op", "answer");
+    writer_number(&writer, "ask", number);
+    writer_blob(&writer, "results", results.failed ? bytes_of("") : buffer_bytes(&results));
+    *answer = writer_finish(&writer);
+    buffer_free(&results);
+    return true;
 }

@@ -1,4 +1,5 @@
-/* Answers the daemon's asks about paths: first with stamps, and with contents where it wants them.
+/* Answers the daemon's asks: about paths, first with stamps and with contents where it wants them,
+ * and for results from the seed.
  */
 #pragma once
 
@@ -18,3 +19,5 @@ struct prober {
  * failed if memory ran out. */
 bool answer_make(const struct message *ask, const struct prober *prober, const char *cwd,
                  struct buffer *answer, struct error *error);
+/* For an ask for the results of one name. A seed that cannot be read has none. */
+bool answer_from_seed(const struct message *ask, struct buffer *answer, struct error *error);

@@ -5,6 +5,7 @@
 
 #include "client/base/clock.h"
 #include "client/base/files.h"
+#include "client/lib/archive.h"
 #include "client/lib/encode.h"
 #include "client/lib/record.h"
 #include "client/lib/result.h"
@@ -82,12 +83,24 @@ static bool answer_ask(struct call *call, const cupj_request *request, const str
     if (call->prober && strcmp(json_text(ask->json, "want"), "run") == 0)
         return (json_whole(json_member(ask->json, "ask"), &attempt->run_ask) && attempt->run_ask) ||
                error_nonsense(call->error, "a malformed ask");
+    struct buffer answer;
+    if (attempt->connection->trusted && strcmp(json_text(ask->json, "want"), "results") == 0)
+        return answer_from_seed(ask, &answer, call->error) &&
+               connection_send(attempt->connection, answer, call->error);
     if (!call->prober && (!attempt->connection->trusted || !request_offers_files(request)))
         return error_nonsense(call->error, "an ask for files, though none were offered");
     const char *cwd = request_field(request, FIELD_CWD);
-    struct buffer answer;
     return answer_make(ask, call->prober, cwd ? cwd : call->cwd, &answer, call->error) &&
            connection_send(attempt->connection, answer, call->error);
+}
+
+static void take_result(const struct call *call, struct bytes result)
+{
+    const char *spool = variable_value(SPOOL_VARIABLE);
+    if (call->client->take_result)
+        call->client->take_result(call->client->result_context, result);
+    else if (spool && call->attempt.connection->trusted)
+        spool_add(spool, result);
 }
 
 static bool handle_message(struct call *call, struct message *message, struct bytes line)
@@ -107,6 +120,11 @@ static bool handle_message(struct call *call, struct message *message, struct by
     const cupj_request *request = call->requests[index];
     if (json_member(message->json, "ask"))
         return answer_ask(call, request, message);
+    struct bytes result;
+    if (message_raw_blob(message, json_member(message->json, "result"), &result)) {
+        take_result(call, result);
+        return true;
+    }
 
     attempt->flying--;
     attempt->flying_bytes -= request->items.size;
@@ -243,6 +261,16 @@ static enum ending attempt_until_answered(struct call *call)
     }
 }
 
+/* Whether the process will now compile what the daemon never hears of. */
+static bool is_lost_to_export(const cupj_request *request, const cupj_result *result)
+{
+    const char *op = request ? request_op(request) : "";
+    cupj_status status = cupj_result_status(result);
+    return (!op || strcmp(op, "program") == 0) &&
+           (status == CUPJ_NO_DAEMON || status == CUPJ_DENIED ||
+            (status == CUPJ_UNAVAILABLE && !cupj_result_is_reply(result)));
+}
+
 /* The requests that are still unanswered get the call's error. */
 static void settle_all(const struct call *call)
 {
@@ -251,6 +279,9 @@ static void settle_all(const struct call *call)
             call->results[i] = result_from_error(call->error);
         else if (call->results[i] == NO_MEMORY)
             call->results[i] = NULL;
+        if (is_lost_to_export(call->requests[i], call->results[i]) &&
+            variable_value(SPOOL_VARIABLE))
+            spool_spoil(variable_value(SPOOL_VARIABLE));
     }
 }
 

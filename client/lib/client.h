@@ -12,6 +12,9 @@
 struct cupj_client {
     char *named;  /* NULL if the socket is to be sought */
     char *record; /* the file to note builds in, or NULL */
+    /* Gets the results that the daemon sends, in place of the job's spool; or NULL. */
+    void (*take_result)(void *context, struct bytes result);
+    void *result_context;
     atomic_int patience_ms, backoff_ms;
     _Atomic uint64_t last_hang;
     atomic_bool on_private; /* the private socket was the last to answer */

@@ -15,6 +15,7 @@
 
 #include "client/base/clock.h"
 #include "client/base/files.h"
+#include "client/lib/archive.h"
 #include "util/descriptors.h"
 #include "util/text.h"
 
@@ -170,6 +171,12 @@ bool tenant_read_secret(const char *path, struct buffer *secret, struct error *e
     return found || error_hint(error, "make one with: openssl rand -hex 32 > FILE");
 }
 
+const char *variable_value(const char *name)
+{
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
 /* If this cannot be sent, the daemon has hung up, and has its own words for that. */
 static bool send_introduction(int socket, const struct buffer *secret, struct error *error)
 {
@@ -179,6 +186,10 @@ static bool send_introduction(int socket, const struct buffer *secret, struct er
     writer_text(&writer, "op", "tenant");
     if (secret)
         writer_blob(&writer, "secret", buffer_bytes(secret));
+    if (variable_value(SEED_VARIABLE))
+        writer_bool(&writer, "seed", true);
+    if (variable_value(SPOOL_VARIABLE))
+        writer_bool(&writer, "results", true);
     struct buffer message = writer_finish(&writer);
     bool is_whole = !message.failed && !(secret && secret->failed);
     int namespace = open("/proc/self/ns/pid", O_RDONLY | O_CLOEXEC);
@@ -194,8 +205,8 @@ static bool send_introduction(int socket, const struct buffer *secret, struct er
 /* Sends a new connection's first message, and does not wait for the reply. */
 static bool introduce_tenant(struct connection *connection, struct error *error)
 {
-    const char *path = secure_getenv(TENANT_VARIABLE);
-    connection->has_secret = path && *path;
+    const char *path = variable_value(TENANT_VARIABLE);
+    connection->has_secret = path;
     if (!connection->has_secret)
         return !connection->trusted || send_introduction(connection->fd, NULL, error);
     if (!connection->trusted)

@@ -12,6 +12,9 @@
 
 #define TENANT_VARIABLE "CUPJ_TENANT_FILE"
 
+/* The value of one of cupj's variables; NULL if it is empty. */
+const char *variable_value(const char *name);
+
 /* Appends the file's secret. Fails with CODE_BAD_REQUEST. */
 bool tenant_read_secret(const char *path, struct buffer *secret, struct error *error);
 

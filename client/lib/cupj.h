@@ -161,7 +161,7 @@ int cupj_result_is_reply(const cupj_result *result);
 const char *cupj_result_message(const cupj_result *result);
 const char *cupj_result_hint(const cupj_result *result);
 const char *cupj_result_log(const cupj_result *result);
-/* "miss", "joined", "memory", "disk" or "remote". */
+/* "miss", "joined", "memory", "disk", "seed" or "remote". */
 const char *cupj_result_cache(const cupj_result *result);
 /* Why a compile parsed large headers that a precompiled header could have spared it; or "". */
 const char *cupj_result_no_pch(const cupj_result *result);

@@ -43,8 +43,18 @@ static const char schema[] =
     "CREATE TABLE IF NOT EXISTS bodies (id INTEGER PRIMARY KEY, checksum BLOB, body BLOB);"
     "CREATE TRIGGER IF NOT EXISTS drop_body AFTER DELETE ON entries BEGIN DELETE FROM bodies WHERE id = old.id; END;"
     "COMMIT;";
+/* For exports. Any file may lack it, in part too, since earlier releases pass over it. One that cannot
+ * be written to gets a temporary table. */
+#define NAMES "TABLE IF NOT EXISTS names (key BLOB PRIMARY KEY, name BLOB, owner BLOB) WITHOUT ROWID;"
+static const char names_schema[] =
+    "CREATE " NAMES
+    "CREATE TRIGGER IF NOT EXISTS drop_name AFTER DELETE ON entries"
+    " WHEN NOT EXISTS (SELECT 1 FROM entries WHERE key = old.key) BEGIN DELETE FROM names WHERE key = old.key; END;";
 
-enum query { BEGIN, COMMIT, GET, DROP, MAKE_WAY, ADD, ADD_BODY, TOUCH, EVICT, CLEAR, ROWS, BYTES, CHANGES, QUERY_COUNT };
+enum query {
+    BEGIN, COMMIT, GET, DROP, MAKE_WAY, ADD, ADD_BODY, TOUCH, EVICT, CLEAR, ROWS, BYTES, CHANGES,
+    ADD_NAME, NEXT_NAME, UNNAMED, QUERY_COUNT
+};
 
 #define NEXT_USE "(SELECT coalesce(max(used), 0) + 1 FROM entries)"
 
@@ -60,6 +70,10 @@ static const char *const queries[QUERY_COUNT] = {
     [TOUCH] = "UPDATE entries SET used = " NEXT_USE " WHERE key = ?1 AND variant = ?2",
     [EVICT] = "DELETE FROM entries WHERE id = (SELECT id FROM entries ORDER BY used LIMIT 1)",
     [CLEAR] = "DELETE FROM entries WHERE scope = ?3",
+    [ADD_NAME] = "INSERT OR IGNORE INTO names SELECT key, substr(?2, 1, 32), substr(?2, 33) FROM entries WHERE key = ?1",
+    [NEXT_NAME] = "SELECT key, name FROM names WHERE key > ?1 AND owner = ?2 AND length(key) = 32 AND length(name) = 32"
+                  " ORDER BY key LIMIT 1",
+    [UNNAMED] = "SELECT count(*) FROM entries WHERE scope = ?3 AND key NOT IN (SELECT key FROM names)",
     [CHANGES] = "PRAGMA data_version",
     [ROWS] = "SELECT count(*) FROM entries",
     [BYTES] = "SELECT (page_count - freelist_count) * page_size"
@@ -234,7 +248,7 @@ static bool inspect_file(struct database *database)
     return true;
 }
 
-static void create_if_empty(struct database *database)
+static void create_tables(struct database *database)
 {
     sqlite3_stmt *tables = NULL;
     bool empty =
@@ -244,6 +258,9 @@ static void create_if_empty(struct database *database)
     sqlite3_finalize(tables);
     if (empty)
         check(database, sqlite3_exec(database->handle, schema, NULL, NULL, NULL));
+    if (!database->failure && sqlite3_exec(database->handle, names_schema, NULL, NULL, NULL))
+        sqlite3_exec(database->handle, "PRAGMA temp_store = MEMORY; CREATE TEMP " NAMES, NULL, NULL,
+                     NULL);
 }
 
 static bool open_file(struct database *database)
@@ -254,7 +271,7 @@ static bool open_file(struct database *database)
               sqlite3_open_v2(database->path, &database->handle, SQLITE_OPEN_READWRITE, NULL)) &&
         check(database, sqlite3_busy_timeout(database->handle, LOCK_PATIENCE_MS)) &&
         check(database, sqlite3_exec(database->handle, settings, NULL, NULL, NULL)))
-        create_if_empty(database);
+        create_tables(database);
     for (size_t i = 0; i < QUERY_COUNT && !database->failure; i++)
         check(database,
               sqlite3_prepare_v2(database->handle, queries[i], -1, &database->statements[i], NULL));
@@ -287,36 +304,83 @@ static struct bytes column(sqlite3_stmt *row, int index)
     return (struct bytes){data, (size_t)sqlite3_column_bytes(row, index)};
 }
 
-static struct entry *read_entry(sqlite3_stmt *row, const struct fetch *fetch)
+static struct entry *read_entry(sqlite3_stmt *row, const struct digest *key,
+                                const struct tenant *tenant)
 {
-    struct digest expected = checksum(&fetch->key, column(row, 2));
+    struct digest expected = checksum(key, column(row, 2));
     if (!bytes_equal(column(row, 1), bytes_of_digest(&expected)))
         return NULL;
     struct buffer body = {0};
     buffer_add_bytes(&body, column(row, 2));
-    return entry_new(&fetch->key, &fetch->tenant, memory_take(&body));
+    return entry_new(key, tenant, memory_take(&body));
 }
 
-static void get(struct database *database, struct fetch *fetch)
+static void get_key(struct database *database, struct fetch *fetch, const struct digest *key,
+                    const struct tenant *tenant)
 {
     int64_t damaged[MOST_VARIANTS];
     size_t damaged_count = 0;
-    sqlite3_stmt *rows =
-        bound(database, GET, (struct arguments){.first = bytes_of_digest(&fetch->key)});
+    sqlite3_stmt *rows = bound(database, GET, (struct arguments){.first = bytes_of_digest(key)});
     for (int result; fetch->offered < MOST_VARIANTS &&
                      check(database, result = sqlite3_step(rows)) && result == SQLITE_ROW;
          fetch->offered++) {
-        struct entry *entry = read_entry(rows, fetch);
-        if (entry)
-            fetch->found.items[fetch->found.count++] = entry;
-        else
+        struct entry *entry = read_entry(rows, key, tenant);
+        if (entry) {
+            entry->name = fetch->name;
+            entries_add(&fetch->found, entry);
+        } else {
             damaged[damaged_count++] = sqlite3_column_int64(rows, 0);
+        }
     }
     sqlite3_reset(rows);
     database->status.damaged += damaged_count;
     while (damaged_count)
         database->status.entries -=
             run(database, DROP, (struct arguments){.number = damaged[--damaged_count]});
+}
+
+/* A tenant's number is too short to hand out results by. */
+static struct digest owner_of(const struct tenant *tenant)
+{
+    struct hasher hasher;
+    hasher_init(&hasher);
+    tenant_hash(tenant, &hasher);
+    return hasher_result(&hasher);
+}
+
+static void add_name(struct database *database, const struct entry *entry)
+{
+    struct digest both[] = {entry->name, owner_of(&entry->tenant)};
+    run(database, ADD_NAME,
+        (struct arguments){bytes_of_digest(&entry->key), {(const char *)both, sizeof both}, 0});
+}
+
+static bool find_next(struct database *database, struct fetch *fetch)
+{
+    struct digest after = fetch->key, owner = owner_of(&fetch->tenant);
+    struct arguments arguments = {bytes_of_digest(&after), bytes_of_digest(&owner),
+                                  (int64_t)fetch->tenant.number};
+    sqlite3_stmt *row = bound(database, NEXT_NAME, arguments);
+    int result = sqlite3_step(row);
+    if (check(database, result) && result == SQLITE_ROW) {
+        memcpy(&fetch->key, column(row, 0).data, sizeof fetch->key);
+        memcpy(&fetch->name, column(row, 1).data, sizeof fetch->name);
+    }
+    sqlite3_reset(row);
+    if (result != SQLITE_ROW)
+        fetch->unnamed = run(database, UNNAMED, arguments);
+    return result == SQLITE_ROW;
+}
+
+static void get(struct database *database, struct fetch *fetch)
+{
+    if (!fetch->takes_next || find_next(database, fetch))
+        get_key(database, fetch, &fetch->key, &fetch->tenant);
+    if (fetch->has_importer) {
+        struct digest key = imported_key(&fetch->name, &fetch->importer);
+        get_key(database, fetch, &key, &fetch->importer);
+    }
+    fetch->is_answered = !database->failure;
 }
 
 static size_t size_on_disk(const struct entry *entry)
@@ -338,6 +402,7 @@ static void put(struct database *database, const struct entry *entry)
     database->status.entries +=
         run(database, ADD, (struct arguments){key, variant, (int64_t)entry->tenant.number});
     run(database, ADD_BODY, (struct arguments){bytes_of_digest(&sum), entry->body, 0});
+    add_name(database, entry);
     run(database, COMMIT, none);
 }
 
@@ -363,6 +428,7 @@ void database_perform(struct database *database, struct database_operation *oper
             return;
         run(database, TOUCH,
             (struct arguments){bytes_of_digest(&entry->key), bytes_of_digest(&entry->variant), 0});
+        add_name(database, entry);
         break;
     case DATABASE_CLEAR:
         database->status.entries -=

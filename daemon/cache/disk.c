@@ -117,7 +117,8 @@ static void on_performed(void *context)
     if (!disk->stalled)
         update_status(disk, database_status(disk->database));
     if (operation->fetch) {
-        operation->fetch->found = operation->work.fetch.found;
+        operation->work.fetch.done = operation->fetch->done; /* which may have been cleared */
+        *operation->fetch = operation->work.fetch;
         operation->work.fetch.found.count = 0;
     }
     finish_fetch(operation);

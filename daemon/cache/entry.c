@@ -1,7 +1,10 @@
 #include "daemon/cache/entry.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "daemon/job/kind.h"
 
 void manifest_encode(const struct manifest *manifest, struct buffer *out)
 {
@@ -105,11 +108,73 @@ void entry_release(struct entry *entry)
         arena_release(entry->arena);
 }
 
+static void release_entry(void *entry)
+{
+    entry_release(entry);
+}
+
+struct entry *entry_give_to(struct arena *arena, struct entry *entry)
+{
+    arena_own(arena, release_entry, entry);
+    return entry;
+}
+
 size_t entry_footprint(const struct entry *entry)
 {
     return OVERHEAD_BYTES + entry->body.size +
            entry->manifest.count * sizeof(struct manifest_item) +
            entry->kernels.count * sizeof(struct kernel);
+}
+
+bool entry_fits(const struct entry *entry, const struct job *job)
+{
+    return !kind_of(job)->lowers_names || entry->outcome.code != CODE_OK ||
+           entry->outcome.lowered.count == job->names.count;
+}
+
+bool entry_is_lasting(const struct entry *entry)
+{
+    return entry->outcome.code == CODE_OK && !(entry->outcome.flags & OUTCOME_VOLATILE);
+}
+
+struct digest imported_key(const struct digest *name, const struct tenant *tenant)
+{
+    struct hasher hasher;
+    hasher_init(&hasher);
+    hasher_text(&hasher, "cupj import 1");
+    hasher_digest(&hasher, name);
+    tenant_hash(tenant, &hasher);
+    return hasher_result(&hasher);
+}
+
+struct entry *entry_from_result(struct bytes result)
+{
+    if (result.size <= sizeof(struct digest))
+        return NULL;
+    struct buffer body = {0};
+    buffer_add_bytes(&body, bytes_after(result, sizeof(struct digest)));
+    struct entry *entry = entry_new(&(struct digest){0}, &(struct tenant){0}, memory_take(&body));
+    if (!entry || !entry_is_lasting(entry) || entry->manifest.count > LIMIT_SERVED_PATHS ||
+        entry->manifest.folder.size > PATH_MAX || entry->outcome.named_count > LIMIT_OUTPUTS) {
+        entry_release(entry);
+        return NULL;
+    }
+    memcpy(&entry->name, result.data, sizeof entry->name);
+    return entry;
+}
+
+void entry_adopt(struct entry *entry, const struct tenant *tenant)
+{
+    entry->tenant = *tenant;
+    entry->key = imported_key(&entry->name, tenant);
+}
+
+void entries_add(struct entries *entries, struct entry *entry)
+{
+    if (entries->count < MOST_VARIANTS)
+        entries->items[entries->count++] = entry;
+    else
+        entry_release(entry);
 }
 
 void entries_release(struct entries *entries)
@@ -124,4 +189,11 @@ void fetch_finish(struct fetch *fetch)
         fetch->done(fetch);
     entries_release(&fetch->found);
     free(fetch);
+}
+
+void fetch_cancel(struct fetch **fetch)
+{
+    if (*fetch)
+        (*fetch)->done = NULL;
+    *fetch = NULL;
 }

@@ -42,6 +42,7 @@ enum {
 struct entry {
     struct arena *arena;
     struct digest key;
+    struct digest name; /* what the key would be with no tenant in it */
     struct tenant tenant;
     struct bytes body; /* the two encodings, as every tier stores them */
     struct manifest manifest;
@@ -55,7 +56,7 @@ struct entry {
 
     /* The memory tier's. */
     struct node node;
-    struct link use;
+    struct link use, age;
     uint64_t serial;
     uint64_t touched; /* the disk tier's epoch, when it last heard of a use */
 };
@@ -69,14 +70,38 @@ struct entries {
 struct entry *entry_new(const struct digest *key, const struct tenant *tenant, struct buffer body);
 struct entry *entry_hold(struct entry *entry);
 void entry_release(struct entry *entry);
+/* The arena releases it as it goes. Returns the entry, which may be NULL. */
+struct entry *entry_give_to(struct arena *arena, struct entry *entry);
 size_t entry_footprint(const struct entry *entry);
 
+/* Whether it has the shape of a result of this job. */
+bool entry_fits(const struct entry *entry, const struct job *job);
+
+/* A result travels between tenants as its name and its body. A key cannot be told from a name, so
+ * what a tenant has imported lies under a key of its own, and each step looks under both. */
+
+struct digest imported_key(const struct digest *name, const struct tenant *tenant);
+/* NULL unless it is the result of a success. entry_adopt() must follow. May run off the loop. */
+struct entry *entry_from_result(struct bytes result);
+void entry_adopt(struct entry *entry, const struct tenant *tenant);
+/* Whether it goes beyond the memory tier. */
+bool entry_is_lasting(const struct entry *entry);
+
+/* Takes `entry`, and drops it if there is no room. */
+void entries_add(struct entries *entries, struct entry *entry);
 void entries_release(struct entries *entries);
 
-/* A look-up in a slower tier. Whoever no longer wants the result clears `done`. */
+/* A look-up in a slower tier. */
 struct fetch {
-    struct digest key;
+    struct digest key, name;
     struct tenant tenant;
+    /* These are for the disk alone. */
+    bool has_importer; /* what that tenant has imported under the name is wanted too */
+    struct tenant importer;
+    bool takes_next;  /* sets `key` to the tenant's next, if it has one, and looks that up */
+    uint64_t unnamed; /* if it has none: its entries that this passes over */
+    bool is_answered;
+
     struct entries found;
     size_t offered;                    /* how many the tier had, good or not */
     void (*done)(struct fetch *fetch); /* may take from `found` */
@@ -85,3 +110,5 @@ struct fetch {
 
 /* Calls done(), and frees the fetch. */
 void fetch_finish(struct fetch *fetch);
+/* No callback follows. Clears `*fetch`, which may be NULL already. */
+void fetch_cancel(struct fetch **fetch);

@@ -59,7 +59,7 @@ static const struct redis_checks checks = {
 };
 
 /* One download or upload. Signing and checking go off the loop. */
-struct transfer {
+struct shipment {
     struct fleet *fleet;
     struct fetch *fetch;
     struct entry *entry;
@@ -124,7 +124,7 @@ struct fleet *fleet_open(const struct config *config, struct error *error)
     return fleet;
 }
 
-/* Transfers hold it too, so that the last uploads still go out. */
+/* Shipments hold it too, so that the last uploads still go out. */
 void fleet_close(struct fleet *fleet)
 {
     if (!fleet || --fleet->holders)
@@ -141,112 +141,114 @@ struct fleet_status fleet_status(const struct fleet *fleet)
     return status;
 }
 
-static struct transfer *transfer_new(struct fleet *fleet)
+static struct shipment *shipment_new(struct fleet *fleet)
 {
-    struct transfer *transfer = NEW(struct transfer);
-    transfer->fleet = fleet;
+    struct shipment *shipment = NEW(struct shipment);
+    shipment->fleet = fleet;
     fleet->holders++;
-    return transfer;
+    return shipment;
 }
 
-static void transfer_free(struct transfer *transfer)
+static void shipment_free(struct shipment *shipment)
 {
     for (size_t i = 0; i < MOST_VARIANTS; i++)
-        buffer_free(&transfer->values[i]);
-    entry_release(transfer->entry);
-    fleet_close(transfer->fleet);
-    free(transfer);
+        buffer_free(&shipment->values[i]);
+    entry_release(shipment->entry);
+    fleet_close(shipment->fleet);
+    free(shipment);
 }
 
 static void check_values(void *context)
 {
-    struct transfer *transfer = context;
-    struct fetch *fetch = transfer->fetch;
-    for (struct buffer *value = transfer->values; value < transfer->values + transfer->count;
+    struct shipment *shipment = context;
+    struct fetch *fetch = shipment->fetch;
+    for (struct buffer *value = shipment->values; value < shipment->values + shipment->count;
          value++) {
         if (value->size <= sizeof(struct digest))
             continue;
         struct digest expected =
-            sign(transfer->fleet, &fetch->key, bytes_after(buffer_bytes(value), sizeof expected));
+            sign(shipment->fleet, &fetch->key, bytes_after(buffer_bytes(value), sizeof expected));
         if (CRYPTO_memcmp(value->data, expected.bytes, sizeof expected) != 0)
             continue;
         buffer_drop_front(value, sizeof expected);
         struct entry *entry = entry_new(&fetch->key, &fetch->tenant, memory_take(value));
-        if (entry)
-            fetch->found.items[fetch->found.count++] = entry;
+        if (entry) {
+            entry->name = fetch->name;
+            entries_add(&fetch->found, entry);
+        }
     }
 }
 
 static void on_values_checked(void *context)
 {
-    struct transfer *transfer = context;
-    transfer->fleet->status.rejected += transfer->count - transfer->fetch->found.count;
-    fetch_finish(transfer->fetch);
-    transfer_free(transfer);
+    struct shipment *shipment = context;
+    shipment->fleet->status.rejected += shipment->count - shipment->fetch->found.count;
+    fetch_finish(shipment->fetch);
+    shipment_free(shipment);
 }
 
 static void on_values(void *context, const redisReply *reply)
 {
-    struct transfer *transfer = context;
+    struct shipment *shipment = context;
     size_t size = 0;
-    transfer->fetch->offered = reply && reply->type == REDIS_REPLY_ARRAY ? reply->elements : 0;
-    for (; transfer->count < transfer->fetch->offered && transfer->count < MOST_VARIANTS;
-         transfer->count++) {
-        const redisReply *value = reply->element[transfer->count];
+    shipment->fetch->offered = reply && reply->type == REDIS_REPLY_ARRAY ? reply->elements : 0;
+    for (; shipment->count < shipment->fetch->offered && shipment->count < MOST_VARIANTS;
+         shipment->count++) {
+        const redisReply *value = reply->element[shipment->count];
         if (value->type == REDIS_REPLY_STRING &&
             value->len <= LARGEST_ENTRY + sizeof(struct digest))
-            buffer_add(&transfer->values[transfer->count], value->str, value->len);
-        size += transfer->values[transfer->count].size;
+            buffer_add(&shipment->values[shipment->count], value->str, value->len);
+        size += shipment->values[shipment->count].size;
     }
-    loop_offload(size, check_values, on_values_checked, transfer);
+    loop_offload(size, check_values, on_values_checked, shipment);
 }
 
 bool fleet_get(struct fleet *fleet, struct fetch *fetch)
 {
     struct names names = fleet_names(&fetch->key);
-    struct transfer *transfer = transfer_new(fleet);
-    transfer->fetch = fetch;
+    struct shipment *shipment = shipment_new(fleet);
+    shipment->fetch = fetch;
     if (redis_send(fleet->redis, (struct bytes[]){bytes_of("HVALS"), bytes_of(names.results)}, 2,
-                   on_values, transfer))
+                   on_values, shipment))
         return true;
-    transfer_free(transfer);
+    shipment_free(shipment);
     return false;
 }
 
 static void make_value(void *context)
 {
-    struct transfer *transfer = context;
-    struct digest signature = sign(transfer->fleet, &transfer->entry->key, transfer->entry->body);
-    buffer_add(transfer->values, &signature, sizeof signature);
-    buffer_add_bytes(transfer->values, transfer->entry->body);
+    struct shipment *shipment = context;
+    struct digest signature = sign(shipment->fleet, &shipment->entry->key, shipment->entry->body);
+    buffer_add(shipment->values, &signature, sizeof signature);
+    buffer_add_bytes(shipment->values, shipment->entry->body);
 }
 
 static void on_uploaded(void *context, const redisReply *reply)
 {
-    struct transfer *transfer = context;
-    transfer->fleet->status.uploads += reply != NULL;
-    transfer_free(transfer);
+    struct shipment *shipment = context;
+    shipment->fleet->status.uploads += reply != NULL;
+    shipment_free(shipment);
 }
 
 static void on_value_made(void *context)
 {
-    struct transfer *transfer = context;
-    struct fleet *fleet = transfer->fleet;
+    struct shipment *shipment = context;
+    struct fleet *fleet = shipment->fleet;
     char field[sizeof fleet->signer + DIGEST_HEX_SIZE];
-    digest_hex(stpcpy(field, fleet->signer), transfer->entry->variant.bytes,
+    digest_hex(stpcpy(field, fleet->signer), shipment->entry->variant.bytes,
                sizeof(struct digest) / 2);
-    if (!fleet_run(fleet, upload_script, &transfer->entry->key, bytes_of(field),
-                   buffer_bytes(transfer->values), on_uploaded, transfer))
-        transfer_free(transfer);
+    if (!fleet_run(fleet, upload_script, &shipment->entry->key, bytes_of(field),
+                   buffer_bytes(shipment->values), on_uploaded, shipment))
+        shipment_free(shipment);
 }
 
 bool fleet_put(struct fleet *fleet, struct entry *entry)
 {
     if (!redis_status(fleet->redis).connected || entry->body.size > LARGEST_ENTRY)
         return false;
-    struct transfer *transfer = transfer_new(fleet);
-    transfer->entry = entry_hold(entry);
-    loop_offload(SIZE_MAX, make_value, on_value_made, transfer); /* so the reply goes first */
+    struct shipment *shipment = shipment_new(fleet);
+    shipment->entry = entry_hold(entry);
+    loop_offload(SIZE_MAX, make_value, on_value_made, shipment); /* so the reply goes first */
     return true;
 }
 

@@ -4,6 +4,7 @@ void memory_cache_init(struct memory_cache *cache, size_t limit)
 {
     *cache = (struct memory_cache){.limit = limit};
     list_init(&cache->by_use);
+    list_init(&cache->by_age);
 }
 
 static void evict(struct memory_cache *cache, struct entry *entry)
@@ -11,6 +12,7 @@ static void evict(struct memory_cache *cache, struct entry *entry)
     cache->bytes -= entry_footprint(entry);
     table_remove(&cache->by_key, &entry->node);
     list_remove(&entry->use);
+    list_remove(&entry->age);
     entry_release(entry);
 }
 
@@ -53,6 +55,7 @@ void memory_cache_put(struct memory_cache *cache, struct entry *entry)
     entry_hold(entry)->serial = ++cache->serial;
     table_insert(&cache->by_key, &entry->node, digest_number(&entry->key));
     list_append(&cache->by_use, &entry->use);
+    list_append(&cache->by_age, &entry->age);
 }
 
 void memory_cache_touch(struct memory_cache *cache, struct entry *entry)
@@ -62,6 +65,31 @@ void memory_cache_touch(struct memory_cache *cache, struct entry *entry)
     list_move_to_end(&cache->by_use, &entry->use);
     table_remove(&cache->by_key, &entry->node);
     table_insert(&cache->by_key, &entry->node, digest_number(&entry->key));
+}
+
+void memory_cache_drop(struct memory_cache *cache, const struct digest *key)
+{
+    struct entries found = memory_cache_get(cache, key, 0);
+    for (size_t i = 0; i < found.count; i++)
+        evict(cache, found.items[i]);
+    entries_release(&found);
+}
+
+struct entry *memory_cache_next(const struct memory_cache *cache, const struct tenant *tenant,
+                                const struct digest *key, uint64_t serial)
+{
+    const struct link *link = &cache->by_age; /* if that one has gone */
+    struct entries same = memory_cache_get(cache, key, 0);
+    for (size_t i = 0; i < same.count; i++)
+        link = same.items[i]->serial == serial ? &same.items[i]->age : link;
+    entries_release(&same);
+    while ((link = link->next) != &cache->by_age) {
+        struct entry *entry = OWNER(link, struct entry, age);
+        if (entry->serial > serial && tenant_equal(&entry->tenant, tenant) &&
+            entry_is_lasting(entry))
+            return entry;
+    }
+    return NULL;
 }
 
 size_t memory_cache_clear(struct memory_cache *cache, const struct tenant *tenant)

@@ -5,7 +5,7 @@
 
 struct memory_cache {
     struct table by_key;
-    struct link by_use;
+    struct link by_use, by_age;
     size_t bytes, limit;
     uint64_t serial; /* of the newest entry */
 };
@@ -18,6 +18,10 @@ void memory_cache_put(struct memory_cache *cache, struct entry *entry);
 struct entries memory_cache_get(const struct memory_cache *cache, const struct digest *key,
                                 uint64_t since);
 void memory_cache_touch(struct memory_cache *cache, struct entry *entry);
+void memory_cache_drop(struct memory_cache *cache, const struct digest *key);
+/* The tenant's first lasting entry after the one with that key and serial; or NULL. */
+struct entry *memory_cache_next(const struct memory_cache *cache, const struct tenant *tenant,
+                                const struct digest *key, uint64_t serial);
 /* Returns how many entries went. */
 size_t memory_cache_clear(struct memory_cache *cache, const struct tenant *tenant);
 void memory_cache_usage(const struct memory_cache *cache, const struct tenant *tenant,

@@ -58,14 +58,14 @@ static void on_deadline(void *context)
 static bool begin(struct ask *ask, const struct origin *origin, enum want want,
                   struct writer *writer)
 {
-    static word_list want_words = {"stamps", "contents", "run", NULL};
+    static word_list want_words = {"stamps", "contents", "run", "results", NULL};
     struct client *client = origin->client;
     assert(!ask->pending);
     ask->pending = true;
     ask->want = want;
     ask->sent_at = loop_now();
     list_init(&ask->link);
-    if (!origin->serves) {
+    if (!origin->serves && want != WANT_RESULTS) {
         defer(&ask->deferred, answer_all_absent);
         return false;
     }
@@ -110,6 +110,15 @@ void ask_to_run(struct ask *ask, const struct origin *origin)
         origin->client->send(origin->client, writer_finish(&writer));
 }
 
+void ask_for_seed(struct ask *ask, const struct origin *origin, const struct digest *name)
+{
+    struct writer writer = {0};
+    if (!begin(ask, origin, WANT_RESULTS, &writer))
+        return;
+    writer_blob(&writer, "name", (struct bytes){(const char *)name, sizeof *name});
+    origin->client->send(origin->client, writer_finish(&writer));
+}
+
 void ask_cancel(struct ask *ask)
 {
     if (ask->pending)
@@ -125,12 +134,28 @@ uint64_t ask_waited_ms(const struct ask *ask)
 
 static bool fits(const struct ask *ask, const struct answer *answer)
 {
+    if (ask->want == WANT_RESULTS || answer->has_results)
+        return ask->want == WANT_RESULTS && answer->has_results;
     if (ask->want == WANT_RUN || answer->progress)
         return ask->want == WANT_RUN && answer->progress;
     for (size_t i = 0; ask->want == WANT_CONTENTS && !answer->contents && i < answer->count; i++)
         if (answer->stamps[i].kind == STAMP_FILE)
             return false;
     return answer->count == ask->count;
+}
+
+void client_send_result(const struct origin *origin, const struct entry *entry)
+{
+    struct buffer result = {0};
+    buffer_add(&result, &entry->name, sizeof entry->name);
+    buffer_add_bytes(&result, entry->body);
+    result = memory_take(&result);
+    struct writer writer = {0};
+    writer_open(&writer, NULL, '{');
+    writer_json(&writer, "id", bytes_of(origin->id));
+    writer_blob(&writer, "result", buffer_bytes(&result));
+    origin->client->send(origin->client, writer_finish(&writer));
+    buffer_free(&result);
 }
 
 bool client_answer(struct client *client, const struct answer *answer)

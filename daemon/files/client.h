@@ -9,11 +9,22 @@
 #include "daemon/job/outcome.h"
 #include "proto/protocol.h"
 
+/* How far an export has got. Zero is its start. */
+struct export_place {
+    struct digest key; /* the last one */
+    bool is_past_disk;
+    uint64_t serial; /* its entry's, if that is in memory */
+    uint64_t unnamed;
+};
+
 struct client {
     struct tenant tenant;
     bool is_on_node; /* in the daemon's own PID namespace, with a uid that is mapped there */
     pid_t pid;       /* 0 if it is in a PID namespace that the daemon cannot see into */
     uint64_t connection;
+    bool has_seed;      /* it can be asked for results */
+    bool wants_results; /* it is sent each one that it uses */
+    struct export_place exported;
     /* Takes the message. */
     void (*send)(struct client *client, struct buffer message);
     size_t *buffered;     /* its user's count towards LIMIT_BUFFERED_BYTES */
@@ -52,12 +63,15 @@ struct answer {
     const struct bytes *contents;
     const struct digest *digests;
     const struct progress *progress; /* for ask_to_run(), and otherwise NULL */
+    bool has_results;                /* it is for ask_for_seed() */
+    struct entries results;          /* each is yet to be adopted */
 };
 
 enum want {
     WANT_STAMPS,
     WANT_CONTENTS,
-    WANT_RUN
+    WANT_RUN,
+    WANT_RESULTS
 };
 
 struct ask {
@@ -79,11 +93,14 @@ void ask_send(struct ask *ask, const struct origin *origin, struct bytes paths, 
               bool contents);
 /* It stays pending while the answers say that the action is running. */
 void ask_to_run(struct ask *ask, const struct origin *origin);
+/* The client must have a seed. */
+void ask_for_seed(struct ask *ask, const struct origin *origin, const struct digest *name);
 /* Safe on a zeroed or answered ask. */
 void ask_cancel(struct ask *ask);
 /* 0 unless it is pending. */
 uint64_t ask_waited_ms(const struct ask *ask);
 
+void client_send_result(const struct origin *origin, const struct entry *entry);
 /* False if the answer does not fit its ask. One to an ask that was cancelled is fine. */
 bool client_answer(struct client *client, const struct answer *answer);
 /* Fails its asks, now and from now on. */

@@ -163,8 +163,7 @@ struct entry *served_entry(const struct served *served, const struct job *job,
     buffer_add_bytes(&body, outcome);
     arena_release(arena);
     struct entry *entry = entry_new(key, tenant, memory_take(&body));
-    if (entry && kind_of(job)->lowers_names && entry->outcome.code == CODE_OK &&
-        entry->outcome.lowered.count != job->names.count) {
+    if (entry && !entry_fits(entry, job)) {
         entry_release(entry);
         return NULL;
     }

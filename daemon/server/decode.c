@@ -110,9 +110,9 @@ static bool action_check_progress(struct progress *progress, struct answer *answ
     return check_sizes(answer, paths, error);
 }
 
-static word_list op_words = {"build",   "answer",   "ping",   "stats",    "devices",
-                             "inspect", "clear",    "stop",   "adopt",    "bring",
-                             "program", "progress", "tenant", "checksum", NULL};
+static word_list op_words = {"build",  "answer",   "ping",   "stats",  "devices", "inspect",
+                             "clear",  "stop",     "adopt",  "bring",  "program", "progress",
+                             "tenant", "checksum", "export", "import", NULL};
 
 static int by_name(const void *a, const void *b)
 {
@@ -322,7 +322,8 @@ static const struct field *const op_fields[OP_COUNT] = {
                         {.name = "empty_outputs"}, {0}),
     [OP_ANSWER] = FIELDS({"ask", field_whole, AT(answer.number), NULL},
                          {"stamps", field_blob, AT(stamps), NULL},
-                         {"contents", field_blob, AT(contents), NULL}, {0}),
+                         {"contents", field_blob, AT(contents), NULL},
+                         {"results", field_blob, AT(results), NULL}, {0}),
     [OP_PING] = FIELDS({"wait", field_bool, AT(wait), NULL}, {0}),
     [OP_STATS] = FIELDS({"format", field_format, AT(prometheus), NULL}, {0}),
     [OP_DEVICES] = FIELDS({0}),
@@ -353,9 +354,13 @@ static const struct field *const op_fields[OP_COUNT] = {
                            {"cpu_us", field_whole, AT(progress.outcome.cpu_us), NULL},
                            {"outputs", field_outputs, AT(progress.outcome), NULL}, {0}),
     [OP_TENANT] = FIELDS({"secret", field_blob, AT(introduction.secret), NULL},
-                         {"alone", field_bool, AT(introduction.alone), NULL}, {0}),
+                         {"alone", field_bool, AT(introduction.alone), NULL},
+                         {"seed", field_bool, AT(introduction.has_seed), NULL},
+                         {"results", field_bool, AT(introduction.wants_results), NULL}, {0}),
     [OP_CHECKSUM] = FIELDS({"stamp", field_blob, AT(stamp), NULL},
                            {"checksum", field_blob, AT(checksum), NULL}, {0}),
+    [OP_EXPORT] = FIELDS({0}),
+    [OP_IMPORT] = FIELDS({"result", field_blob, AT(results), NULL}, {0}),
 };
 /* clang-format on */
 
@@ -388,6 +393,22 @@ static bool decode_answer(struct command *command, struct arena *arena, struct e
     return reader_done(&reader) ||
            error_set(error, CODE_BAD_REQUEST,
                      "contents does not have the sizes that the stamps give");
+}
+
+static struct entry *decode_result(struct bytes result, struct arena *arena)
+{
+    return entry_give_to(arena, entry_from_result(result));
+}
+
+/* A seed is never needed, so what is wrong with it only costs a miss. */
+static void decode_seed(struct command *command, struct arena *arena)
+{
+    struct entries *results = &command->answer.results;
+    command->answer.has_results = true;
+    struct reader reader = {command->results, false};
+    for (size_t i = 0; i < MOST_VARIANTS && reader.left.size; i++)
+        if ((results->items[results->count] = decode_result(reader_sized(&reader), arena)))
+            results->count++;
 }
 
 static bool check_build(struct request *request, struct arena *arena, struct error *error)
@@ -472,7 +493,12 @@ bool decode_command(struct message *message, struct arena *arena, struct command
     case OP_BUILD:
         return check_build(&command->build, arena, error);
     case OP_ANSWER:
-        return decode_answer(command, arena, error);
+        if (command->results.data)
+            decode_seed(command, arena);
+        return command->results.data || decode_answer(command, arena, error);
+    case OP_IMPORT:
+        return (command->entry = decode_result(command->results, arena)) ||
+               error_set(error, CODE_BAD_REQUEST, "result is not one that export has given");
     case OP_PROGRAM:
         return action_make_job(&command->action, arena, error);
     case OP_PROGRESS:

@@ -32,6 +32,8 @@ enum op {
     OP_PROGRESS,
     OP_TENANT,
     OP_CHECKSUM,
+    OP_EXPORT,
+    OP_IMPORT,
     OP_COUNT
 };
 
@@ -50,6 +52,8 @@ struct command {
     struct introduction introduction;
     struct action action; /* program */
     struct progress progress;
+    struct bytes results; /* answer and import, as they came */
+    struct entry *entry;  /* import */
 };
 
 /* The op alone, which is known before the blobs are. -1 if there is none. */

@@ -6,6 +6,7 @@
 #include "daemon/base/descriptor.h"
 #include "daemon/server/decode.h"
 #include "daemon/server/reply.h"
+#include "daemon/server/transfer.h"
 
 /* One request, from its whole message to its reply. */
 struct exchange {
@@ -17,8 +18,9 @@ struct exchange {
     struct command command;
 
     uint64_t began_at;
-    struct build build; /* a program has only its origin */
+    struct build build; /* a program or a transfer has only its origin */
     struct step step;   /* a program's */
+    struct transfer transfer;
     struct deferred deferred;
     struct buffer reply;
 };
@@ -128,13 +130,17 @@ static void on_program_done(struct step *step)
     exchange_reply_with(exchange, has_outputs ? step->entry->body.size : 0, write_program);
 }
 
+static bool deny_clients_results(struct exchange *exchange)
+{
+    if (exchange->service->config->program_results)
+        return false;
+    deny(exchange, "it runs with --program-results off");
+    return true;
+}
+
 static void op_program(struct exchange *exchange)
 {
-    if (!exchange->service->config->program_results) {
-        deny(exchange, "it runs with --program-results off");
-        return;
-    }
-    if (turn_away_if_stopping(exchange))
+    if (deny_clients_results(exchange) || turn_away_if_stopping(exchange))
         return;
     struct user *user = exchange->connection->user;
     if (user->programs >= LIMIT_PROGRAM_RUNS) {
@@ -153,6 +159,39 @@ static void op_program(struct exchange *exchange)
                                    .only_stores = exchange->command.action.store_only,
                                    .done = on_program_done};
     step_start(&exchange->step);
+}
+
+static void on_transferred(struct transfer *transfer)
+{
+    struct exchange *exchange = OWNER(transfer, struct exchange, transfer);
+    struct writer writer = reply_begin(exchange->incoming->id, exchange->error);
+    const struct config *config = exchange->service->config;
+    bool is_on_disk =
+        service_has_tier(exchange->service, TIER_DISK, &transfer->origin->client->tenant);
+    if (exchange->command.op == OP_IMPORT) {
+        writer_text(&writer, "cache", tier_words[is_on_disk ? TIER_DISK : TIER_MEMORY]);
+        writer_number(&writer, "room", is_on_disk ? config->cache_size : config->memory_size);
+    } else {
+        writer_bool(&writer, "shared", config->share_users);
+        writer_bool(&writer, "more", transfer->has_more);
+        writer_number(&writer, "unnamed", transfer->unnamed);
+    }
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void op_transfer(struct exchange *exchange)
+{
+    struct entry *entry = exchange->command.entry;
+    if ((entry && deny_clients_results(exchange)) || turn_away_if_stopping(exchange))
+        return;
+    exchange->build.origin =
+        (struct origin){&exchange->connection->client, .id = exchange->incoming->id};
+    exchange->transfer = (struct transfer){exchange->service, &exchange->build.origin,
+                                           exchange->error, .done = on_transferred};
+    if (entry)
+        transfer_import(&exchange->transfer, entry);
+    else
+        transfer_export(&exchange->transfer);
 }
 
 static void op_answer(struct exchange *exchange)
@@ -358,17 +397,19 @@ static void cancel(void *context)
     defer_cancel(&exchange->deferred);
     build_cancel(&exchange->build);
     step_cancel(&exchange->step);
+    transfer_cancel(&exchange->transfer);
     exchange_reply(exchange, (struct buffer){0});
 }
 
 static void run(struct deferred *deferred)
 {
     static void (*const ops[OP_COUNT])(struct exchange *) = {
-        [OP_BUILD] = op_build,   [OP_ANSWER] = op_answer,    [OP_PING] = op_ping,
-        [OP_STATS] = op_stats,   [OP_DEVICES] = op_devices,  [OP_INSPECT] = op_inspect,
-        [OP_CLEAR] = op_clear,   [OP_STOP] = op_stop,        [OP_ADOPT] = op_adopt,
-        [OP_BRING] = op_bring,   [OP_PROGRAM] = op_program,  [OP_PROGRESS] = op_answer,
-        [OP_TENANT] = op_tenant, [OP_CHECKSUM] = op_checksum};
+        [OP_BUILD] = op_build,    [OP_ANSWER] = op_answer,     [OP_PING] = op_ping,
+        [OP_STATS] = op_stats,    [OP_DEVICES] = op_devices,   [OP_INSPECT] = op_inspect,
+        [OP_CLEAR] = op_clear,    [OP_STOP] = op_stop,         [OP_ADOPT] = op_adopt,
+        [OP_BRING] = op_bring,    [OP_PROGRAM] = op_program,   [OP_PROGRESS] = op_answer,
+        [OP_TENANT] = op_tenant,  [OP_CHECKSUM] = op_checksum, [OP_EXPORT] = op_transfer,
+        [OP_IMPORT] = op_transfer};
     struct exchange *exchange = OWNER(deferred, struct exchange, deferred);
     struct connection *connection = exchange->connection; /* it is freed later, from the loop */
     exchange->incoming->cancel = cancel;

@@ -200,6 +200,8 @@ void tenants_introduce(struct tenants *tenants, struct client *client,
     client->is_on_node |= is_mapped(tenants, uid) && client->pid > 0 && namespace >= 0 &&
                           namespace_of(namespace) == tenants->own_namespace;
     client->is_on_node &= !introduction->alone;
+    client->has_seed = introduction->has_seed;
+    client->wants_results = introduction->wants_results;
     if (introduction->alone)
         client->tenant = tenant_new(TENANT_CONNECTION, uid);
     else if (introduction->secret.data)

@@ -17,7 +17,7 @@ struct tenants {
 /* The op `tenant`, decoded. */
 struct introduction {
     struct bytes secret; /* NULL data if there is none */
-    bool alone;
+    bool alone, has_seed, wants_results;
 };
 
 /* Each container that it knows takes a descriptor. */

@@ -56,6 +56,7 @@ void flight_dismiss(struct waiter *waiter)
 
 void flight_store(struct flight *flight, struct entry *entry)
 {
+    entry->name = flight->name;
     fleet_release(flight->lease, service_store(flight->service, entry, TIER_MISS));
     flight->lease = NULL;
 }
@@ -118,6 +119,7 @@ void flight_start(struct service *service, const struct flight_plan *plan, struc
     *flight = (struct flight){.type = type,
                               .service = service,
                               .key = plan->key,
+                              .name = plan->name,
                               .joinable = plan->shared,
                               .initiator = initiator,
                               .tenant = initiator->origin->client->tenant,

@@ -30,7 +30,7 @@ struct waiter {
 bool flight_join(struct service *service, const struct digest *key, struct waiter *waiter);
 
 struct flight_plan {
-    struct digest key;
+    struct digest key, name;
     struct tenant owner; /* of its result */
     struct job *job;
     struct fork_server *server;
@@ -69,7 +69,7 @@ extern const struct flight_type worker_flight, client_flight;
 struct flight {
     const struct flight_type *type;
     struct service *service;
-    struct digest key;
+    struct digest key, name;
     struct node node;
     bool joinable; /* it is in the service's table */
 

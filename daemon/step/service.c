@@ -55,7 +55,7 @@ bool service_has_tier(const struct service *service, enum tier tier, const struc
 {
     if (tier == TIER_REMOTE)
         return service->fleet && (tenant->kind == TENANT_USER || tenant->kind == TENANT_SECRET);
-    return service->disk && tenant->kind != TENANT_CONNECTION;
+    return tier == TIER_DISK && service->disk && tenant->kind != TENANT_CONNECTION;
 }
 
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
@@ -73,7 +73,8 @@ bool service_store(struct service *service, struct entry *entry, enum tier tier)
     if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE)
         return false;
     memory_cache_put(&service->memory, entry);
-    if (code == CODE_OK && tier > TIER_DISK && service_has_tier(service, TIER_DISK, &entry->tenant))
+    if (code == CODE_OK && tier >= TIER_REMOTE &&
+        service_has_tier(service, TIER_DISK, &entry->tenant))
         disk_put(service->disk, entry);
     return code == CODE_OK && tier > TIER_REMOTE &&
            service_has_tier(service, TIER_REMOTE, &entry->tenant) &&

@@ -41,7 +41,8 @@ bool service_has_tier(const struct service *service, enum tier tier, const struc
 /* Starts a look-up in `tier`, and takes the fetch. False, with nothing done, if there is no such
  * tier. */
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch);
-/* Keeps a result that came from `tier` in each nearer one that takes its kind. True if it goes to
+/* Keeps a result that came from `tier` in each nearer one that takes its kind, and one from a seed
+ * in memory alone. True if it goes to
  * the fleet. */
 bool service_store(struct service *service, struct entry *entry, enum tier tier);
 /* Whether a cache on this node is large enough for it. */

@@ -22,6 +22,11 @@ static void compute_key(struct step *step)
     hasher_init(&hasher);
     job_hash(step->job, &hasher);
     hasher_text(&hasher, versions_of_key(step->job, step->toolchain.toolkit));
+    struct hasher of_name = hasher;
+    hasher_text(&of_name, "no tenant");
+    kind->identify(step->job, step->toolchain, &of_name);
+    step->name = hasher_result(&of_name);
+    step->imported_key = imported_key(&step->name, &step->origin->client->tenant);
     tenant_hash(&step->owner, &hasher);
     kind->identify(step->job, step->toolchain, &hasher);
     step->key = hasher_result(&hasher);
@@ -29,17 +34,11 @@ static void compute_key(struct step *step)
 
 void step_cancel(struct step *step)
 {
-    if (step->fetch)
-        step->fetch->done = NULL;
-    step->fetch = NULL;
+    fetch_cancel(&step->fetch);
+    ask_cancel(&step->seed);
     check_clear(&step->check);
     flight_leave(&step->waiter);
     entries_release(&step->candidates);
-}
-
-static void release_entry(void *entry)
-{
-    entry_release(entry);
 }
 
 static const struct outcome *own_outcome(const struct job *job, const struct entry *entry)
@@ -64,10 +63,13 @@ static const struct outcome *own_outcome(const struct job *job, const struct ent
 
 static void succeed(struct step *step, struct entry *entry)
 {
-    arena_own(step->job->arena, release_entry, step->entry = entry_hold(entry));
+    step->entry = entry_give_to(step->job->arena, entry_hold(entry));
     step->outcome = own_outcome(step->job, entry);
-    if (step->tier == TIER_DISK || step->tier == TIER_REMOTE)
+    if (step->tier >= TIER_DISK && step->tier <= TIER_REMOTE)
         service_store(step->service, entry, step->tier);
+    if (step->origin->client->wants_results && kind_is_cached(kind_of(step->job)) &&
+        entry_is_lasting(entry))
+        client_send_result(step->origin, entry);
     if (step->tier != TIER_MISS) {
         /* The time is a client's word, or that of a worker which may have run a user's library. */
         const struct config *config = step->service->config;
@@ -130,7 +132,7 @@ static void on_flight_ended(struct waiter *waiter, const struct flight_result *r
     struct step *step = OWNER(waiter, struct step, waiter);
     if (result->fleet_has_news) {
         step->leases++;
-        step->searched = TIER_DISK;
+        step->searched = TIER_REMOTE - 1;
     } else {
         step->flights += result->alone ? MOST_SHARED_FLIGHTS : 1;
     }
@@ -149,27 +151,57 @@ static void on_flight_ended(struct waiter *waiter, const struct flight_result *r
     }
 }
 
+/* Adds to the candidates what may be used of `found`. */
+static void add_sound(struct step *step, const struct entries *found)
+{
+    for (size_t i = 0; i < found->count; i++)
+        if (entry_fits(found->items[i], step->job) &&
+            !versions_rule_out(step->job, found->items[i]))
+            entries_add(&step->candidates, entry_hold(found->items[i]));
+}
+
 static void on_fetched(struct fetch *fetch)
 {
     struct step *step = fetch->context;
     step->fetch = NULL;
     step->offered = step->searched == TIER_REMOTE ? fetch->offered : 0;
-    struct entries sound = {0};
-    for (size_t i = 0; i < fetch->found.count; i++)
-        if (!versions_rule_out(step->job, fetch->found.items[i]))
-            sound.items[sound.count++] = entry_hold(fetch->found.items[i]);
-    consider(step, sound, step->searched);
+    consider(step, (struct entries){0}, step->searched);
+    add_sound(step, &fetch->found);
+    advance(step);
+}
+
+static void on_seed(struct ask *ask, const struct answer *answer)
+{
+    struct step *step = OWNER(ask, struct step, seed);
+    if (!answer) {
+        fail(step, ask->failure);
+        return;
+    }
+    for (size_t i = 0; i < answer->results.count; i++) {
+        answer->results.items[i]->name = step->name;
+        entry_adopt(answer->results.items[i], &step->origin->client->tenant);
+    }
+    consider(step, (struct entries){0}, TIER_SEED);
+    add_sound(step, &answer->results);
     advance(step);
 }
 
 /* False if no tier is left to look in. */
 static bool search_farther(struct step *step)
 {
+    const struct client *client = step->origin->client;
+    bool takes_imports = step->service->config->program_results;
     struct fetch *fetch = NEW(struct fetch);
-    *fetch = (struct fetch){
-        .key = step->key, .tenant = step->owner, .done = on_fetched, .context = step};
+    *fetch = (struct fetch){step->key,      step->name,         step->owner,    takes_imports,
+                            client->tenant, .done = on_fetched, .context = step};
     while (step->searched < TIER_REMOTE) {
-        if (service_fetch(step->service, ++step->searched, fetch)) {
+        if (++step->searched == TIER_SEED && client->has_seed && takes_imports) {
+            free(fetch);
+            step->seed.answered = on_seed;
+            ask_for_seed(&step->seed, step->origin, &step->name);
+            return true;
+        }
+        if (service_fetch(step->service, step->searched, fetch)) {
             step->fetch = fetch;
             return true;
         }
@@ -178,14 +210,22 @@ static bool search_farther(struct step *step)
     return false;
 }
 
+static void search_memory(struct step *step)
+{
+    const struct memory_cache *memory = &step->service->memory;
+    consider(step, memory_cache_get(memory, &step->key, step->seen), TIER_MEMORY);
+    struct entries imported = memory_cache_get(memory, &step->imported_key, step->seen);
+    add_sound(step, &imported);
+    entries_release(&imported);
+    step->seen = memory->serial;
+}
+
 static void advance(struct step *step)
 {
     struct service *service = step->service;
     bool cached = kind_is_cached(kind_of(step->job)) && !step->only_stores;
-    if (step->tried == step->candidates.count && cached) {
-        consider(step, memory_cache_get(&service->memory, &step->key, step->seen), TIER_MEMORY);
-        step->seen = service->memory.serial;
-    }
+    if (step->tried == step->candidates.count && cached)
+        search_memory(step);
     if (step->tried < step->candidates.count) {
         step->check.manifest = &step->candidates.items[step->tried++]->manifest;
         check_start(&step->check);
@@ -203,6 +243,7 @@ static void advance(struct step *step)
         return;
     }
     struct flight_plan plan = {.key = step->key,
+                               .name = step->name,
                                .owner = step->owner,
                                .job = step->job,
                                .server = step->server,

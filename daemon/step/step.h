@@ -29,13 +29,14 @@ struct step {
     const char *no_pch;  /* for a miss, why it had to parse many headers; or NULL */
 
     struct tenant owner;
-    struct digest key;
-    size_t distance;           /* of that entry */
-    struct entries candidates; /* tried in order */
+    struct digest key, name, imported_key; /* see struct entry */
+    size_t distance;                       /* of that entry */
+    struct entries candidates;             /* tried in order */
     size_t tried;
     uint64_t seen;       /* the memory cache's serial at the last look */
     enum tier searched;  /* the farthest tier that it has looked in */
     struct fetch *fetch; /* or NULL */
+    struct ask seed;
     struct check check;
     struct waiter waiter;
     size_t offered;           /* by the fleet, at the last look */

@@ -56,3 +56,10 @@ def daemon_of_the_service_user(public, *flags):
     os.chown(daemon.folder, SERVICE, SERVICE)
     daemon.folder.chmod(0o755)
     return daemon
+
+
+def new_tenant(folder):
+    """A file for $CUPJ_TENANT_FILE. With it a shared daemon is as good as a new one."""
+    path = folder / f"tenant-{os.urandom(4).hex()}"
+    path.write_text(os.urandom(16).hex())
+    return path

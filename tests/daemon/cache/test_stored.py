@@ -10,6 +10,8 @@ import base64
 import hashlib
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -68,6 +70,21 @@ def test_its_disk_cache_opens(commit, start, tmp_path):
     assert_serves_what_is_sound(daemon, commit, "disk", tmp_path)
     disk = daemon.stats()["disk"]
     assert (disk["state"], disk["damaged"]) == ("ok", 0)
+
+
+def test_what_it_stored_is_exported_once_it_has_been_used(start_daemon, tmp_path):
+    """Until then nobody knows its name. Today's release stores the same, but for that table."""
+    daemon = start_daemon("--cache-dir", tmp_path)
+    daemon.build(storing(1))
+    daemon.stop()
+    with closing(sqlite3.connect(tmp_path / "cache.sqlite")) as database:
+        database.executescript("DROP TRIGGER drop_name; DROP TABLE names")
+    daemon.start()
+    with Cli(tmp_path, socket=daemon.socket) as cli:
+        assert "1 results of an earlier release are left out" in cli.run("export", "all").stderr
+        assert daemon.build(storing(1))["cache"] == "disk"
+        daemon.restart()
+        assert cli.run("export", "all").stderr.startswith("exported 1 results")
 
 
 def test_its_entries_in_the_fleet_open(commit, start, tmp_path):

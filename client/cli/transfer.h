@@ -1,0 +1,16 @@
+/* Moving results: the subcommands export and import, and run's --export and --seed. */
+#pragma once
+
+#include <stdbool.h>
+
+#define RECORDED_KINDS                                                                             \
+    "only NVRTC's compiles and builds; for nvcc, the frameworks and the driver too, use `run "     \
+    "--export`"
+
+/* These complain on failure. */
+
+/* Whether it can serve as a seed. */
+bool transfer_check_seed(const char *path);
+/* Returns true in the process that is to become the job. The first process stays as its parent,
+ * writes what the job has used to `path` when it ends, and exits as it did. */
+bool transfer_export_job(const char *path);

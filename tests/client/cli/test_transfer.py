@@ -1,0 +1,236 @@
+"""Results move in a file: export, import, run --export and run --seed."""
+
+import random
+import signal
+import struct
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from harness import preload, processes, users
+from harness.cli import Cli
+from harness.daemon import Daemon
+from harness.paths import BUILD, CUPJ_CLIENT
+from harness.sources import CALLEE, CALLER
+from harness.users import new_tenant
+
+# For each NAME or NAME=SIZE, it prints the tier and whether the output is right.
+JOB = """
+import ctypes, sys
+cupj = ctypes.CDLL(sys.argv[1])
+for name in "client_new", "action_new", "action_output":
+    getattr(cupj, "cupj_" + name).restype = ctypes.c_void_p
+cupj.cupj_action_cache.restype = ctypes.c_char_p
+client = ctypes.c_void_p(cupj.cupj_client_new(None))
+for word in sys.argv[2:]:
+    key, size = word.encode(), ctypes.c_size_t()
+    made = key * int(word.partition("=")[2] or 1)
+    action = ctypes.c_void_p(cupj.cupj_action_new(client, b"toy", None))
+    cupj.cupj_action_add_key(action, key, ctypes.c_size_t(len(key)))
+    if cupj.cupj_action_lookup(action, -1) == 0:
+        found = cupj.cupj_action_output(action, b"code", ctypes.byref(size))
+        assert ctypes.string_at(found, size.value) == made
+    else:
+        cupj.cupj_action_add_output(action, b"code", made, ctypes.c_size_t(len(made)))
+        cupj.cupj_action_store(action)
+    print(cupj.cupj_action_cache(action).decode(), flush=True)
+    cupj.cupj_action_free(action)
+"""
+
+
+class Node(Cli):
+    """A new tenant of a daemon."""
+
+    def __init__(self, folder, daemon):
+        super().__init__(folder, daemon.socket)
+        self.variables["CUPJ_TENANT_FILE"] = new_tenant(self.sandbox)
+        self.variables |= preload.sanitizer_variables()
+
+    def run(self, *words, **options):
+        self.last = super().run(*words, **options)
+        return self.last
+
+    def job(self, *names, flags=(), **options):
+        command = sys.executable, "-c", JOB, BUILD / "lib/libcupj.so.1", *names
+        return self.run("run", *flags, "--", *command, **options).stdout.split()
+
+
+@pytest.fixture(scope="module")
+def on_disk(tmp_path_factory):
+    with Daemon("--cache-dir", tmp_path_factory.mktemp("cache")) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def new_node(daemon, tmp_path):
+    with ExitStack() as nodes:
+        yield lambda on=daemon: nodes.enter_context(Node(tmp_path, on))
+
+
+@pytest.fixture
+def results(new_node, tmp_path):
+    """A file with "a" and "b"."""
+    new_node().job("a", "b", flags=["--export", "results"])
+    return tmp_path / "results"
+
+
+@pytest.mark.parametrize("tier", ["memory", "disk"])
+def test_an_import_reaches_its_tenant_alone_and_can_be_exported(new_node, daemon, on_disk, tier):
+    maker, importer, other, last = (new_node(on_disk if tier == "disk" else daemon) for _ in "1234")
+    assert maker.job("a", "b", "a") == ["miss", "miss", "memory"] and other.job("c") == ["miss"]
+    assert "exported 2 results" in maker.run("export", "one").stderr
+    assert "imported 2 of 2" in importer.run("import", "one", "one").stderr
+    assert (importer.job("a", "c", "a"), other.job("a")) == ([tier, "miss", "memory"], ["miss"])
+    assert "exported 3 results" in importer.run("export", "two").stderr
+    assert last.job("a", "b", "c", "d", flags=["--seed", "two"]) == [*["seed"] * 3, "miss"]
+    importer.run("clear")
+    assert importer.job("a", "b") == ["miss"] * 2
+
+
+def test_a_job_exports_what_it_used_from_any_tier_and_nothing_else(new_node, results):
+    node = new_node()
+    node.job("c", "d")
+    tiers = node.job("a", "c", "e", "e", flags=["--seed", results, "--export", results])
+    assert tiers == ["seed", "memory", "miss", "memory"]
+    node = new_node()
+    node.variables["CUPJ_SEED"] = results
+    assert node.job(*"abcde") == ["seed", "miss", "seed", "miss", "seed"]
+    assert [path.name for path in results.parent.iterdir()] == ["results"]
+
+
+def test_a_seed_is_not_copied_to_disk_or_shown_to_others(new_node, on_disk, results):
+    node, before = new_node(on_disk), on_disk.stats()["disk"]["entries"]
+    assert node.job("a", "a", flags=["--seed", results]) == ["seed", "memory"]
+    assert on_disk.stats()["disk"]["entries"] == before
+    assert new_node(on_disk).job("a") == ["miss"]
+
+
+def test_a_build_moves_with_all_its_steps_and_keeps_its_conditions(new_node, start_daemon):
+    first, shared = new_node(), start_daemon("--share-users")
+    first.write("value.h", "// one")
+    words = first.write("a.cu", '#include "value.h"\n' + CALLER), first.write("b.cu", CALLEE)
+    made = first.build(*words)
+    first.run("export", "results")
+    importer, other = new_node(shared), new_node(shared)
+    importer.run("import", "results")
+    served = importer.build(*words)
+    assert (served["cache"], served.image) == ("memory", made.image)
+    first.write("value.h", "// two")
+    assert importer.build(*words)["cache"] == "miss"
+    first.write("value.h", "// one")
+    assert other.build(*words)["cache"] == "miss"
+
+
+def changed(data, at, new):
+    return data[:at] + new + data[at:][len(new) :]
+
+
+DAMAGE = {
+    "has the format 2, and this cupj reads up to 1": lambda data: changed(data, 12, b"\2"),
+    "does not have the size": lambda data: data[:-1],
+    "line ends were changed": lambda data: data.replace(b"\n", b"\r\n"),
+    "is not a file of results": lambda _: b"",
+    "index has the wrong checksum": lambda data: changed(data, -40, b"junk"),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_bad_file_is_named_with_its_cause_and_nothing_is_imported(new_node, results, cause):
+    node = new_node()
+    node.write("bad", DAMAGE[cause](results.read_bytes()))
+    assert cause in node.run("import", results, "bad", status=2).stderr
+    assert node.job("a", flags=["--seed", "bad"], status=2) == [] and cause in node.last.stderr
+    node.variables["CUPJ_SEED"] = "bad"
+    assert node.job("a") == ["miss"] and cause in node.last.stderr
+
+
+def test_a_damaged_result_in_a_seed_costs_its_compile(new_node, results):
+    results.write_bytes(changed(results.read_bytes(), 100, b"junk"))
+    node = new_node()
+    assert sorted(node.job("a", "b", flags=["--summary", "--seed", results])) == ["miss", "seed"]
+    assert "results is damaged: a result has the wrong checksum" in node.last.stderr
+
+
+def test_no_changed_byte_goes_unnoticed(new_node, results):
+    node, whole = new_node(), results.read_bytes()
+    for at in {*range(0, 48, 4), *random.Random(1).sample(range(len(whole)), 24)}:
+        results.write_bytes(changed(whole, at, bytes([whole[at] ^ 0x10])))
+        node.run("import", results, status=2)
+
+
+def test_the_daemon_refuses_what_is_no_result(connection, results):
+    whole = results.read_bytes()
+    [offset, size] = struct.unpack_from("<QQ", whole, len(whole) - 16)
+    for cut in 0, 32, size - 1:
+        connection.call("import", result=whole[offset : offset + cut]).expect("bad_request")
+
+
+def test_a_daemon_can_refuse_all_that_clients_bring(new_node, start_daemon):
+    maker, node = new_node(), new_node(start_daemon("--program-results", "off"))
+    maker.build(maker.write("b.cu", CALLEE), "--emit", "ptx")
+    maker.run("export", "results")
+    assert "--program-results off" in node.run("import", "results", status=None).stderr
+    node.variables["CUPJ_SEED"] = "results"
+    assert node.build("b.cu", "--emit", "ptx")["cache"] == "miss"
+    node.job("a", flags=["--export", "new"], status=3)
+    assert "refused them" in node.last.stderr and not (node.folder / "new").exists()
+
+
+def test_a_job_that_loses_the_daemon_exports_nothing(new_node):
+    node, job = new_node(), (sys.executable, "-c", JOB, BUILD / "lib/libcupj.so.1")
+    script = '"$@" a; CUPJ_SOCKET=/nonexistent "$@" b'
+    node.run("run", "--export", "new", "--", "sh", "-c", script, "sh", *job, status=3)
+    assert "the daemon was away" in node.last.stderr and not list(node.folder.iterdir())
+
+
+def test_an_import_says_what_finds_no_room(new_node, start_daemon, tmp_path):
+    new_node().job("a=1000000", flags=["--export", "large"])
+    node = new_node(start_daemon("--cache-dir", tmp_path / "cache", "--cache-size", "1M"))
+    said = node.run("import", "large", status=2).stderr
+    assert "over --cache-size" in said and "imported 0 of 1" in said
+    new_node().job(*(f"{name}=50000" for name in "abcd"), flags=["--export", "many"])
+    assert "the first are gone again" in node.run("import", "many", status=2).stderr
+    assert "in memory alone" in new_node().run("import", "many").stderr
+
+
+@pytest.mark.parametrize("command", ["export", "run"])
+def test_a_full_disk_leaves_the_old_file_and_nothing_else(new_node, tmp_path, command):
+    node = new_node()
+    node.job("a=100000")
+    (tmp_path / "small").mkdir()
+    script = 'echo old >small/results; "$@"; echo status $?; cat small/results; ls -A small'
+    mount = users.with_mount("-t", "tmpfs", "-o", "size=64k", "small", tmp_path / "small")
+    node.wrapper = *mount, "sh", "-c", script, "sh"
+    if command == "run":
+        said = node.job("a=100000", flags=["--export", "small/results"])[1:]
+    else:
+        said = node.run("export", "small/results").stdout.split()
+    assert said[2:] == ["old", "results"] and said[1] != "0" and "cannot write" in node.last.stderr
+
+
+def test_a_job_that_is_stopped_still_exports_and_keeps_its_status(new_node, tmp_path):
+    node = new_node()
+    job = sys.executable, "-c", JOB + "input()", BUILD / "lib/libcupj.so.1", "a"
+    with subprocess.Popen(
+        [CUPJ_CLIENT, "run", "--export", tmp_path / "results", "--", *job],
+        env=processes.clean_environment(**node.variables),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as process:
+        assert process.stdout.readline() == b"miss\n"
+        process.terminate()
+        assert process.wait() == 128 + signal.SIGTERM
+    assert "left as it was" in node.run("run", "--export", "results", "--", "true").stderr
+    assert "left as it was" in new_node().run("export", "results").stderr
+    assert new_node().job("a", flags=["--seed", "results"]) == ["seed"]
+
+
+def test_record_and_warm_say_what_they_leave_out(new_node):
+    node = new_node()
+    node.job("a", flags=["--record", "record"])
+    assert "run --export" in node.last.stderr
+    said = node.run("warm", "record", status=2).stderr
+    assert "nothing to replay" in said and "--export" in said
+    assert "--record is for `warm`" in node.run("import", "record", status=2).stderr
