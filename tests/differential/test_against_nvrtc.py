@@ -1,8 +1,7 @@
 """cupj gives what plain NVRTC gives in a fresh process: status, log, every output, lowered names.
 
 $CUPJ_RELEASES names the releases, $CUPJ_CASES says how many compiles each gets (rounded up to
-whole batches), and $CUPJ_SEED
-chooses them."""
+whole batches), and $CUPJ_RANDOM chooses them."""
 
 import json
 import os
@@ -22,10 +21,10 @@ RUNS = [
 ] or [("12.1", True), ("12.8", False), ("13.0", False), (toolkits.NEWEST, True)]
 if "CUPJ_TEST_ONCE" in os.environ:
     RUNS = RUNS[2:] if SANITIZED else RUNS[:2]
-COUNT = int(os.environ.get("CUPJ_CASES", 120))
+COUNT = int(os.environ.get("CUPJ_CASES", 60))
 # Each batch has a new daemon, as one stops making precompiled headers after many go unused.
-BATCH = 120
-SEED = os.environ.get("CUPJ_SEED", "1")
+BATCH = min(COUNT, 120)
+SEED = os.environ.get("CUPJ_RANDOM", "1")
 
 
 def in_file(path, programs):

@@ -1,7 +1,7 @@
 """Under `run`, nvcc and ptxas give what they give plainly: status, output and every file.
 
-$CUPJ_CASES says how many runs each program gets (rounded up to whole walks), and $CUPJ_SEED chooses
-them."""
+$CUPJ_CASES says how many runs each program gets (rounded up to whole walks), and $CUPJ_RANDOM
+chooses them."""
 
 import os
 import re
@@ -24,7 +24,7 @@ pytestmark = [
 
 STEPS = 25
 WALKS = -(-int(os.environ.get("CUPJ_CASES", 50)) // STEPS)
-SEED = os.environ.get("CUPJ_SEED", "1")
+SEED = os.environ.get("CUPJ_RANDOM", "1")
 
 # All that differs between two plain runs: a process id, a random name of gcc's, and a time.
 VARYING = re.compile(rb"(?<=tmpxft_)[0-9a-f]{8}|(?<=/cc)\w{6}(?=\.s)|(?<=Compile time = )\S+")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.files import overwrite_keeping_mtime, point
 from harness.programs import QUICK
-from harness.sources import EMPTY_PTX
+from harness.sources import CHECK, EMPTY_PTX
 
 # What a user changes without meaning to change the code. Half of all steps change one of these.
 FOLDERS = ["tmpaaaaaaaa", "tmpbbbbbbbb", "tmpdddddddddd", "my project", "caf\u00e9", "a=b", "src"]
@@ -47,6 +47,7 @@ OPENINGS = [
     (HASH + "constexpr int name = hash(__FILE__);\n", "name"),
     (HASH + "constexpr int name = hash(__BASE_FILE__);\n", "name"),
     (HASH + "constexpr int name = hash(__builtin_FILE());\n", "name"),
+    (CHECK, "(CHECK(x[1]), 1)"),
     (HASH + "#define JOIN(a, b) a##b\nconstexpr int name = hash(JOIN(__FI, LE__));\n", "name"),
     ("", "sizeof __FILE__"),
     ("", "__DATE__[10]"),
@@ -150,6 +151,9 @@ TOPS = [
     ("constexpr int counted = __COUNTER__;\n", "__COUNTER__ + __INCLUDE_LEVEL__ + __LINE__"),
     (f"{DEVICE} char top[] = __BASE_FILE__ __FILE__;\n", "top[int(*x)]"),
     (f"{DEVICE} int top(int i, const char *s = __builtin_FILE()) {{ return s[i]; }}\n", "top(*x)"),
+    (CHECK + f"inline {DEVICE} int top(int i) {{ CHECK(i); return i; }}\n", "top(*x)"),
+    (CHECK + f"inline {DEVICE} int top(int i = (CHECK(0), 1)) {{ return i; }}\n", "top()"),
+    (CHECK, "(CHECK(x[1]), 1)"),
     (f'#line 9 "top.py"\ninline {DEVICE} int top(float *x) {{ return x[8]; }}\n', "top(x)"),
     (
         "#pragma GCC system_header\n#if __has_include(<sometimes.h>)\n#warning here\n#endif\n",

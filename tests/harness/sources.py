@@ -98,3 +98,12 @@ CUB_REDUCTION = kernel(
     """,
     before="#include <cub/block/block_reduce.cuh>",
 )
+
+
+# CHECK() has the form of assert() in C++ from glibc 2.38.
+CHECK = r"""namespace checks {
+inline __attribute__((device)) void __assert_fail(const char *text, const char *file, unsigned) {
+    asm volatile("st.u64 [%0], %1;" :: "l"(text), "l"(file));
+} }
+#define CHECK(x) (x ? void() : checks::__assert_fail("\"", __builtin_FILE(), __builtin_LINE()))
+"""

@@ -44,9 +44,50 @@ bool module_is_timed(struct bytes last_part)
            start[MODULE_CRC_DIGITS] == '_' && isdigit((uint8_t)start[MODULE_CRC_DIGITS + 1]);
 }
 
-bool text_has_path_builtin(const char *text)
+/* Past blanks and markers, which gcc puts between the tokens of a system header's macro. */
+static const char *next_token(const char *at)
 {
-    return strstr(text, "__builtin_FILE") || strstr(text, "__builtin_source_location");
+    while (isspace((uint8_t)*at))
+        at = text_starts_with(at, "\n# ") ? strchrnul(at + 1, '\n') : at + 1;
+    return at;
+}
+
+/* Whether the text goes on like `pattern`, in which a '"' stands for a string. */
+static bool has_tokens(const char *at, const char *pattern)
+{
+    for (; *pattern; pattern++, at++) {
+        if (*(at = next_token(at)) != *pattern)
+            return false;
+        while (*pattern == '"' && *++at != '"')
+            if (!*at || (*at == '\\' && !*++at))
+                return false;
+    }
+    return true;
+}
+
+/* The line of the last marker before `at`, with its newline; or nothing. */
+static struct bytes marker_before(const char *text, const char *at)
+{
+    while ((at = memrchr(text, '\n', (size_t)(at - text))))
+        if (text_starts_with(at, "\n# "))
+            return (struct bytes){at + 1, strcspn(at + 1, "\n") + 1};
+    return bytes_of("");
+}
+
+/* In a default argument, even an assert() gives its caller's file. But that is only passed on as a
+ * string, which then shows whole in the code. */
+bool text_has_path_builtin(const char *text, struct buffer *asserts)
+{
+    static const char call[] = "__assert_fail(\",__builtin_FILE(),";
+    size_t unexplained = 0;
+    for (const char *at = text; (at = strstr(at, "__builtin_FILE")); at++)
+        unexplained++;
+    for (const char *at = text; unexplained && (at = strstr(at, "__assert_fail")); at++) {
+        struct bytes marker = has_tokens(at, call) ? marker_before(text, at) : bytes_of("");
+        buffer_add_bytes(asserts, marker);
+        unexplained -= marker.size > 0;
+    }
+    return unexplained || asserts->failed || strstr(text, "__builtin_source_location");
 }
 
 bool code_is_ptx(struct bytes code)

@@ -22,9 +22,10 @@ bool module_is_timed(struct bytes last_part);
 /* Puts `new` for each `old`, which is as long. In PTX, also where it is listed as numbers. */
 void module_replace(struct buffer *output, const char *old, const char *new);
 
-/* Whether preprocessed text may get the source's path from the compiler, as from __builtin_FILE().
- */
-bool text_has_path_builtin(const char *text);
+/* Whether preprocessed text can ask the front end for any file's path, as by __builtin_FILE(). From
+ * glibc 2.38, each assert() does so for its own file. That does not count, and the marker that
+ * names the file is appended to `asserts`. */
+bool text_has_path_builtin(const char *text, struct buffer *asserts);
 
 bool code_is_ptx(struct bytes code);
 /* PTX lists the names of inlined functions as numbers, in lines such as ".b8 95,90,78". This

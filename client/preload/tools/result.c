@@ -64,11 +64,12 @@ static bool names_unread_file(struct notes *notes, struct bytes marker)
 /* A kernel may have the letters of a __FILE__ in its instructions, where no search finds them.
  * Returns whether a #line gives a name of its own, which may look like any place. */
 static bool search_preprocessed(struct result *result, const struct findings *findings,
-                                struct bytes text)
+                                struct buffer *whole)
 {
     const struct command *command = findings->command;
     struct buffer tokens = {0};
-    bool renames = false;
+    bool renames = false, asks_for_paths = text_has_path_builtin(buffer_text(whole), &tokens);
+    struct bytes text = buffer_bytes(whole);
     while (text.size) {
         struct bytes line = bytes_take_line(&text);
         if (bytes_start_with(line, "# ")) {
@@ -79,8 +80,7 @@ static bool search_preprocessed(struct result *result, const struct findings *fi
         }
     }
     buffer_add_char(&tokens, '\0');
-    if (tokens.failed || strlen(tokens.data) + 1 != tokens.size ||
-        text_has_path_builtin(tokens.data)) {
+    if (tokens.failed || strlen(tokens.data) + 1 != tokens.size || asks_for_paths) {
         result->ties |= AT_INPUTS;
     } else {
         place_set passed = take_passed_paths(&command->places, &tokens);
@@ -119,7 +119,7 @@ void result_search_ahead(struct result *result, struct findings *findings, const
             !temporary_copy(note, run->notes_fd, &copy))
             continue;
         note->is_searched = result->is_preprocessed = true;
-        result->renames |= search_preprocessed(result, findings, buffer_bytes(&copy));
+        result->renames |= search_preprocessed(result, findings, &copy);
     }
     if (copy.failed)
         notes_refuse(run->notes, "out of memory");

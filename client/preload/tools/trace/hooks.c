@@ -10,7 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "client/preload/tools/trace/held/process.h"
+#include "client/preload/tools/trace/held/pages.h"
+#include "client/preload/tools/trace/held/view.h"
 #include "client/preload/tools/trace/observe.h"
 #include "client/preload/tools/trace/process.h"
 #include "util/dynamic.h"
@@ -37,7 +38,7 @@ static inline void *hook_next(void *_Atomic *known, const char *name)
     HOOK(int, name, __VA_ARGS__)                                                                   \
     {                                                                                              \
         bool writes = (flags & O_ACCMODE) != O_RDONLY || flags & O_CREAT;                          \
-        path = held_path(path, writes ? ACCESS_WRITE : ACCESS_READ);                               \
+        path = view_path(path, writes ? ACCESS_WRITE : ACCESS_READ);                               \
         observe_opening(folder, path, writes);                                                     \
         int fd = NEXT(name) arguments;                                                             \
         observe_opened(path, writes, fd);                                                          \
@@ -48,10 +49,10 @@ static inline void *hook_next(void *_Atomic *known, const char *name)
     HOOK(FILE *, name, __VA_ARGS__)                                                                \
     {                                                                                              \
         bool writes = strpbrk(mode, "wa+");                                                        \
-        FILE *stream = (old) ? NULL : held_stream(path);                                           \
+        FILE *stream = (old) ? NULL : view_stream(path);                                           \
         if (stream)                                                                                \
             return stream;                                                                         \
-        path = held_path(path, writes ? ACCESS_WRITE : ACCESS_READ);                               \
+        path = view_path(path, writes ? ACCESS_WRITE : ACCESS_READ);                               \
         observe_stream(old);                                                                       \
         observe_opening(AT_FDCWD, path, writes);                                                   \
         stream = NEXT(name) arguments;                                                             \
@@ -63,7 +64,7 @@ static inline void *hook_next(void *_Atomic *known, const char *name)
 #define STATUS_HOOK(name, folder, flags, arguments, ...)                                           \
     HOOK(int, name, __VA_ARGS__)                                                                   \
     {                                                                                              \
-        path = held_path(path, ACCESS_STATUS);                                                     \
+        path = view_path(path, ACCESS_STATUS);                                                     \
         observe_status(folder, path, !((flags)&AT_SYMLINK_NOFOLLOW));                              \
         return NEXT(name) ? NEXT(name) arguments                                                   \
                           : (int)syscall(SYS_newfstatat, folder, path, status, flags);             \
@@ -143,7 +144,7 @@ WRITE_HOOK(ssize_t, writev, size_of(parts, count), (fd, parts, count),
            int fd, const struct iovec *parts, int count)
 WRITE_HOOK(int, ftruncate, 0, (fd, size), int fd, off_t size)
 WRITE_HOOK(int, ftruncate64, 0, (fd, size), int fd, off_t size)
-PLAIN_HOOK(ssize_t, read, held_reading(room, size), (fd, room, size), int fd, void *room, size_t size)
+PLAIN_HOOK(ssize_t, read, view_reading(room, size), (fd, room, size), int fd, void *room, size_t size)
 PLAIN_HOOK(int, clearerr, observe_stream(stream), (stream), FILE *stream)
 PLAIN_HOOK(int, rewind, (fflush(stream), observe_stream(stream)), (stream), FILE *stream)
 
@@ -209,9 +210,19 @@ HOOK(ssize_t, readlink, const char *path, char *target, size_t size)
     return readlinkat(AT_FDCWD, path, target, size);
 }
 
+/* So does this. */
+HOOK(void *, mmap, void *place, size_t size, int access, int flags, int fd, off_t offset)
+{
+    if (!next_mmap)
+        next_mmap = dynamic_next("mmap");
+    void *start = NEXT(mmap)(place, size, access, flags, fd, offset);
+    pages_mapped(start, size, flags);
+    return start;
+}
+
 HOOK(char *, getcwd, char *room, size_t size)
 {
-    const char *made_up = held_cwd();
+    const char *made_up = view_cwd();
     if (!made_up || (room && size <= strlen(made_up)))
         return NEXT(getcwd)(room, size);
     return room ? memcpy(room, made_up, strlen(made_up) + 1) : strdup(made_up);

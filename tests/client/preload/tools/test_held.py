@@ -16,7 +16,7 @@ import pytest
 
 from harness import processes, toolkits, users
 from harness.programs import HIT, MISS, QUICK, LongJob, Run, library_from, signal_group
-from harness.sources import stored_number, storing
+from harness.sources import CHECK, stored_number, storing
 
 BOTH = 2  # the preprocessor and cicc
 numbers = count(1000 * (os.getpid() % 10**6), 10)
@@ -201,6 +201,11 @@ def test_a_small_header_of_settings_in_each_folder_is_not_held(kernels):
             source.write_text(source.read_text() + "\n")
             skipped.append(kernels.finish(kernels.start(*command)).skipped)
     assert skipped == [None, 0] + [BOTH] * 6
+
+
+def test_an_assert_in_a_header_does_not_ask_for_the_sources_path(kernels):
+    kernels.set_value(1, CHECK + "__attribute__((device)) void check(int x) { CHECK(x); }")
+    assert kernels.warm_up()
 
 
 def test_code_that_may_ask_for_its_path_gets_the_true_one(kernels):

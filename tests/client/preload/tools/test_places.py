@@ -10,7 +10,8 @@ import pytest
 
 from harness import processes, toolkits
 from harness.programs import FINISHED, HIT, MISS, QUICK, Job, library_from, with_pinned_pid
-from harness.sources import EMPTY_PTX, kernel, new_kernel, storing
+from harness.sources import CHECK, EMPTY_PTX, kernel, new_kernel, storing
+from harness.users import new_tenant
 
 DEVICE = "__attribute__((device))"
 PLAIN = kernel("int unused; *x = twice(*x);", before='#include "twice.h"')
@@ -38,10 +39,10 @@ def nvcc(request):
 
 
 @pytest.fixture
-def compile_in(start_daemon, tmp_path):
+def compile_in(daemon, tmp_path):
     """Writes a source into a folder, compiles it, and gives the route once a plain run agrees.
     A source that is written anew gets a new time."""
-    socket, pinned = start_daemon().socket, with_pinned_pid(tmp_path)
+    variables = {"CUPJ_TENANT_FILE": new_tenant(tmp_path), **with_pinned_pid(tmp_path)}
 
     def outcome(runner, job, command):
         run = runner(*command)
@@ -52,8 +53,8 @@ def compile_in(start_daemon, tmp_path):
         return run, {name: re.sub(rb"tmpxft_\w{8}", b"", data) for name, data in made.items()}
 
     def compile_it(folder, nvcc, options, text, name="kernel.cu", relative=False):
-        job = Job(socket, tmp_path / folder / ("" if relative else "build"))
-        job.variables |= pinned
+        job = Job(daemon.socket, tmp_path / folder / ("" if relative else "build"))
+        job.variables |= variables
         job.folder.mkdir(parents=True, exist_ok=True)
         source = tmp_path / folder / name
         if not source.exists():
@@ -108,6 +109,22 @@ def test_a_source_that_shows_no_name_hits_under_any(compile_in, relative):
 def test_an_unnamed_namespace_of_the_hosts_is_named_for_its_place(compile_in, text):
     words = toolkits.nvcc_program(), "-c", text
     assert [compile_in(folder, *words) for folder in "ab"] == [MISS, FINISHED]
+
+
+@pytest.mark.parametrize(
+    ("header", "use", "route"),
+    [
+        ("int checked(float x) { CHECK(x); return 1; }", "checked(*x)", HIT),
+        ("int checked(int x = (CHECK(0), 1)) { return x; }", "checked()", MISS),
+        ("int checked();", "(CHECK(*x), 1)", MISS),
+    ],
+    ids=["in a header", "in a default argument", "in the source"],
+)
+def test_an_assert_counts_only_if_it_names_what_moves(compile_in, tmp_path, header, use, route):
+    (tmp_path / "check.h").write_text(f"{CHECK} inline {DEVICE} {header}")
+    text = kernel(f"*x = {use};", before="#include <check.h>")
+    words = toolkits.nvcc_program(), f"-cubin -I{tmp_path}", text
+    assert [compile_in(folder, *words) for folder in "ab"] == [MISS, route]
 
 
 def test_a_long_path_in_a_check_moves_whole(compile_in):

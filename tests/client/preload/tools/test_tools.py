@@ -270,7 +270,7 @@ def test_another_program_with_a_like_name_is_left_alone(job):
     job.write("k.ptx", PTX)
     shutil.copy(toolkits.ptxas_program(), job.folder / "ptxas-filter")
     run = job.run("./ptxas-filter", "-arch=sm_90", "k.ptx")
-    assert (run.status, run.route) == (0, None)
+    assert run.status == 0 and "not kept: ptxas-filter compiles without" in run.route
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -145,12 +146,12 @@ __attribute__((constructor(TRACER_STARTS + 1))) static void call_held(int count,
     if (!notes)
         return;
     process_leave();
-    /* ptxas is the largest cost that is left, and a tenth of it goes into its heap's small pages.
-     */
-    if (notes->held.resumed && process_habit() == HABIT_ASSEMBLE)
+    bool may_be_held = notes->held.line && !notes->records_places &&
+                       (process_only_preprocesses() || process_habit() == HABIT_FRONT_END);
+    /* A tenth of what is left of a compile goes into small pages. */
+    if (may_be_held || (notes->held.resumed && process_habit() >= HABIT_PREPROCESS))
         pages_use_huge();
-    if (!notes->held.line || notes->records_places ||
-        !(process_only_preprocesses() || process_habit() == HABIT_FRONT_END))
+    if (!may_be_held)
         return;
     call.connection = -1;
     memset(call.request.fds, -1, sizeof call.request.fds);

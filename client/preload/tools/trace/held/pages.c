@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "proto/protocol.h"
@@ -45,12 +46,30 @@ void pages_copy_heap(void)
     buffer_free(&maps);
 }
 
+static bool uses_huge;
+
+void pages_mapped(void *start, size_t size, int flags)
+{
+    if (uses_huge && start != MAP_FAILED && flags & MAP_ANONYMOUS && size >= HUGE_PAGE)
+        madvise(start, size, MADV_HUGEPAGE);
+}
+
 void pages_use_huge(void)
 {
+    uses_huge = true;
     mallopt(M_TOP_PAD, HEAP_BYTES);
     mallopt(M_MMAP_THRESHOLD, HEAP_BYTES / 4);
     char *start = sbrk(0);
     void *volatile block = malloc(MIB);
     free(block);
     madvise(start, (size_t)((char *)sbrk(0) - start), MADV_HUGEPAGE);
+}
+
+void pages_keep_small(bool wanted)
+{
+    static bool was_disabled; /* by the job */
+    if (wanted)
+        was_disabled = prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) != 0;
+    if (!was_disabled)
+        prctl(PR_SET_THP_DISABLE, wanted, 0, 0, 0);
 }

@@ -177,7 +177,11 @@ static bool needs_true_name(const struct plan *plan, const char *text)
 {
     char name[PATH_MAX + 4];
     snprintf(name, sizeof name, " \"%s\"", plan->source);
-    return text_has_path_builtin(text) || is_in_raw_string(text, name);
+    struct buffer asserts = {0};
+    bool needs = text_has_path_builtin(text, &asserts) ||
+                 bytes_contain(buffer_bytes(&asserts), name) || is_in_raw_string(text, name);
+    buffer_free(&asserts);
+    return needs;
 }
 
 /* A line such as `# 12 "src/k.cu" 2`. */
@@ -409,7 +413,8 @@ static bool take_output(const struct plan *plan, const struct modules *modules,
         strlen(buffer_text(&text)) == text.size &&
         (!plan->preprocesses || slot != SLOT_STDOUT || shows_rest(plan, buffer_bytes(&text))) &&
         buffer_reserve(out, text.size + MIB) && put_names_back(plan, buffer_text(&text), out) &&
-        put_module_back(*modules, out);
+        put_module_back(*modules, out) &&
+        (plan->preprocesses || !code_shows(buffer_bytes(out), bytes_of(plan->mark)));
     is_whole &= !text.failed && !out->failed;
     buffer_free(&text);
     return is_whole;

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio_ext.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -23,8 +23,6 @@
 #include "util/descriptors.h"
 
 #define LISTENER SLOT_COUNT
-#define OWN_FOLDER OWN_DESCRIPTORS "3/"
-_Static_assert(SLOT_FOLDER == 3, "OWN_FOLDER names it");
 
 static struct {
     struct plan *plan; /* NULL in any other process */
@@ -33,8 +31,6 @@ static struct {
     long idle_s;
     uint64_t flaw_key;
     bool is_on_terminal; /* so the runs' messages would have colours */
-    bool has_opened_input;
-    char *source_text; /* the preprocessor's copy */
     struct checksum opening;
     struct buffer open_files; /* descriptors, of type int */
     struct lodging lodging;
@@ -66,6 +62,28 @@ static void leave(void)
     is_inside = false;
 }
 
+const struct plan *held_plan(void)
+{
+    return is_inside ? NULL : held.plan;
+}
+
+const char *held_source(void)
+{
+    return held.is_fork ? held.request.source : NULL;
+}
+
+void held_note_written(enum slot slot)
+{
+    held.answer.written |= 1U << slot;
+}
+
+void held_remove_scratch(void)
+{
+    enter();
+    temporary_remove_all(held.notes);
+    leave();
+}
+
 static void send_answer(int connection, const struct held_answer *answer)
 {
     send(connection, answer, sizeof *answer, MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -87,7 +105,7 @@ static _Noreturn void end(void)
 }
 
 /* A flaw in the opening would show again each time. */
-static _Noreturn PRINTF_LIKE(1, 2) void give_up(const char *format, ...)
+_Noreturn void held_give_up(const char *format, ...)
 {
     enter();
     va_list arguments;
@@ -102,7 +120,7 @@ static _Noreturn PRINTF_LIKE(1, 2) void give_up(const char *format, ...)
 static void check_notes(void)
 {
     if (held.notes->refusing)
-        give_up("%s", held.notes->refusal);
+        held_give_up("%s", held.notes->refusal);
 }
 
 static off_t size_of(int fd)
@@ -185,15 +203,15 @@ static void take_run(int connection)
     fcntl(connection, F_SETSIG, SIGKILL);
     fcntl(connection, F_SETFL, O_ASYNC);
     if (!take_over(peer))
-        give_up("cannot hand the run over: %m");
+        held_give_up("cannot hand the run over: %m");
     held.printed = size_of(SLOT_STDERR);
     const struct note *changed = notes_first_changed(held.notes);
     if (changed || !checksum_equal(held.opening, held.request.opening)) {
         lodging_leave(&held.lodging);
         held.answer.is_outdated = true;
         const char *name = changed ? changed->name : "a header";
-        give_up("%s has changed",
-                text_starts_with(name, OWN_FOLDER) ? name + strlen(OWN_FOLDER) : name);
+        held_give_up("%s has changed",
+                     text_starts_with(name, OWN_FOLDER) ? name + strlen(OWN_FOLDER) : name);
     }
 }
 
@@ -225,7 +243,7 @@ static void hand_notes_over(void)
 {
     struct notes *notes = notes_map(SLOT_NOTES);
     if (!notes)
-        give_up("cannot reach the run's notes");
+        held_give_up("cannot reach the run's notes");
     const char *source = held.request.source;
     notes->compares_times |= held.notes->compares_times;
     for (size_t i = 0; i < held.notes->count; i++) {
@@ -237,7 +255,7 @@ static void hand_notes_over(void)
         snprintf(name, sizeof name, "%.*s%s", is_beside ? (int)(basename(source) - source) : 0,
                  source, note->name + (is_beside ? strlen(OWN_FOLDER) : 0));
         if (strstr(name, held.plan->mark))
-            give_up("it asks about %s", name);
+            held_give_up("it asks about %s", name);
         notes_adopt(notes, note, name);
     }
 }
@@ -252,11 +270,11 @@ static void finish(int status, void *context)
     if (status != EXIT_SUCCESS)
         snprintf(held.answer.failure, sizeof held.answer.failure, "it failed");
     else if (!held.is_fork)
-        give_up("it does not stop after the opening");
+        held_give_up("it does not stop after the opening");
     else if (held.plan->preprocesses && size_of(SLOT_STDERR) != held.printed)
-        give_up("the preprocessor has a message about what follows the opening");
+        held_give_up("the preprocessor has a message about what follows the opening");
     else if (has_both_names())
-        give_up("an option leads into the source's folder too");
+        held_give_up("an option leads into the source's folder too");
     else
         hand_notes_over();
     held.answer.rest_ms = clock_process_ms();
@@ -290,10 +308,10 @@ static void check_can_fork(void)
     struct stat threads;
     check_notes();
     if (stat("/proc/self/task", &threads) != 0 || threads.st_nlink > 2 + 1 || !list_open_files())
-        give_up("it has another thread, or an output open");
+        held_give_up("it has another thread, or an output open");
     fflush(stderr);
     if (held.is_on_terminal && size_of(SLOT_STDERR) != 0)
-        give_up("its headers print to a terminal");
+        held_give_up("its headers print to a terminal");
 }
 
 static pid_t make_fork(void)
@@ -302,6 +320,7 @@ static pid_t make_fork(void)
     if (pid != 0)
         return pid;
     held.is_fork = true;
+    pages_keep_small(false);
     signal(SIGCHLD, SIG_DFL);
     close(LISTENER);
     close(held.lodging.job_fd);
@@ -369,8 +388,7 @@ static int await_run(void)
     }
 }
 
-/* Returns only in forks. */
-static void stand_still(void)
+void held_stand_still(void)
 {
     enter();
     check_can_fork();
@@ -387,10 +405,10 @@ static void stand_still(void)
     leave();
 }
 
-/* The input. */
+/* The start. */
 
-/* gcc reads its source whole, and then goes through it line by line. So it is given the opening and
- * blanks, which the rest replaces. As a header of its own, the rest would get another
+/* The preprocessor's source: the opening, and blanks for the rest. As a header of its own, the rest
+ * would get another
  * __INCLUDE_LEVEL__, and other answers to #pragma once and #include_next. The file is older than
  * any other, so that `#pragma GCC dependency` has a message. */
 static bool write_source(void)
@@ -402,144 +420,6 @@ static bool write_source(void)
     buffer_free(&text);
     return is_written && futimens(SLOT_INPUT, (struct timespec[]){{0}, {INT32_MIN, 0}}) == 0;
 }
-
-void held_reading(void *room, size_t size)
-{
-    if (held.has_opened_input && !held.source_text && !is_inside &&
-        size == held.plan->opening.size + MOST_REST_BYTES + 1)
-        held.source_text = room;
-}
-
-static void go_on_preprocessing(void)
-{
-    char *blanks = held.source_text ? held.source_text + held.plan->opening.size : NULL;
-    if (!blanks || held.is_fork || strspn(blanks, " ") != MOST_REST_BYTES)
-        give_up("the preprocessor reads its source in another way");
-    stand_still();
-    if (held.plan->rest.size > MOST_REST_BYTES)
-        give_up("the source is too long");
-    memcpy(blanks, held.plan->rest.data, held.plan->rest.size);
-}
-
-/* A front end reads with getc(), and opens its input again to quote from it. */
-struct stream {
-    size_t position;
-    bool is_first;
-};
-
-static ssize_t read_stream(void *cookie, char *room, size_t size)
-{
-    struct stream *stream = cookie;
-    const struct plan *plan = held.plan;
-    bool is_in_rest = stream->position >= plan->opening.size;
-    if (is_in_rest && !held.is_fork && !stream->is_first)
-        give_up("it quotes from beyond the opening");
-    if (is_in_rest && !held.is_fork)
-        stand_still();
-    struct bytes left = bytes_after(buffer_bytes(is_in_rest ? &plan->rest : &plan->opening),
-                                    stream->position - (is_in_rest ? plan->opening.size : 0));
-    size = size < left.size ? size : left.size;
-    memcpy(room, left.data, size);
-    stream->position += size;
-    return (ssize_t)size;
-}
-
-static int seek_stream(void *cookie, off64_t *offset, int origin)
-{
-    struct stream *stream = cookie;
-    if (origin == SEEK_END)
-        give_up("it asks for its input's size");
-    *offset += origin == SEEK_CUR ? (off64_t)stream->position : 0;
-    stream->position = (size_t)*offset;
-    return 0;
-}
-
-static int close_stream(void *cookie)
-{
-    free(cookie);
-    return 0;
-}
-
-static const struct alias *alias_of(const char *path)
-{
-    for (size_t i = 0; held.plan && path && i < held.plan->alias_count; i++)
-        if (strcmp(path, held.plan->aliases[i].made_up) == 0)
-            return &held.plan->aliases[i];
-    return NULL;
-}
-
-FILE *held_stream(const char *path)
-{
-    const struct alias *alias = alias_of(path);
-    if (!alias || alias->role != ROLE_INPUT || held.plan->preprocesses)
-        return NULL;
-    struct stream *cookie = malloc(sizeof *cookie);
-    cookie_io_functions_t functions = {read_stream, NULL, seek_stream, close_stream};
-    FILE *stream = cookie ? fopencookie(cookie, "r", functions) : NULL;
-    if (!stream)
-        give_up("out of memory");
-    *cookie = (struct stream){.is_first = !held.has_opened_input};
-    if (cookie->is_first) {
-        enter();
-        temporary_remove_all(held.notes); /* see held_path() */
-        leave();
-    }
-    held.has_opened_input = true;
-    __fsetlocking(stream, FSETLOCKING_BYCALLER);
-    return stream;
-}
-
-/* Made-up names. */
-
-/* Of all that an alias stands for, the opening may know only that the input is there. */
-static const char *aliased_path(const struct alias *alias, enum access access, char *room)
-{
-    bool is_first_read = held.plan->preprocesses && access == ACCESS_READ && !held.has_opened_input;
-    if (alias->role == ROLE_SOURCE && held.is_fork && access == ACCESS_STATUS)
-        return held.request.source;
-    if (alias->role == ROLE_INPUT ? access != ACCESS_STATUS && !is_first_read
-                                  : alias->role != ROLE_FILE || !held.is_fork)
-        give_up("it turns to its source or its files too soon, or in another way");
-    held.has_opened_input |= is_first_read;
-    held.answer.written |= access == ACCESS_WRITE ? 1U << alias->slot : 0;
-    snprintf(room, PATH_MAX, OWN_DESCRIPTORS "%d", alias->slot);
-    return room;
-}
-
-const char *held_path(const char *path, enum access access)
-{
-    static _Thread_local char room[PATH_MAX];
-    if (!held.plan || is_inside || !path)
-        return path;
-    size_t cwd_size = strlen(held.plan->made_up_cwd);
-    if (text_starts_with(path, held.plan->made_up_cwd) && path[cwd_size] == '/')
-        path += cwd_size + 1;
-    const char *mark = strstr(path, held.plan->mark);
-    const char *rest = mark && mark - path == 1 ? mark + strlen(held.plan->mark) : "";
-    const struct alias *alias = mark ? alias_of(path) : NULL;
-    if (alias)
-        return aliased_path(alias, access, room);
-    if (strcmp(rest, MADE_UP_STOP) == 0) {
-        go_on_preprocessing();
-        return "";
-    }
-    if (text_starts_with(rest, MADE_UP_FOLDER) && access != ACCESS_WRITE) {
-        snprintf(room, sizeof room, OWN_FOLDER "%s", rest + strlen(MADE_UP_FOLDER));
-        return room;
-    }
-    /* cicc starts by making a file that it names after its input, and never uses. */
-    bool is_scratch = mark && !*rest && (!held.is_fork || access == ACCESS_STATUS);
-    if (!is_scratch && (mark || access == ACCESS_WRITE))
-        give_up("it uses %s", path);
-    return path;
-}
-
-const char *held_cwd(void)
-{
-    return held.plan && !is_inside ? held.plan->made_up_cwd : NULL;
-}
-
-/* The start. */
 
 static bool listen_at(const struct sockaddr_un *address)
 {
@@ -582,6 +462,7 @@ static void become_held(struct plan *plan, const struct notes *notes,
         on_exit(finish, NULL) != 0)
         _Exit(EXIT_FAILURE);
     be_expendable();
+    pages_keep_small(true);
     for (size_t i = 0; i < plan->alias_count; i++)
         *plan->aliases[i].argument = plan->aliases[i].made_up;
     leave();

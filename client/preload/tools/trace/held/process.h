@@ -7,7 +7,6 @@
 #pragma once
 
 #include <sched.h>
-#include <stdio.h>
 #include <sys/un.h>
 
 #include "client/preload/tools/trace/held/plan.h"
@@ -36,19 +35,19 @@ struct held_answer {
 bool held_start(struct plan *plan, const struct notes *notes, const struct sockaddr_un *address,
                 uint64_t flaw_key);
 
-/* For the hooks. In any other process these do nothing. */
+/* For view.c. */
 
-enum access {
-    ACCESS_STATUS,
-    ACCESS_READ,
-    ACCESS_WRITE
-};
+#define OWN_FOLDER OWN_DESCRIPTORS "3/"
+_Static_assert(SLOT_FOLDER == 3, "OWN_FOLDER names it");
 
-/* The path to use in place of a made-up one. It lasts until this thread's next call. */
-const char *held_path(const char *path, enum access access);
-/* NULL unless `path` is a front end's input. */
-FILE *held_stream(const char *path);
-/* Comes before a read(). */
-void held_reading(void *room, size_t size);
-/* NULL if the true one applies. */
-const char *held_cwd(void);
+/* NULL in any other process, and during this file's own calls of libc. */
+const struct plan *held_plan(void);
+/* The program has reached the opening's end. Returns only in forks, with the plan's rest. */
+void held_stand_still(void);
+/* In a fork, the path of its run's source; otherwise NULL. */
+const char *held_source(void);
+void held_note_written(enum slot slot);
+/* Removes the temporary files that the program has made. */
+void held_remove_scratch(void);
+/* Ends the process, and so has the run start from the top. */
+_Noreturn void held_give_up(const char *format, ...) PRINTF_LIKE(1, 2);
