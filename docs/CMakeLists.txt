@@ -7,6 +7,8 @@ set(man_pages
     "protocol cupj-protocol 7 the messages on the socket of cupjd"
     "run cupj-run 7 compile the kernels of unchanged programs once"
     "frameworks cupj-frameworks 7 share the compiles of Triton, torch.compile and JAX"
+    "driver cupj-driver 7 share the compiles of NVIDIA's driver and libraries"
+    "export cupj-export 7 move the results of compiles in a file"
     "cupjd cupjd 8 the CUDA JIT service")
 set(row_pattern "^([^ ]+) ([^ ]+) ([0-9]) (.+)$")
 list(TRANSFORM man_pages REPLACE ${row_pattern} "\\1=\\2(\\3)" OUTPUT_VARIABLE references)

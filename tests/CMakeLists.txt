@@ -30,10 +30,13 @@ target_link_libraries(fail_write PRIVATE PkgConfig::seccomp)
 add_executable(nonsense_worker programs/nonsense_worker.c ../daemon/worker/fork_server.c ../daemon/worker/forks.c ../daemon/worker/sandbox.c ../daemon/worker/work.c)
 target_link_libraries(nonsense_worker PRIVATE daemon-common PkgConfig::seccomp)
 
-add_library(fake-driver SHARED programs/fake_driver.c)
-target_compile_options(fake-driver PRIVATE -Wno-missing-prototypes)
-set_target_properties(fake-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-    C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fake-driver)
+foreach(kind fake caching)
+    add_library(${kind}-driver SHARED programs/${kind}_driver.c)
+    target_compile_options(${kind}-driver PRIVATE -Wno-missing-prototypes)
+    set_target_properties(${kind}-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+        C_VISIBILITY_PRESET default
+        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${kind}-driver)
+endforeach()
 
 # It has no build id, either.
 add_library(future-nvrtc SHARED programs/future_nvrtc.c)

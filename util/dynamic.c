@@ -125,27 +125,6 @@ struct dynamic dynamic_of(void *handle)
                                                       : dynamic_read(0, NULL);
 }
 
-static int match_object(struct dl_phdr_info *object, size_t size, void *context)
-{
-    (void)size;
-    struct dl_phdr_info *wanted = context;
-    if (object->dlpi_addr != wanted->dlpi_addr)
-        return 0;
-    *wanted = *object;
-    return 1;
-}
-
-static struct dl_phdr_info object_of(void *handle)
-{
-    const struct link_map *map;
-    struct dl_phdr_info object = {.dlpi_name = ""};
-    if (dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0) {
-        object.dlpi_addr = map->l_addr;
-        dl_iterate_phdr(match_object, &object);
-    }
-    return object;
-}
-
 /* Empty unless all of it lies in one of the object's readable segments. */
 static struct bytes memory_at(const struct dl_phdr_info *object, Elf64_Addr address, size_t size)
 {
@@ -156,6 +135,30 @@ static struct bytes memory_at(const struct dl_phdr_info *object, Elf64_Addr addr
             return (struct bytes){(const char *)(object->dlpi_addr + address), size};
     }
     return bytes_of("");
+}
+
+/* The address that is sought comes in dlpi_addr. */
+static int match_object(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size;
+    struct dl_phdr_info *wanted = context;
+    if (!memory_at(object, wanted->dlpi_addr - object->dlpi_addr, 1).size)
+        return 0;
+    *wanted = *object;
+    return 1;
+}
+
+static struct dl_phdr_info object_holding(const void *address)
+{
+    struct dl_phdr_info object = {.dlpi_addr = (Elf64_Addr)address, .dlpi_name = ""};
+    dl_iterate_phdr(match_object, &object);
+    return object;
+}
+
+static struct dl_phdr_info object_of(void *handle)
+{
+    const struct link_map *map;
+    return object_holding(dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0 ? map->l_ld : NULL);
 }
 
 static struct bytes padded(struct reader *reader, size_t size)
@@ -181,16 +184,21 @@ static bool search_notes(struct bytes notes, char id[BUILD_ID_SIZE])
     return false;
 }
 
-bool build_id_in_headers(void *handle, char id[BUILD_ID_SIZE])
+static bool search_headers(const struct dl_phdr_info *object, char id[BUILD_ID_SIZE])
 {
-    struct dl_phdr_info object = object_of(handle);
-    for (size_t i = 0; i < object.dlpi_phnum; i++) {
-        const Elf64_Phdr *segment = &object.dlpi_phdr[i];
+    for (size_t i = 0; i < object->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &object->dlpi_phdr[i];
         if (segment->p_type == PT_NOTE &&
-            search_notes(memory_at(&object, segment->p_vaddr, segment->p_memsz), id))
+            search_notes(memory_at(object, segment->p_vaddr, segment->p_memsz), id))
             return true;
     }
     return false;
+}
+
+bool build_id_in_headers(void *handle, char id[BUILD_ID_SIZE])
+{
+    struct dl_phdr_info object = object_of(handle);
+    return search_headers(&object, id);
 }
 
 /* The wheels up to 12.8 were patched after their link, which moved the note and left its program
@@ -226,9 +234,18 @@ static void checksum_code(const struct dl_phdr_info *object, char id[BUILD_ID_SI
     snprintf(id, BUILD_ID_SIZE, "%016lx%08lx", sum, size);
 }
 
+static void identify(struct dl_phdr_info object, char id[BUILD_ID_SIZE])
+{
+    if (!search_headers(&object, id) && !search_sections(&object, id))
+        checksum_code(&object, id);
+}
+
 void build_id_of(void *handle, char id[BUILD_ID_SIZE])
 {
-    struct dl_phdr_info object = object_of(handle);
-    if (!build_id_in_headers(handle, id) && !search_sections(&object, id))
-        checksum_code(&object, id);
+    identify(object_of(handle), id);
+}
+
+void build_id_at(const void *address, char id[BUILD_ID_SIZE])
+{
+    identify(object_holding(address), id);
 }

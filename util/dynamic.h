@@ -25,8 +25,7 @@ struct dynamic dynamic_of(void *handle);
  */
 void *dynamic_next(const char *name);
 
-/* A request names one very build of NVRTC by an id, in hex. Both calls take a handle from dlopen().
- */
+/* A request names one very build of NVRTC by an id, in hex. A handle is one from dlopen(). */
 
 #define BUILD_ID_SIZE 65
 
@@ -34,3 +33,6 @@ void *dynamic_next(const char *name);
 bool build_id_in_headers(void *handle, char id[BUILD_ID_SIZE]);
 /* The GNU build id, wherever it is; or, for a library with none, a checksum of its code. */
 void build_id_of(void *handle, char id[BUILD_ID_SIZE]);
+/* The same for the object that holds `address`. Unlike dladdr(), it waits for no other thread's
+ * dlopen() to run its constructors. */
+void build_id_at(const void *address, char id[BUILD_ID_SIZE]);

@@ -38,7 +38,7 @@ function(add_preload target)
     install(TARGETS ${target} LIBRARY DESTINATION lib/cupj)
 endfunction()
 
-folder_sources(sources . common nvrtc)
+folder_sources(sources . common driver nvrtc)
 add_preload(cupj-preload entry.S ${sources} ../base/child.c ../base/clock.c ../base/tally.c
     ../../proto/nvrtc.c ../../util/text.c)
 # A sanitizer's runtime calls these before it is ready.

@@ -96,7 +96,7 @@ entry_return:
 
     .globl entry_return, entry_slots
     .hidden entry_return, entry_slots, enter_dlsym, enter_slot, enter_linked
-    .hidden enter_getenv, enter_exit
+    .hidden enter_getenv, enter_fopen, enter_fopen64, enter_fclose, enter_mkdir, enter_exit
 
     .balign SLOT_SIZE
 entry_slots:
@@ -126,6 +126,14 @@ entry_slots:
     enter_with_number enter_dlsym, 0
     export_libc getenv, OLDEST_GLIBC
     JUMP enter_getenv
+    export_libc fopen, OLDEST_GLIBC
+    JUMP enter_fopen
+    export_libc fopen64, OLDEST_GLIBC
+    JUMP enter_fopen64
+    export_libc fclose, OLDEST_GLIBC
+    JUMP enter_fclose
+    export_libc mkdir, OLDEST_GLIBC
+    JUMP enter_mkdir
     export_libc _exit, OLDEST_GLIBC
     JUMP enter_exit
 

@@ -15,6 +15,9 @@
 #include "client/preload/common/entry.h"
 #include "client/preload/common/loader.h"
 #include "client/preload/common/report.h"
+#include "client/preload/driver/compiles.h"
+#include "client/preload/driver/entries.h"
+#include "client/preload/driver/folder.h"
 #include "client/preload/nvrtc/library.h"
 #include "client/preload/nvrtc/wrappers.h"
 #include "client/preload/python.h"
@@ -24,7 +27,7 @@
 static const struct library_row {
     const char *prefixes[2]; /* of its functions' names */
     /* The wrapper for what this call of dlsym() would find, which makes the key and gives the
-     * outputs. NULL if the call is to go on. */
+     * outputs. NULL if the call is to go on. A row with no prefixes has none. */
     void *(*wrap)(struct call *call);
     /* The rest notices the compiles that no wrapper sees. */
     struct {
@@ -32,7 +35,7 @@ static const struct library_row {
         void (*is_read)(const void *caller);
     } variables[2];
     void (*search_handle)(void *handle); /* one that dlsym() is given */
-    void (*search_process)(void);        /* at its end */
+    void (*finish)(void);                /* at the process's end */
 } libraries[] = {
     {{"nvrtc", "__nvrtc"},
      lookup_wrapped,
@@ -40,6 +43,11 @@ static const struct library_row {
      {{"NVRTC_INTERNAL_GLOBAL_LOCK", watch_nvrtc_loads}, {"EDG_BASE", watch_compiler_runs}},
      watch_search_handle,
      watch_search_process},
+    /* The driver, and all that compile through its cache, are served as they open its files.
+     * NVIDIA's PTX compiler reads the first variable up to CUDA 13.0, and the second from 13.0. */
+    {.variables = {{"DUMP_KNOBS_TO_FILE", folder_see_compiler},
+                   {"CAN_FINALIZE_DEBUG", folder_see_compiler}},
+     .finish = compiles_give_up},
 };
 
 #define EACH_LIBRARY(row)                                                                          \
@@ -77,7 +85,39 @@ char *enter_getenv(const char *name)
         for (size_t i = 0; i < COUNT(row->variables); i++)
             if (starts_with(name, row->variables[i].name))
                 row->variables[i].is_read(__builtin_return_address(0));
-    return ((char *(*)(const char *))next_function(&next, "getenv"))(name);
+    char *value = ((char *(*)(const char *))next_function(&next, "getenv"))(name);
+    if (starts_with(name, "CUDA_CACHE_PATH") && starts_with("CUDA_CACHE_PATH", name))
+        return folder_variable(value, __builtin_return_address(0));
+    return value;
+}
+
+typedef FILE *open_function(const char *path, const char *mode);
+
+FILE *enter_fopen(const char *path, const char *mode)
+{
+    static void *_Atomic next;
+    FILE *file = ((open_function *)next_function(&next, "fopen"))(path, mode);
+    return folder_opened(path, mode, file, __builtin_return_address(0));
+}
+
+FILE *enter_fopen64(const char *path, const char *mode)
+{
+    static void *_Atomic next;
+    FILE *file = ((open_function *)next_function(&next, "fopen64"))(path, mode);
+    return folder_opened(path, mode, file, __builtin_return_address(0));
+}
+
+int enter_fclose(FILE *stream)
+{
+    static void *_Atomic next;
+    return entries_close(stream, next_function(&next, "fclose"));
+}
+
+int enter_mkdir(const char *path, mode_t mode)
+{
+    static void *_Atomic next;
+    int failed = ((int (*)(const char *, mode_t))next_function(&next, "mkdir"))(path, mode);
+    return failed && folder_is_made_up(path, __builtin_return_address(0)) ? 0 : failed;
 }
 
 static void serve_tool(const struct tool *tool, const char *path, char **words)
@@ -117,8 +157,8 @@ __attribute__((constructor)) static void begin(int count, char **words)
 __attribute__((destructor)) static void finish(void)
 {
     EACH_LIBRARY (row)
-        if (row->search_process)
-            row->search_process();
+        if (row->finish)
+            row->finish();
     report_summary();
 }
 
@@ -126,6 +166,7 @@ __attribute__((destructor)) static void finish(void)
 void enter_exit(int status)
 {
     static void *_Atomic next;
+    compiles_count();
     report_summary();
     ((void (*)(int))next_function(&next, "_exit"))(status);
 }

@@ -30,8 +30,13 @@ WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
 CUPY, TORCH = WORKLOADS / "cupy_cold_start.py", WORKLOADS / "torch_special.py"
 JAX, TRITON = WORKLOADS / "jax_train.py", WORKLOADS / "triton_tune.py"
 INDUCTOR = WORKLOADS / "torch_compile.py"
+DRIVER, LIBRARIES = WORKLOADS / "driver_jit.py", WORKLOADS / "library_jit.py"
+WARP, NUMBA = WORKLOADS / "warp_kernels.py", WORKLOADS / "numba_kernels.py"
 RANKS = 8
-OWN_CACHES = ("CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+OWN_CACHES = (
+    *("CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"),
+    *("WARP_CACHE_PATH", "CUDA_CACHE_PATH"),
+)
 
 # The least speed-up that a row should show.
 TARGETS = {
@@ -71,9 +76,7 @@ class Node:
 
     def environment(self) -> dict[str, str]:
         own = {name: str(self.folder) for name in ("XDG_RUNTIME_DIR", "XDG_CACHE_HOME")}
-        empty = {
-            name: tempfile.mkdtemp(dir=self.folder) for name in (*OWN_CACHES, "CUDA_CACHE_PATH")
-        }
+        empty = {name: tempfile.mkdtemp(dir=self.folder) for name in OWN_CACHES}
         socket = str(self.folder / "socket")
         return {
             **os.environ,
@@ -94,7 +97,7 @@ class Node:
         return json.loads(self.command("stats", "--json"))
 
     def under_cupj(self, *flags: str | Path) -> list[str | Path]:
-        return [self.client, "run", "--require", *flags, "--", sys.executable]
+        return [self.client, "run", *flags, "--", sys.executable]
 
     def daemon_cpu_seconds(self) -> float:
         """Of the daemon and all its processes, living or reaped."""
@@ -143,8 +146,8 @@ class Bench:
         with new_node(self.client) as node, new_node(self.client) as other:
             record = node.folder / "record"
             plain = self.seconds(node, [sys.executable], workload)
-            first = self.seconds(node, node.under_cupj("--record", record), workload)
-            second = self.seconds(node, node.under_cupj(), workload)
+            first = self.seconds(node, node.under_cupj("--require", "--record", record), workload)
+            second = self.seconds(node, node.under_cupj("--require"), workload)
             self.rows[f"{name}-first", f"{name}, first process"].append((first, plain))
             self.rows[f"{name}-second", f"{name}, second process"].append((second, plain))
             if workload == CUPY:
@@ -174,7 +177,7 @@ class Bench:
         usual, self.checksums = self.checksums, {}
         with new_node(self.client) as node:
             plain = self.seconds(node, ["env", f"LD_PRELOAD={library}", sys.executable], CUPY)
-            first = self.seconds(node, node.under_cupj("--nvrtc", library), CUPY)
+            first = self.seconds(node, node.under_cupj("--require", "--nvrtc", library), CUPY)
         self.checksums = usual
         title = "CuPy, first process, with the other NVRTC"
         self.rows["CuPy-other", title].append((first, plain))
@@ -209,6 +212,7 @@ class Bench:
             wall, cpu = cost(node, node.under_cupj())
             cpu += node.daemon_cpu_seconds()
             kinds = node.stats()["programs"]
+        del kinds["state"]
         title = f"{RANKS} cold ranks of {name}"
         for kind, counts in kinds.items():
             if asked := sum(counts.values()) - counts["not_kept"]:
@@ -224,10 +228,20 @@ CASES: dict[str, tuple[str, bool, Callable[[Bench], None]]] = {
     "jax": ("flax", True, lambda bench: bench.against_own_cache("JAX", JAX)),
     "triton": ("triton", True, lambda bench: bench.against_own_cache("Triton", TRITON)),
     "inductor": ("torch", True, lambda bench: bench.against_own_cache("torch.compile", INDUCTOR)),
+    "driver": ("ctypes", True, lambda bench: bench.against_own_cache("The driver's JIT", DRIVER)),
+    "libraries": (
+        "torch",
+        True,
+        lambda bench: bench.against_own_cache("cuFFT and cuDNN", LIBRARIES),
+    ),
+    "warp": ("warp", True, lambda bench: bench.against_own_cache("Warp", WARP)),
+    "numba": ("numba_cuda", True, lambda bench: bench.against_own_cache("numba-cuda", NUMBA)),
     "cupy-crowd": ("cupy", False, Bench.crowd),
     "jax-ranks": ("flax", False, lambda bench: bench.ranks("JAX", JAX)),
     "triton-ranks": ("triton", False, lambda bench: bench.ranks("Triton", TRITON)),
     "inductor-ranks": ("torch", False, lambda bench: bench.ranks("torch.compile", INDUCTOR)),
+    "driver-ranks": ("ctypes", False, lambda bench: bench.ranks("the driver's JIT", DRIVER)),
+    "libraries-ranks": ("torch", False, lambda bench: bench.ranks("cuFFT and cuDNN", LIBRARIES)),
 }
 
 

@@ -108,6 +108,9 @@ class Bench:
         python = [sys.executable, "-c", "pass"]
         ours, plain = (typical(python, one, STARTS // 10) for one in (self.served, self.plain))
         yield "Starting Python", ours, plain
+        opener = TEST_PROGRAMS / "opener"
+        ours, plain = map(float, processes.output_of(opener, opener, env=self.served).split())
+        yield "Opening and closing a file 1,000 times", 1000 * ours, 1000 * plain
 
 
 def measure(rounds: int) -> dict[str, Pairs]:

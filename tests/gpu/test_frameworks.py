@@ -123,6 +123,11 @@ def cli(tmp_path):
         yield runner
 
 
+def nvrtcs_routes(done):
+    said = re.sub(r"^cupj\[\d+\]: driver .*", "", done.stderr, flags=re.MULTILINE)
+    return {route.split(" (")[0] for route in preload.routes(said)}
+
+
 def checksum(done):
     return re.search(r"checksum (\S+)", done.stdout)[1]
 
@@ -137,7 +142,7 @@ def test_a_framework_works_with_every_compile_served(cli, script):
         if "CUDA_ERROR_NO_BINARY_FOR_GPU" in processes.run(*command, env=environment).stderr:
             pytest.skip("also without cupj, the driver is too old to link this NVRTC's code")
     assert done.returncode == 0, done.stderr
-    assert {route.split(" (")[0] for route in preload.routes(done.stderr)} == {"by the daemon"}
+    assert nvrtcs_routes(done) == {"by the daemon"}
 
 
 @pytest.mark.parametrize("framework", ["jax", "triton"])
@@ -184,6 +189,5 @@ def test_killing_the_daemon_in_a_job_changes_no_result(cli):
     environment = processes.clean_environment(USE_PYTORCH_KERNEL_CACHE=0)
     plain = processes.run(sys.executable, workload, env=environment)
     done = cli.run("run", "--", sys.executable, "-c", KILLER, workload)
-    routes = {route.split(" (")[0] for route in preload.routes(done.stderr)}
-    assert routes == {"by the daemon", "in this process"}
+    assert nvrtcs_routes(done) == {"by the daemon", "in this process"}
     assert checksum(done) == checksum(plain)

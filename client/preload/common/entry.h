@@ -11,6 +11,8 @@
 
 #ifndef __ASSEMBLER__
 #include <stdint.h>
+#include <stdio.h>
+#include <sys/types.h>
 
 struct call {
     void *arguments[6]; /* the first integers and pointers */
@@ -26,8 +28,12 @@ void *enter_dlsym(struct call *call);
 void *enter_slot(struct call *call, uintptr_t slot);
 /* For a program that is linked against NVRTC. The version's name follows the NUL of `name`. */
 void *enter_linked(struct call *call, const char *name);
-/* These two are entered as they are. */
+/* These are entered as they are. */
 char *enter_getenv(const char *name);
+FILE *enter_fopen(const char *path, const char *mode);
+FILE *enter_fopen64(const char *path, const char *mode);
+int enter_fclose(FILE *stream);
+int enter_mkdir(const char *path, mode_t mode);
 void enter_exit(int status);
 
 /* What one of them returns to end the call with `result`. */

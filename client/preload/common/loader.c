@@ -67,13 +67,18 @@ void *object_own(const struct link_map *object, const char *name, const char *ve
     return object_at(found) == object ? found : NULL;
 }
 
+const char *object_name(const struct link_map *object)
+{
+    if (!object)
+        return "";
+    const char *soname = dynamic_read(object->l_addr, object->l_ld).soname;
+    return *soname || !*object->l_name ? soname : basename(object->l_name);
+}
+
 /* A wheel that bundles it names it libnvrtc-HASH.so. */
 bool object_has_nvrtcs_name(const struct link_map *object)
 {
-    if (!object)
-        return false;
-    const char *soname = dynamic_read(object->l_addr, object->l_ld).soname;
-    const char *name = *soname ? soname : basename(object->l_name);
+    const char *name = object_name(object);
     return text_starts_with(name, "libnvrtc.") || text_starts_with(name, "libnvrtc-");
 }
 

@@ -16,6 +16,8 @@ bool object_precedes(const struct link_map *first, const struct link_map *second
 void *object_find(const struct link_map *object, const char *name, const char *version);
 /* Looks in the object alone. */
 void *object_own(const struct link_map *object, const char *name, const char *version);
+/* Such as "libcuda.so.1". "" for the program, and for NULL. */
+const char *object_name(const struct link_map *object);
 /* False for NULL. */
 bool object_has_nvrtcs_name(const struct link_map *object);
 /* Whether it is NVIDIA's library, and not a framework's shim with the same exports. */

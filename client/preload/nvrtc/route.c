@@ -1,65 +1,16 @@
 #include "client/preload/nvrtc/route.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/base/child.h"
 #include "client/base/clock.h"
-#include "client/base/libc.h"
 #include "client/preload/common/loader.h"
 #include "client/preload/common/report.h"
 #include "util/buffer.h"
-
-static struct libcupj *_Atomic loaded;
-
-static void *open_library(void)
-{
-    char path[PATH_MAX];
-    bool found = libc_is_ours() && preload_path("../libcupj.so.1", path);
-    return found ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
-}
-
-/* A client of the daemon on `socket`, or with NULL of the one at hand. NULL if out of memory. */
-static cupj_client *new_client(const struct libcupj *cupj, const char *socket)
-{
-    cupj_client *client = cupj->client_new(socket);
-    cupj->client_set_patience(client, PRELOAD_PATIENCE_MS);
-    cupj->client_set_backoff(client, PRELOAD_BACKOFF_MS);
-    return client;
-}
-
-static bool load(struct libcupj *cupj)
-{
-    void *library = open_library();
-    if (!library)
-        return false;
-#define X(name)                                                                                    \
-    if (!(cupj->name = dlsym(library, "cupj_" #name)))                                             \
-        return false;
-    LIBCUPJ_FUNCTIONS(X)
-#undef X
-    return (cupj->client = new_client(cupj, NULL)) != NULL;
-}
-
-/* Threads race, and none waits for another: that one may wait for the loader, which this one holds
- * if it runs a library's constructor. */
-const struct libcupj *libcupj(void)
-{
-    struct libcupj *mine = loaded ? NULL : calloc(1, sizeof *mine), *none = NULL;
-    if (mine && load(mine) && atomic_compare_exchange_strong(&loaded, &none, mine))
-        return mine;
-    if (mine && mine->client)
-        mine->client_free(mine->client);
-    free(mine);
-    return loaded;
-}
-
-/* The route. */
 
 #define START_MS 10000 /* for cupj-client to start a private daemon */
 
@@ -82,7 +33,7 @@ static cupj_client *start_private(const char *program, char why[WHY_SIZE])
     const char *path = line_end ? line_end + 1 : text;
     static cupj_client *_Atomic kept; /* other threads may use it, so it is never freed */
     if (path[0] == '/' && !kept)
-        kept = new_client(libcupj(), path);
+        kept = libcupj_client(libcupj(), path);
     cupj_client *client = path[0] == '/' ? kept : NULL;
     if (!client)
         snprintf(why, WHY_SIZE, "%s started no private daemon: %s", program, text);
