@@ -12,6 +12,7 @@ from pathlib import Path
 
 from harness import processes
 from harness.paths import CUPJ_CLIENT, DEPS
+from harness.users import new_tenant
 
 PYTHON = os.environ.get("CUPJ_PYTHON") or DEPS / "frameworks/bin/python"
 # The wheels come without bytecode. If none were written, each process would compile PyTorch.
@@ -73,10 +74,11 @@ class Running:
 
 
 class Jobs:
-    """Every process finds the frameworks' own caches empty, and at another path."""
+    """A new tenant's. Every process finds the frameworks' own caches empty, and at another path."""
 
     def __init__(self, folder, socket, client=CUPJ_CLIENT):
         self.folder, self.socket, self.client, self.started = folder, socket, client, []
+        self.tenant = new_tenant(folder)
 
     def __enter__(self):
         return self
@@ -94,11 +96,15 @@ class Jobs:
         own = Path(tempfile.mkdtemp(dir=self.folder))
         usual = {
             "CUPJ_SOCKET": self.socket,
+            "CUPJ_TENANT_FILE": self.tenant,
             "CUPJ_DEBUG": 1,
             "PYTHONPATH": os.environ.get("CUPJ_OVERLAY"),
             "TRITON_CACHE_DIR": own / "triton",
             "TORCHINDUCTOR_CACHE_DIR": own / "inductor",
             "TORCHINDUCTOR_COMPILE_THREADS": 1,
+            # Probing the CPU takes Inductor half a minute, and vector code compiles slowly.
+            "TORCHINDUCTOR_VEC_ISA_OK": 1,
+            "ATEN_CPU_CAPABILITY": "default",
             "TRITON_DEFAULT_FP_FUSION": 1,
             "CUDA_VISIBLE_DEVICES": "",
             "JAX_PLATFORMS": "cpu",

@@ -6,6 +6,7 @@ PyTorch, such as an operator's backward formula, though what that does ends up i
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 import sys
@@ -37,6 +38,10 @@ def is_own(thing: Any) -> bool:
     if name := operator_name(thing):
         return name.partition("::")[0] in OWN_NAMESPACES
     return all(home.partition(".")[0] in OWN_PACKAGES for home in machine.homes(thing))
+
+
+# For the thousands of functions in tables(), which are checked for every graph.
+is_own_rule = functools.cache(is_own)
 
 
 def operator_name(thing: Any) -> str | None:
@@ -208,7 +213,7 @@ def check_process(cache: Any) -> None:
             raise Declined("a library has replaced Inductor's checks of what may be cached")
     for table in tables():
         for operator, function in table.items():
-            if not is_own(function) and is_own(operator):
+            if not is_own_rule(function) and is_own(operator):
                 raise Declined(f"a library says how to compile {operator}")
 
 

@@ -174,8 +174,10 @@ def note_manager(call: Call) -> Any:
         return manager
 
     def note_file(put: Call) -> Any:
-        data, name = put.arguments[:2]
-        running.files[name] = data if isinstance(data, bytes) else str(data).encode()
+        data, name, *rest = put.arguments
+        data = data if isinstance(data, bytes) else str(data)  # printing a module takes long
+        running.files[name] = data if isinstance(data, bytes) else data.encode()
+        put.arguments = data, name, *rest
         return put()
 
     manager.put = hooked("triton", manager.put, note_file)

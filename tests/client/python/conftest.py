@@ -4,11 +4,6 @@ from harness.frameworks import Jobs
 
 
 @pytest.fixture
-def daemon(start_daemon):
-    return start_daemon()
-
-
-@pytest.fixture
 def jobs(daemon, tmp_path):
     with Jobs(tmp_path, daemon.socket) as runner:
         yield runner

@@ -15,6 +15,8 @@ print([each.grad.sum().item() for each in model.parameters()])
 RANKS = """
 import os, torch, torch.distributed as ranks
 from torch.distributed._functional_collectives import all_reduce
+import torch._inductor.config as config
+config.cpp_cache_precompile_headers = False  # for one small kernel
 rank = int(os.environ["RANK"])
 ranks.init_process_group("gloo", init_method=os.environ["MEET"], rank=rank, world_size=2)
 x = torch.ones(32, 32, requires_grad=True)
@@ -55,14 +57,15 @@ def test_only_what_is_unchanged_is_served_and_each_result_is_eager_modes(jobs):
 
 
 def test_a_second_process_starts_no_compiler_and_traces_nothing(jobs):
-    first = jobs.run(TRAINING)
+    usual = {"TORCHINDUCTOR_VEC_ISA_OK": None, "ATEN_CPU_CAPABILITY": None}
+    first = jobs.run(TRAINING, **usual)
     forbid = """
 import torch._inductor.cpp_builder as builder, torch._functorch.aot_autograd as aot
 run = builder.run_compile_cmd
 builder.run_compile_cmd = lambda line, cwd: run(line, cwd) if " -E " in line else 1 / 0
 aot.create_aot_state = None
 """
-    second = jobs.run(before=forbid)
+    second = jobs.run(before=forbid, **usual)
     assert any(".main.cpp: by the daemon" in line for line in second.errors.splitlines())
     assert (second.output, set(second.routes("inductor"))) == (first.output, {"hit"})
 
