@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(cupj VERSION 0.6.0 LANGUAGES C DESCRIPTION "A CUDA JIT service for GPU nodes")
+project(cupj VERSION 0.7.0 LANGUAGES C DESCRIPTION "A CUDA JIT service for GPU nodes")
 
 set(CUPJ_TOOLKIT "" CACHE PATH "A toolkit for cupjd to fall back on, and for the tests to use")
 set(CUPJ_BUNDLE "" CACHE PATH "A folder of libraries and their licences to install too")

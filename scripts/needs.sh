@@ -9,7 +9,7 @@ DEB_PACKAGES=(dpkg-dev file)
 RPM_PACKAGES=(rpm)
 CROSS_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 TEST_PACKAGES=(libcmocka-dev socat openssl git systemd default-jdk-headless man-db libjemalloc2
-    musl-tools squashfs-tools ccache "${DEB_PACKAGES[@]}")
+    musl-tools squashfs-tools ccache python3-dev "${DEB_PACKAGES[@]}")
 PACKAGE_TEST_PACKAGES=(bubblewrap cpio git openssl)
 SERVICE_TEST_PACKAGES=(debootstrap systemd-container git)
 LINT_PACKAGES=(git clang-format clang-tidy shellcheck)

@@ -19,7 +19,8 @@ from harness.programs import Job  # noqa: E402
 # What these test is the same whichever release the toolkit is, or they choose their own releases.
 SAME_ON_EVERY_RELEASE = """
     client/cli/test_deadlines client/cli/test_depfiles client/cli/test_flags
-    client/cli/test_private_daemon client/lib/test_actions client/preload/test_harmless
+    client/cli/test_private_daemon client/cli/test_transfer client/lib/test_actions
+    client/preload/test_harmless client/preload/test_compute_cache
     client/preload/nvrtc/test_future_nvrtc client/preload/nvrtc/test_loading client/preload/tools/
     daemon/build/test_release_gaps daemon/cache/test_disk daemon/cache/test_fleet
     daemon/cache/test_stored daemon/pool/ daemon/server/ daemon/step/test_hand_over
@@ -30,6 +31,7 @@ SAME_ON_EVERY_RELEASE = """
 # sanitizer would slow them much, or change how libraries load and what limits hold.
 FOR_THE_PLAIN_BUILD = """
     client/cli/test_run client/lib/test_examples client/preload/test_harmless
+    client/preload/test_compute_cache
     client/preload/nvrtc/test_loading client/preload/tools/ daemon/build/test_fidelity
     daemon/build/test_jit_options daemon/build/test_release_gaps
     daemon/toolkit/test_user_toolkit_bounds daemon/worker/ install/ gpu/ client/python/

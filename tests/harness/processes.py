@@ -38,7 +38,15 @@ def output_of(*command, **options):
 
 def clean_environment(**variables):
     """Ours, without what would lead a program to the developer's own daemon."""
-    foreign = ("CUPJ_SOCKET", "CUPJD_", "SLURM_", "NOTIFY_SOCKET", "LISTEN_")
+    foreign = (
+        "CUPJ_SOCKET",
+        "CUPJ_SEED",
+        "CUPJ_SPOOL",
+        "CUPJD_",
+        "SLURM_",
+        "NOTIFY_SOCKET",
+        "LISTEN_",
+    )
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     merged = {**kept, **variables}
     return {name: str(value) for name, value in merged.items() if value is not None}

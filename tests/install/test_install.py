@@ -19,6 +19,8 @@ MAN_PAGES = {
     "cupj-client.1": "cupj-client.md",
     "libcupj.3": "library.md",
     "cupj-frameworks.7": "frameworks.md",
+    "cupj-driver.7": "driver.md",
+    "cupj-export.7": "export.md",
     "cupj-protocol.7": "protocol.md",
     "cupj-run.7": "run.md",
     "cupjd.8": "cupjd.md",

@@ -1,6 +1,6 @@
 """Builds and runs of ptxas go on while processes are killed or stopped, and files are removed.
 
-$CUPJ_CHAOS_SECONDS says for how long, and $CUPJ_SEED chooses the builds and the blows."""
+$CUPJ_CHAOS_SECONDS says for how long, and $CUPJ_RANDOM chooses the builds and the blows."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from harness.programs import signal_group
 from harness.sources import BULK, holds, ptx_holding, stored_number, storing
 
 SECONDS = float(os.environ.get("CUPJ_CHAOS_SECONDS", 25))
-SEED = os.environ.get("CUPJ_SEED", "1")
+SEED = os.environ.get("CUPJ_RANDOM", "1")
 WORKERS, CLIENTS, JOB_TIMEOUT = 2, 5, 8
 
 # Each build stores VALUE + OFFSET, but for the broken one.

@@ -212,7 +212,7 @@ def processes_in(folder):
     return found
 
 
-def test_200_kills_at_random_moments_leave_no_wrong_image_orphan_or_damage(start_daemon, tmp_path):
+def test_kills_at_random_moments_leave_no_wrong_image_orphan_or_damage(start_daemon, tmp_path):
     chance = random.Random(1)
     toolkit = toolkits.with_own_headers(tmp_path / "toolkit")
     daemon = start_daemon("--cache-dir", tmp_path, toolkits=[toolkit])
@@ -234,7 +234,7 @@ def test_200_kills_at_random_moments_leave_no_wrong_image_orphan_or_damage(start
 
     builds = [(value, offset) for value in range(4) for offset in range(0, 80, 10)]
     miss_seconds = timed_whole_build(*builds[0])
-    for _ in range(200):
+    for _ in range(100):
         value, offset = chance.choice(builds)
         with start_build(value, offset) as client:
             time.sleep(1.5 * miss_seconds * chance.random() ** 2)

@@ -29,7 +29,14 @@ def test_stats_show_the_time_that_hits_saved(start_daemon):
     daemon = start_daemon()
     cpu_ms = [daemon.build(KERNEL)["cpu_ms"] for _ in range(3)][0]
     stats = daemon.stats()
-    assert stats["cache"] == {"memory": 2, "disk": 0, "remote": 0, "joined": 0, "miss": 1}
+    assert stats["cache"] == {
+        "memory": 2,
+        "disk": 0,
+        "seed": 0,
+        "remote": 0,
+        "joined": 0,
+        "miss": 1,
+    }
     assert cpu_ms > 0 and round(stats["saved_ms"] / cpu_ms, 3) == 2
 
 
