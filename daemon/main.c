@@ -7,6 +7,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/server/listener.h"
+#include "daemon/server/metrics.h"
 #include "daemon/server/server.h"
 
 /* After the last client has gone. */
@@ -24,6 +25,7 @@ struct daemon {
     struct service service;
     struct server server;
     struct manager manager;
+    struct metrics metrics;
     uv_signal_t signals[COUNT(handled_signals)];
     struct timer *last_wait;
     uint64_t stopped_at;
@@ -70,6 +72,7 @@ static void on_draining(void *context)
 {
     struct daemon *daemon = context;
     manager_ask_for_time(&daemon->manager, 2 * daemon->config.job_timeout_ms + EXIT_MS);
+    metrics_close(&daemon->metrics);
 }
 
 static void on_stopped(void *context)
@@ -136,7 +139,8 @@ int main(int argc, char **argv)
     config_parse(&daemon.config, argv + 1, arena);
 
     if (listener_open(&listener, &daemon.config, &error)) {
-        if (service_open(&daemon.service, &daemon.config, &error)) {
+        if (service_open(&daemon.service, &daemon.config, &error) &&
+            metrics_open(&daemon.metrics, &daemon.service, &daemon.server.ops.counters, &error)) {
             serve(&daemon, listener);
         } else {
             listener_release(&listener);

@@ -44,6 +44,14 @@ static const char *parse_workers(const char *text, void *out)
     return *end || count < 1 || count > MOST_WORKERS ? "a number from 1 to 1024" : NULL;
 }
 
+static const char *parse_port(const char *text, void *out)
+{
+    char *end;
+    unsigned long port = strtoul(text, &end, 10);
+    *(uint16_t *)out = (uint16_t)port;
+    return *end || port < 1 || port > UINT16_MAX ? "a port from 1 to 65535" : NULL;
+}
+
 static const char *parse_seconds(const char *text, void *out)
 {
     char *end;
@@ -122,6 +130,10 @@ static const struct setting {
     {{"--remote-password", "FILE", "its password"}, parse_text, AT(remote_password)},
     {{"--remote-ca", "FILE", "certificates to trust for it (the system's)"},
      parse_text, AT(remote_ca)},
+    {{"--remote-cert", "FILE", "a client certificate for it (none)"}, parse_text, AT(remote_cert)},
+    {{"--remote-cert-key", "FILE", "that certificate's key (in its file)"},
+     parse_text, AT(remote_cert_key)},
+    {{"--metrics", "PORT", "serve /metrics over HTTP (no)"}, parse_port, AT(metrics_port)},
     {{"--private", NULL, "let the owner add an NVRTC, and exit when idle"}, NULL, AT(private)},
     {{"--idle-exit", "SECONDS", "exit after so long with no connection"},
      parse_seconds, AT(idle_exit_ms)},
@@ -189,10 +201,13 @@ void config_parse(struct config *config, char **arguments, struct arena *arena)
 {
     set_defaults(config);
     config->arena = arena;
+    const char *needs_remote = NULL;
     while (*arguments) {
         struct argument taken = take_setting(&arguments);
         const struct setting *setting = (const struct setting *)taken.flag;
         void *out = (char *)config + setting->offset;
+        if (text_starts_with(taken.flag->name, "--remote-"))
+            needs_remote = taken.flag->name;
         if (!setting->parse) {
             *(bool *)out = true;
             continue;
@@ -203,8 +218,8 @@ void config_parse(struct config *config, char **arguments, struct arena *arena)
             exit(EXIT_USAGE);
         }
     }
-    if (!config->remote && (config->remote_key || config->remote_password || config->remote_ca)) {
-        log_error("--remote-key, --remote-password and --remote-ca need --remote");
+    if (needs_remote && !config->remote) {
+        log_error("%s needs --remote", needs_remote);
         exit(EXIT_USAGE);
     }
     if (config->private && !config->idle_exit_ms)

@@ -22,7 +22,9 @@ struct config {
     bool program_results;
     bool share_users;
     bool private;
-    const char *remote, *remote_key, *remote_password, *remote_ca; /* or NULL */
+    uint16_t metrics_port; /* or 0 */
+    /* Each of these may be NULL. */
+    const char *remote, *remote_key, *remote_password, *remote_ca, *remote_cert, *remote_cert_key;
 };
 
 /* Exits, after saying why, on --help, --version or a bad flag. */

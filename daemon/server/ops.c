@@ -273,8 +273,14 @@ static void op_devices(struct exchange *exchange)
 static void op_stats(struct exchange *exchange)
 {
     struct writer writer = reply_begin(exchange->incoming->id, NULL);
-    stats_write(&writer, exchange->service, &exchange->ops->counters, &exchange->connection->client,
-                exchange->command.prometheus);
+    const struct counters *counters = &exchange->ops->counters;
+    if (exchange->command.prometheus) {
+        struct buffer text = stats_prometheus(exchange->service, counters);
+        writer_string(&writer, "text", buffer_bytes(&text));
+        buffer_free(&text);
+    } else {
+        stats_write(&writer, exchange->service, counters, &exchange->connection->client);
+    }
     exchange_reply(exchange, writer_finish(&writer));
 }
 

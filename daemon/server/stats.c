@@ -126,6 +126,10 @@ void counters_add_action(struct counters *counters, const struct step *step, con
     buffer_free(&reason);
 }
 
+enum {
+    MOST_FIGURES = 48
+};
+
 struct figure {
     const char *group, *key; /* in JSON; no group is the top level */
     const char *metric;      /* after cupj_; a counter if it ends in _total */
@@ -259,34 +263,9 @@ static void add_programs(struct buffer *out, const struct counters *counters)
                       kind->not_kept);
 }
 
-/* A kind's name is all that a label has of a client's, and it needs no escape. */
-static void write_prometheus(struct writer *writer, const struct figure *figures, size_t count,
-                             const struct service *service, const struct counters *counters)
-{
-    struct buffer out = {0};
-    for (const struct figure *figure = figures; figure < figures + count; figure++) {
-        describe(&out, figure->metric, strstr(figure->metric, "_total") ? "counter" : "gauge",
-                 figure->help);
-        buffer_printf(&out, "cupj_%s %" PRIu64 "\n", figure->metric, figure->value);
-    }
-    describe(&out, "saved_seconds_total", "counter",
-             "CPU time of the steps that did not have to run.");
-    buffer_printf(&out, "cupj_saved_seconds_total %.6f\n", (double)service->saved_us / 1e6);
-    describe(&out, "failures_total", "counter", "Builds that failed, by error code.");
-    for (size_t code = CODE_OK + 1; code < CODE_COUNT; code++)
-        buffer_printf(&out, "cupj_failures_total{code=\"%s\"} %" PRIu64 "\n", code_words[code],
-                      counters->by_code[code]);
-    describe(&out, "build_seconds", "histogram",
-             "Time from a build's arrival to its result, by cache tier.");
-    for (size_t tier = 0; tier < TIER_COUNT; tier++)
-        add_histogram(&out, &counters->by_tier[tier], tier_words[tier]);
-    add_programs(&out, counters);
-    writer_string(writer, "text", buffer_bytes(&out));
-    buffer_free(&out);
-}
-
-void stats_write(struct writer *writer, const struct service *service,
-                 const struct counters *counters, const struct client *client, bool prometheus)
+/* Returns their count. */
+static size_t take_figures(struct figure out[MOST_FIGURES], const struct service *service,
+                           const struct counters *counters)
 {
     const struct tasks *tasks = &service->tasks;
     const size_t *tickets = tasks->queues[IN_SANDBOX].all.tickets;
@@ -296,9 +275,8 @@ void stats_write(struct writer *writer, const struct service *service,
     for (size_t i = 0; i < service->gpus.count; i++)
         contexts += pool_holds_context(&service->pool, service->gpus.devices[i].uuid);
 
-    struct database_status stored =
-        service->disk ? *disk_status(service->disk) : (struct database_status){.problem = "off"};
-
+    static const struct database_status no_disk = {.problem = "off"};
+    const struct database_status *stored = service->disk ? disk_status(service->disk) : &no_disk;
     struct fleet_status fleet =
         service->fleet ? fleet_status(service->fleet) : (struct fleet_status){.problem = "off"};
 
@@ -336,15 +314,15 @@ void stats_write(struct writer *writer, const struct service *service,
          "Size of the cache in memory.", NULL},
         {memory, "limit", "memory_limit_bytes", service->memory.limit,
          "Its bound.", NULL},
-        {disk, "state", "disk_ok", !stored.problem[0],
-         "Whether the cache on disk takes new results.", stored.problem[0] ? stored.problem : "ok"},
-        {disk, "entries", "disk_entries", stored.entries,
+        {disk, "state", "disk_ok", !stored->problem[0],
+         "Whether the cache on disk takes new results.", stored->problem[0] ? stored->problem : "ok"},
+        {disk, "entries", "disk_entries", stored->entries,
          "Results on disk.", NULL},
-        {disk, "bytes", "disk_bytes", stored.bytes,
+        {disk, "bytes", "disk_bytes", stored->bytes,
          "Size of the cache on disk.", NULL},
         {disk, "limit", "disk_limit_bytes", service->config->cache_size,
          "Its bound.", NULL},
-        {disk, "damaged", "disk_damaged_total", stored.damaged,
+        {disk, "damaged", "disk_damaged_total", stored->damaged,
          "Damaged entries and databases that were dropped.", NULL},
         {pch, "entries", "pch_entries", service->pch.ready,
          "Precompiled headers held.", NULL},
@@ -380,11 +358,42 @@ void stats_write(struct writer *writer, const struct service *service,
          "Times that another node had the lease.", NULL},
     };
     /* clang-format on */
-    if (prometheus) {
-        write_prometheus(writer, figures, COUNT(figures), service, counters);
-        return;
+    _Static_assert(COUNT(figures) <= MOST_FIGURES, "room for the figures");
+    memcpy(out, figures, sizeof figures);
+    return COUNT(figures);
+}
+
+/* A kind's name is all that a label has of a client's, and it needs no escape. */
+struct buffer stats_prometheus(const struct service *service, const struct counters *counters)
+{
+    struct figure figures[MOST_FIGURES];
+    size_t count = take_figures(figures, service, counters);
+    struct buffer out = {0};
+    for (const struct figure *figure = figures; figure < figures + count; figure++) {
+        describe(&out, figure->metric, strstr(figure->metric, "_total") ? "counter" : "gauge",
+                 figure->help);
+        buffer_printf(&out, "cupj_%s %" PRIu64 "\n", figure->metric, figure->value);
     }
-    write_json(writer, figures, COUNT(figures));
+    describe(&out, "saved_seconds_total", "counter",
+             "CPU time of the steps that did not have to run.");
+    buffer_printf(&out, "cupj_saved_seconds_total %.6f\n", (double)service->saved_us / 1e6);
+    describe(&out, "failures_total", "counter", "Builds that failed, by error code.");
+    for (size_t code = CODE_OK + 1; code < CODE_COUNT; code++)
+        buffer_printf(&out, "cupj_failures_total{code=\"%s\"} %" PRIu64 "\n", code_words[code],
+                      counters->by_code[code]);
+    describe(&out, "build_seconds", "histogram",
+             "Time from a build's arrival to its result, by cache tier.");
+    for (size_t tier = 0; tier < TIER_COUNT; tier++)
+        add_histogram(&out, &counters->by_tier[tier], tier_words[tier]);
+    add_programs(&out, counters);
+    return memory_take(&out);
+}
+
+void stats_write(struct writer *writer, const struct service *service,
+                 const struct counters *counters, const struct client *client)
+{
+    struct figure figures[MOST_FIGURES];
+    write_json(writer, figures, take_figures(figures, service, counters));
     write_counters(writer, service, counters);
     write_own(writer, service, &client->tenant);
     write_uploads(writer, &service->uploads, client);

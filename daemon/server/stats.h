@@ -46,7 +46,9 @@ void counters_add_action(struct counters *counters, const struct step *step, con
 void counters_add_refusal(struct counters *counters, const struct client *client,
                           const struct error *error);
 
-/* As JSON or as Prometheus text. Names only what is the client's own, except that the daemon's
- * owner sees all users' NVRTCs. */
+/* As JSON. Names only what is the client's own, except that the daemon's owner sees all users'
+ * NVRTCs. */
 void stats_write(struct writer *writer, const struct service *service,
-                 const struct counters *counters, const struct client *client, bool prometheus);
+                 const struct counters *counters, const struct client *client);
+/* As Prometheus text, which is the same for everyone. */
+struct buffer stats_prometheus(const struct service *service, const struct counters *counters);

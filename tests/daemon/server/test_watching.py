@@ -2,10 +2,16 @@
 
 import os
 import re
+import socket
+from contextlib import ExitStack
+from http.client import HTTPConnection
+
+import pytest
 
 from harness import processes
 from harness.cli import Cli
-from harness.paths import tool
+from harness.paths import CUPJD, TOOLKIT, tool
+from harness.store import free_port
 
 KERNEL = "__global__ void k(int *p) { *p = 1; }"
 
@@ -23,6 +29,46 @@ def test_the_metrics_pass_promtool_and_count_each_tier(start_daemon, tmp_path):
     assert 'cupj_failures_total{code="compile_failed"} 1\n' in text
     assert "cupj_compiles_total 2\n" in text
     assert "evil" not in text
+
+
+def scrape(port, path="/metrics", method="GET", **headers):
+    connection = HTTPConnection("127.0.0.1", port)
+    connection.request(method, path, headers=headers)
+    with connection.getresponse() as response:
+        return response.status, response.read().decode()
+
+
+def test_a_scraper_gets_the_metrics_over_http_also_after_a_restart(start_daemon):
+    port = free_port()
+    daemon = start_daemon("--metrics", port)
+    daemon.build(KERNEL)
+    status, text = scrape(port, "/metrics?from=test")
+    assert status == 200 and "cupj_compiles_total 1\n" in text
+    assert processes.output_of(tool("promtool"), "check", "metrics", input=text) == ""
+    assert scrape(port, "/metricsx")[0] == scrape(port, method="POST")[0] == 404
+    assert scrape(port, Cookie="x" * 9000)[0] == 431
+    daemon.restart()
+    assert "cupj_compiles_total 0\n" in scrape(port)[1]
+
+
+def test_silent_peers_keep_no_scraper_out_and_hold_no_stop_up(start_daemon):
+    port = free_port()
+    daemon = start_daemon("--metrics", port)
+    with ExitStack() as stack:
+        peers = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(40)
+        ]
+        assert scrape(port)[0] == 200
+        assert [peer.recv(1) for peer in peers[:24]] == [b""] * 24
+        daemon.stop()
+
+
+@pytest.mark.parametrize("port, status, cause", [(None, 1, "in use"), (65536, 2, "a port from")])
+def test_a_port_that_cannot_be_had_is_refused_at_start(tmp_path, port, status, cause):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        flags = "--toolkit", TOOLKIT, "--metrics", str(port or other.getsockname()[1])
+        done = processes.run(CUPJD, "--socket", "socket", *flags, cwd=tmp_path)
+    assert done.returncode == status and "--metrics" in done.stderr and cause in done.stderr
 
 
 def test_stats_show_the_time_that_hits_saved(start_daemon):
