@@ -14,20 +14,20 @@ set_target_properties(cupj-worker PROPERTIES ENABLE_EXPORTS ON
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj)
 
 # All but main(), so that tests and fuzzers can link it.
-folder_sources(sources build files pch pool server step toolkit)
-add_library(daemon-core STATIC ${sources}
-    cache/database.c cache/disk.c cache/entry.c cache/memory_cache.c)
+folder_sources(sources build cache files pch pool server step toolkit)
+add_library(daemon-core STATIC ${sources})
 target_link_libraries(daemon-core PUBLIC daemon-common PkgConfig::sqlite PkgConfig::systemd)
 
 if(CUPJ_FLEET AND hiredis_FOUND)
-    target_sources(daemon-core PRIVATE cache/fleet.c cache/redis.c)
+    target_sources(daemon-core PRIVATE
+        fleet/fleet.c fleet/parts.c fleet/redis.c fleet/settings.c fleet/store.c)
     target_link_libraries(daemon-core PRIVATE PkgConfig::hiredis)
     if(hiredis_ssl_FOUND)
         target_compile_definitions(daemon-core PRIVATE HAVE_HIREDIS_SSL)
         target_link_libraries(daemon-core PRIVATE PkgConfig::hiredis_ssl)
     endif()
 else()
-    target_sources(daemon-core PRIVATE cache/fleet_absent.c)
+    target_sources(daemon-core PRIVATE fleet/absent.c)
 endif()
 
 add_executable(cupjd main.c)

@@ -90,6 +90,9 @@ extern word_list tenant_words;
 
 #define SHORTEST_SECRET 16
 
+/* A Redis Cluster divides its keys into so many slots. */
+#define STORE_SLOTS 16384
+
 enum input_type {
     INPUT_CUDA,
     INPUT_PTX,

@@ -22,7 +22,7 @@ SAME_ON_EVERY_RELEASE = """
     client/cli/test_private_daemon client/cli/test_transfer client/lib/test_actions
     client/preload/test_harmless client/preload/test_compute_cache
     client/preload/nvrtc/test_future_nvrtc client/preload/nvrtc/test_loading client/preload/tools/
-    daemon/build/test_release_gaps daemon/cache/test_disk daemon/cache/test_fleet
+    daemon/build/test_release_gaps daemon/cache/test_disk daemon/fleet/
     daemon/cache/test_stored daemon/pool/ daemon/server/ daemon/step/test_hand_over
     daemon/toolkit/test_user_toolkit client/python/
 """
@@ -39,7 +39,7 @@ FOR_THE_PLAIN_BUILD = """
 
 # Most of a sanitized daemon's time goes into its workers' start. These tests are about the daemon
 # and its clients, so a daemon that one of them starts has the workers of $CUPJ_PLAIN_BUILD, if set.
-FOR_PLAIN_WORKERS = "client/ daemon/cache/ daemon/pool/ daemon/server/ daemon/step/"
+FOR_PLAIN_WORKERS = "client/ daemon/cache/ daemon/fleet/ daemon/pool/ daemon/server/ daemon/step/"
 
 
 def is_among(item, paths):

@@ -430,24 +430,41 @@ static void check_gpus(struct doctor *doctor, const cJSON *ping)
     cupj_result_free(reply);
 }
 
-static void check_caches(struct doctor *doctor, const cJSON *stats)
+/* False for a fault. A daemon of an earlier release may not have that cache. */
+static bool check_cache(struct doctor *doctor, const cJSON *stats, const char *key)
 {
-    static const struct {
-        const char *key, *fix;
-    } caches[] = {
-        {"disk", "give cupjd a --cache-dir of its own, writable and with room"},
-        {"remote", "check cupjd's --remote and --remote-password, and that the server is up, is a "
-                   "primary, has room, and allows this user the commands that the manual lists"},
-    };
-    for (size_t i = 0; i < COUNT(caches); i++) {
-        const char *state = json_text(json_member(stats, caches[i].key), "state");
-        if (!state[0])
-            continue;
-        bool sound = strcmp(state, "ok") == 0 || strcmp(state, "off") == 0;
-        report(doctor, sound ? VERDICT_OK : VERDICT_FAULT, caches[i].key, "cache: %s", state);
-        if (!sound)
-            prescribe(caches[i].fix);
+    const char *state = json_text(json_member(stats, key), "state");
+    bool sound = !state[0] || strcmp(state, "ok") == 0 || strcmp(state, "off") == 0;
+    if (state[0])
+        report(doctor, sound ? VERDICT_OK : VERDICT_FAULT, key, "cache: %s", state);
+    return sound;
+}
+
+/* False for a fault. */
+static bool check_shards(struct doctor *doctor, const cJSON *shards)
+{
+    bool sound = true;
+    const cJSON *shard;
+    cJSON_ArrayForEach (shard, shards) {
+        const char *state = json_text(shard, "state");
+        bool works = strcmp(state, "ok") == 0;
+        report(doctor, works ? VERDICT_OK : VERDICT_FAULT, "shard", "%s, %.0f%% of the keys: %s",
+               json_text(shard, "address"), 100 * json_number(shard, "slots") / STORE_SLOTS,
+               works ? "a value was written and read back" : state);
+        sound &= works;
     }
+    return sound;
+}
+
+static void check_caches(struct doctor *doctor, const cJSON *stats, const cJSON *shards)
+{
+    if (!check_cache(doctor, stats, "disk"))
+        prescribe("give cupjd a --cache-dir of its own, writable and with room");
+    bool shards_work = check_shards(doctor, shards);
+    if (!check_cache(doctor, stats, "remote") || !shards_work)
+        prescribe("check cupjd's --remote, --remote-password, --remote-ca and --remote-cert, and "
+                  "that the server is up, is a primary, has room, and allows this user the "
+                  "commands that the manual lists");
     double rejected = json_number(json_member(stats, "remote"), "rejected");
     if (rejected > 0) {
         report(doctor, VERDICT_FAULT, "remote",
@@ -543,6 +560,7 @@ static enum exit_status run(struct session *session, const struct arguments *arg
         check_dropin(&doctor);
         check_frameworks(&doctor);
         check_toolkits(&doctor, daemon);
+        cupj_result *survey = session_ask(session, "shards"); /* first, as it settles the state */
         cupj_result *stats = session_ask(session, "stats");
         if (cupj_result_status(stats) != CUPJ_OK)
             report_failure(&doctor, "stats", stats);
@@ -550,8 +568,9 @@ static enum exit_status run(struct session *session, const struct arguments *arg
         show_private_daemon(&doctor, daemon);
         check_gpus(&doctor, daemon);
         check_cache_folder(&doctor);
-        check_caches(&doctor, result_reply(stats));
+        check_caches(&doctor, result_reply(stats), json_member(result_reply(survey), "shards"));
         cupj_result_free(stats);
+        cupj_result_free(survey);
     }
     cupj_result_free(ping);
     return doctor.faults ? EXIT_SERVICE : EXIT_DONE;

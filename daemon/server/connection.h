@@ -28,7 +28,8 @@ struct incoming {
     struct message message;
     struct error error;
 
-    /* Ends the work on it, if its connection closes. NULL while another thread may have it. */
+    /* Ends the work on it, if its connection closes. NULL while that cannot be done, as when
+     * another thread has it. */
     loop_callback *cancel;
     void *context;
 };

@@ -112,7 +112,7 @@ static bool action_check_progress(struct progress *progress, struct answer *answ
 
 static word_list op_words = {"build",  "answer",   "ping",   "stats",  "devices", "inspect",
                              "clear",  "stop",     "adopt",  "bring",  "program", "progress",
-                             "tenant", "checksum", "export", "import", NULL};
+                             "tenant", "checksum", "export", "import", "shards",  NULL};
 
 static int by_name(const void *a, const void *b)
 {
@@ -360,6 +360,7 @@ static const struct field *const op_fields[OP_COUNT] = {
     [OP_CHECKSUM] = FIELDS({"stamp", field_blob, AT(stamp), NULL},
                            {"checksum", field_blob, AT(checksum), NULL}, {0}),
     [OP_EXPORT] = FIELDS({0}),
+    [OP_SHARDS] = FIELDS({0}),
     [OP_IMPORT] = FIELDS({"result", field_blob, AT(results), NULL}, {0}),
 };
 /* clang-format on */

@@ -34,6 +34,7 @@ enum op {
     OP_CHECKSUM,
     OP_EXPORT,
     OP_IMPORT,
+    OP_SHARDS,
     OP_COUNT
 };
 

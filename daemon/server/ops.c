@@ -284,6 +284,31 @@ static void op_stats(struct exchange *exchange)
     exchange_reply(exchange, writer_finish(&writer));
 }
 
+static void on_surveyed(void *context, const struct shard *shards, size_t count)
+{
+    struct exchange *exchange = context;
+    struct writer writer = reply_begin(exchange->incoming->id, NULL);
+    writer_open(&writer, "shards", '[');
+    for (size_t i = 0; i < count; i++) {
+        writer_open(&writer, NULL, '{');
+        writer_text(&writer, "address", shards[i].address);
+        writer_number(&writer, "slots", shards[i].slots);
+        writer_text(&writer, "state", shards[i].problem[0] ? shards[i].problem : "ok");
+        writer_close(&writer, '}');
+    }
+    writer_close(&writer, ']');
+    exchange_reply(exchange, writer_finish(&writer));
+}
+
+static void op_shards(struct exchange *exchange)
+{
+    exchange->incoming->cancel = NULL;
+    if (exchange->service->fleet)
+        fleet_survey(exchange->service->fleet, on_surveyed, exchange);
+    else
+        on_surveyed(exchange, NULL, 0);
+}
+
 static void write_inspect(void *context)
 {
     struct exchange *exchange = context;
@@ -410,12 +435,12 @@ static void cancel(void *context)
 static void run(struct deferred *deferred)
 {
     static void (*const ops[OP_COUNT])(struct exchange *) = {
-        [OP_BUILD] = op_build,    [OP_ANSWER] = op_answer,     [OP_PING] = op_ping,
-        [OP_STATS] = op_stats,    [OP_DEVICES] = op_devices,   [OP_INSPECT] = op_inspect,
-        [OP_CLEAR] = op_clear,    [OP_STOP] = op_stop,         [OP_ADOPT] = op_adopt,
-        [OP_BRING] = op_bring,    [OP_PROGRAM] = op_program,   [OP_PROGRESS] = op_answer,
-        [OP_TENANT] = op_tenant,  [OP_CHECKSUM] = op_checksum, [OP_EXPORT] = op_transfer,
-        [OP_IMPORT] = op_transfer};
+        [OP_BUILD] = op_build,     [OP_ANSWER] = op_answer,     [OP_PING] = op_ping,
+        [OP_STATS] = op_stats,     [OP_DEVICES] = op_devices,   [OP_INSPECT] = op_inspect,
+        [OP_CLEAR] = op_clear,     [OP_STOP] = op_stop,         [OP_ADOPT] = op_adopt,
+        [OP_BRING] = op_bring,     [OP_PROGRAM] = op_program,   [OP_PROGRESS] = op_answer,
+        [OP_TENANT] = op_tenant,   [OP_CHECKSUM] = op_checksum, [OP_EXPORT] = op_transfer,
+        [OP_IMPORT] = op_transfer, [OP_SHARDS] = op_shards};
     struct exchange *exchange = OWNER(deferred, struct exchange, deferred);
     struct connection *connection = exchange->connection; /* it is freed later, from the loop */
     exchange->incoming->cancel = cancel;

@@ -131,7 +131,7 @@ void flight_start(struct service *service, const struct flight_plan *plan, struc
         table_insert(&service->flights, &flight->node, digest_number(&plan->key));
     if (plan->leased && service_has_tier(service, TIER_REMOTE, &plan->owner))
         flight->lease = fleet_claim(service->fleet, &plan->key, plan->offered, &flight->claimant);
-    if (!flight->lease)
+    else
         type->start(flight);
 }
 

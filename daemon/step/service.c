@@ -60,9 +60,12 @@ bool service_has_tier(const struct service *service, enum tier tier, const struc
 
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
 {
-    return service_has_tier(service, tier, &fetch->tenant) &&
-           (tier == TIER_REMOTE ? fleet_get(service->fleet, fetch)
-                                : disk_get(service->disk, fetch));
+    if (!service_has_tier(service, tier, &fetch->tenant))
+        return false;
+    if (tier == TIER_DISK)
+        return disk_get(service->disk, fetch);
+    fleet_get(service->fleet, fetch);
+    return true;
 }
 
 bool service_store(struct service *service, struct entry *entry, enum tier tier)
@@ -76,9 +79,11 @@ bool service_store(struct service *service, struct entry *entry, enum tier tier)
     if (code == CODE_OK && tier >= TIER_REMOTE &&
         service_has_tier(service, TIER_DISK, &entry->tenant))
         disk_put(service->disk, entry);
-    return code == CODE_OK && tier > TIER_REMOTE &&
-           service_has_tier(service, TIER_REMOTE, &entry->tenant) &&
-           fleet_put(service->fleet, entry);
+    bool is_shared = code == CODE_OK && tier > TIER_REMOTE &&
+                     service_has_tier(service, TIER_REMOTE, &entry->tenant);
+    if (is_shared)
+        fleet_put(service->fleet, entry);
+    return is_shared;
 }
 
 bool service_has_room(const struct service *service, const struct entry *entry)

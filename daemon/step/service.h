@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/cache/disk.h"
-#include "daemon/cache/fleet.h"
+#include "daemon/fleet/fleet.h"
 #include "daemon/cache/memory_cache.h"
 #include "daemon/files/check.h"
 #include "daemon/pch/maker.h"

@@ -61,6 +61,7 @@ def other_requests(images):
     yield {"op": "progress", "ask": 1, **done}
     yield {"op": "progress", "ask": 1, "state": "not_kept", "reason": "it failed"}
     yield {"op": "tenant", "secret": b"0123456789abcdef"}
+    yield {"op": "shards"}
     yield {"op": "checksum", "stamp": 2 * stamp, "checksum": 32 * "a"}
     yield {"id": "a", "op": "ping", "wait": True}
     yield {"id": -1.5e3, "op": "stats", "format": "prometheus"}

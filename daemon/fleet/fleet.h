@@ -2,7 +2,9 @@
  * all.
  *
  * A step's results are a hash, cupj:1:{KEY}, with a field for each manifest. A value is an HMAC and
- * the entry's body. Its lease is cupj:1:{KEY}:lease. The 1 is the format's version. */
+ * the entry's body. For a large body it is an HMAC and a waybill: the body's own HMAC, and its size
+ * in 8 bytes. The body is then in the strings cupj:1:part:HMAC:0 and so on. The step's lease is
+ * cupj:1:{KEY}:lease. The 1 is the format's version. */
 #pragma once
 
 #include "daemon/base/config.h"
@@ -22,12 +24,27 @@ struct fleet *fleet_open(const struct config *config, struct error *error);
 void fleet_close(struct fleet *fleet);
 struct fleet_status fleet_status(const struct fleet *fleet);
 
-/* These do nothing, and return false or NULL, while the store is out of use. */
+enum {
+    SHARD_ADDRESS_SIZE = 272
+};
+
+/* One server of the store, and how a round trip to it went. */
+struct shard {
+    char address[SHARD_ADDRESS_SIZE];
+    unsigned slots;    /* of STORE_SLOTS */
+    char problem[256]; /* or "" */
+};
+
+typedef void survey_callback(void *context, const struct shard *shards, size_t count);
+/* The callback follows within seconds. The fleet must stay open until then. */
+void fleet_survey(struct fleet *fleet, survey_callback *callback, void *context);
+
+/* While the store is out of use, these find nothing, store nothing and hold nobody up. */
 
 /* Takes the fetch, and finishes it from the loop. */
-bool fleet_get(struct fleet *fleet, struct fetch *fetch);
+void fleet_get(struct fleet *fleet, struct fetch *fetch);
 /* Also gives up this node's lease on the entry's key, in the same step. */
-bool fleet_put(struct fleet *fleet, struct entry *entry);
+void fleet_put(struct fleet *fleet, struct entry *entry);
 
 struct lease;
 

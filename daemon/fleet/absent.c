@@ -2,7 +2,7 @@
  * one. */
 #include <stdlib.h>
 
-#include "daemon/cache/fleet.h"
+#include "daemon/fleet/fleet.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -26,12 +26,17 @@ struct fleet_status fleet_status(const struct fleet *fleet)
     abort();
 }
 
-bool fleet_get(struct fleet *fleet, struct fetch *fetch)
+void fleet_survey(struct fleet *fleet, survey_callback *callback, void *context)
 {
     abort();
 }
 
-bool fleet_put(struct fleet *fleet, struct entry *entry)
+void fleet_get(struct fleet *fleet, struct fetch *fetch)
+{
+    abort();
+}
+
+void fleet_put(struct fleet *fleet, struct entry *entry)
 {
     abort();
 }

@@ -1,0 +1,18 @@
+/* Bytes that are too many for one command, kept as strings of a mebibyte each.
+ *
+ * hiredis copies a value on the loop, and a server serves nobody else while it sends one. */
+#pragma once
+
+#include "daemon/base/digest.h"
+#include "daemon/fleet/store.h"
+
+/* `whole` says that every part went, or came with the right size. */
+typedef void parts_callback(void *context, bool whole);
+
+/* `name` must differ wherever the bytes do. They must last until the callback, and are not empty.
+ */
+void parts_put(struct store *store, const struct digest *name, struct bytes bytes,
+               parts_callback *callback, void *context);
+/* Fills `size` bytes at `out`. */
+void parts_get(struct store *store, const struct digest *name, char *out, size_t size,
+               parts_callback *callback, void *context);
