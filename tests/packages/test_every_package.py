@@ -3,6 +3,8 @@
 import re
 import sys
 
+import pytest
+
 from harness import installed, packages, processes, toolkits
 from harness.frameworks import PROGRAMS, Jobs
 from harness.paths import BUILD, DEPS, REPOSITORY
@@ -23,11 +25,12 @@ def bundled(prefix):
     return sorted(library.name for library in prefix.glob("lib/cupj/bundled/*"))
 
 
-def test_the_fleet_cache_has_tls(prefix):
-    fleet = REPOSITORY / "tests/daemon/cache/test_fleet.py"
+@pytest.mark.parametrize("suite", ["test_tls.py", "test_cluster.py"])
+def test_the_fleet_cache_has_tls(prefix, suite):
+    tests = REPOSITORY / "tests/daemon/fleet" / suite
     environment = processes.clean_environment(CUPJ_BUILD=prefix)
-    report = output_of(sys.executable, "-m", "pytest", fleet, "-k", "tls", env=environment)
-    assert re.search(r"= \d+ passed, \d+ deselected in", report), report
+    report = output_of(sys.executable, "-m", "pytest", tests, env=environment, timeout=600)
+    assert re.search(r"= \d+ passed in", report), report
 
 
 def test_it_holds_no_path_of_its_builder(prefix):

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-from contextlib import ExitStack
 
 import pytest
 
@@ -13,38 +12,18 @@ from harness.daemon import Daemon
 from harness.jobs import HungJob
 from harness.paths import CUPJD
 from harness.sources import CALLEE, CALLER, SIMPLE, new_kernel, stored_number, storing
-from harness.store import Relay, Store, free_port, manual_acl, remote, wait_for
+from harness.store import (
+    HAS_TLS,
+    Relay,
+    Store,
+    build_on_all,
+    compiles,
+    manual_acl,
+    remote,
+    wait_for,
+    wait_for_state,
+)
 from harness.users import ALICE, connect_as
-
-HAS_TLS = b"libhiredis_ssl" in CUPJD.read_bytes()
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path) as running:
-        yield running
-
-
-@pytest.fixture
-def start_node(store, start_daemon):
-    def start(*flags, key=None):
-        daemon = start_daemon(*store.flags(key), *flags)
-        wait_for(daemon, state="ok")
-        return daemon
-
-    return start
-
-
-def build_on_all(nodes, *inputs):
-    with ExitStack() as stack:
-        connections = [stack.enter_context(node.connect()) for node in nodes]
-        for connection in connections:
-            connection.send_build(*inputs)
-        return [connection.reply().expect("ok") for connection in connections]
-
-
-def compiles(nodes):
-    return sum(node.stats()["compiles"] for node in nodes)
 
 
 def test_four_daemons_asked_at_once_make_one_compile(start_node, store):
@@ -221,10 +200,6 @@ def test_the_password_comes_from_a_file(start_daemon, tmp_path, password, state)
         assert node.build(SIMPLE).kernels and password.strip() not in node.log
 
 
-def wait_for_state(node, text):
-    processes.wait_until(lambda: text in remote(node)["state"], f"its state has {text}")
-
-
 def test_after_a_failover_a_node_goes_to_the_new_primary(store, start_daemon, tmp_path):
     (tmp_path / "second").mkdir()
     with Store(tmp_path / "second") as successor, Relay(store.port) as name:
@@ -315,21 +290,3 @@ def test_flags_that_cannot_work_are_refused_at_start(store, tmp_path, address, k
     flags = ["--remote", address, *(["--remote-key", store.key] if key else [])]
     done = processes.run(CUPJD, "--socket", "socket", *flags, cwd=tmp_path)
     assert done.returncode == 2 and cause in done.stderr and "hunter2" not in done.stderr
-
-
-@pytest.mark.skipif(not HAS_TLS, reason="this hiredis has no TLS")
-@pytest.mark.parametrize("certified, works", [("127.0.0.1", True), ("127.0.0.9", False)])
-def test_tls_works_with_a_certificate_for_that_host_only(start_daemon, tmp_path, certified, works):
-    request = (
-        "openssl req -x509 -newkey ed25519 -nodes -keyout tls.key -out tls.crt -subj /CN=store"
-    )
-    processes.output_of(*request.split(), "-addext", f"subjectAltName=IP:{certified}", cwd=tmp_path)
-    port = free_port()
-    options = f"--tls-port {port} --tls-cert-file tls.crt --tls-key-file tls.key"
-    with Store(tmp_path, *options.split(), "--tls-auth-clients", "no") as store:
-        address = "--remote", f"rediss://127.0.0.1:{port}", "--remote-ca", tmp_path / "tls.crt"
-        first, second = (start_daemon(*store.flags(), *address) for _ in range(2))
-        for node in first, second:
-            processes.wait_until(lambda n=node: remote(n)["state"] != "connecting", "it has tried")
-        tiers = {reply["cache"] for reply in build_on_all([first, second], SIMPLE)}
-        assert tiers == ({"miss", "remote"} if works else {"miss"})

@@ -1,0 +1,86 @@
+"""Results as large as JAX and Inductor make them travel in parts."""
+
+import random
+
+import pytest
+
+from harness import processes
+from harness.cluster import Cluster
+from harness.store import Relay, remote, wait_for
+
+MIB = 1 << 20
+LARGE = random.Random(1).randbytes(20 * MIB + 1)
+FIELDS = {"program": "jax", "command": b"words", "source": b"text"}
+
+
+def run(node, code=b"made anew"):
+    with node.connect() as connection:
+        reply = connection.run_program(FIELDS, code).expect("ok")
+    return reply["cache"], reply.get("outputs", {}).get("code")
+
+
+def upload(node, code=LARGE):
+    uploads = remote(node)["uploads"]
+    assert run(node, code)[0] == "miss"
+    wait_for(node, uploads=uploads + 1)
+
+
+@pytest.mark.parametrize("size", [16 * MIB - 4096, 16 * MIB, 130 * MIB])
+def test_another_node_gets_it_whole_and_all_of_it_expires(start_node, store, size):
+    code = (LARGE * 7)[:size]
+    upload(start_node(), code)
+    assert run(start_node()) == ("remote", code)
+    names = store.call("KEYS", "*")
+    assert len(names) == (1 if size < 16 * MIB else size // MIB + 2)
+    assert all(store.call("TTL", name) > 86400 for name in names)
+
+
+def test_its_parts_spread_over_a_cluster(start_daemon, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        first, second = (start_daemon(*cluster.flags()) for _ in range(2))
+        upload(first, LARGE * 2)
+        assert run(second) == ("remote", LARGE * 2) and all(cluster.keys("*:part:*"))
+
+
+@pytest.mark.parametrize(
+    "harm, rejected", [("evicted", 0), ("cut", 0), ("flipped", 1), ("size", 1)]
+)
+def test_a_harmed_one_is_a_miss_and_is_replaced(start_node, store, harm, rejected):
+    upload(start_node())
+    [part], [results] = store.call("KEYS", "*:part:*:7"), store.call("KEYS", "*}")
+    field, waybill = store.call("HGETALL", results)
+    store.call(
+        *{
+            "evicted": ("DEL", part),
+            "cut": ("SET", part, "short"),
+            "flipped": ("SETBIT", part, 9, 1 - store.call("GETBIT", part, 9)),
+            "size": ("HSET", results, field, waybill[:-1] + b"\x7f"),
+        }[harm]
+    )
+    second = start_node()
+    upload(second, LARGE[::-1])
+    assert remote(second)["rejected"] == rejected
+    assert run(start_node()) == ("remote", LARGE[::-1])
+
+
+def test_a_store_with_too_little_room_is_left_empty(start_node, store):
+    node = start_node()
+    store.call("CONFIG", "SET", "maxmemory", 12 * MIB)
+    assert run(node, LARGE)[0] == "miss"
+    processes.wait_until(lambda: remote(node)["errors"], "a part is refused")
+    processes.wait_until(lambda: not store.call("KEYS", "*"), "the parts and the lease are gone")
+    wait_for(node, state="ok", uploads=0)
+
+
+def test_other_nodes_wait_for_an_upload_that_outlasts_a_lease(start_node, store):
+    with Relay(store.port, bytes_a_second=5 * MIB) as slow:
+        first, second = start_node("--remote", f"redis://127.0.0.1:{slow.port}"), start_node()
+        assert run(first, LARGE)[0] == "miss"
+        assert run(second) == ("remote", LARGE)
+
+
+def test_a_daemon_that_is_told_to_stop_finishes_its_upload(start_node):
+    first = start_node()
+    assert run(first, LARGE)[0] == "miss"
+    first.stop()
+    assert run(start_node()) == ("remote", LARGE)
