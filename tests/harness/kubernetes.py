@@ -4,9 +4,9 @@ The cluster has namespaces and cgroups of its own, and its network leads nowhere
 """
 
 import json
+import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -19,7 +19,16 @@ from harness.paths import DEPS, REPOSITORY
 CHART = REPOSITORY / "packaging/helm/cupj"
 FILES = REPOSITORY / "tests/kubernetes"
 PATH = f"{DEPS}/conda/kubernetes/bin:{DEPS}/bin:{os.environ['PATH']}"
+
+# It keeps its images in .deps/, and its mounts to itself.
+BUILDAH = ["unshare", "--mount", "buildah", "--storage-driver=overlay"]
+BUILDAH += [f"--root={DEPS}/images", f"--runroot={DEPS}/images/run"]
+BUILD_WORDS = ["build", "--layers", "--pull-never", "--isolation=chroot", "--format=docker"]
 BUILD_SECONDS = 3600
+
+# What the manual has its reader set, and the images that it then builds.
+VARIABLES = {"REGISTRY": "test", "TAG": "1"}
+IMAGE, TRIAL_IMAGE = "test/cupj:1", "test/trial:1"
 
 # The names that the Containerfile, the chart and the manual use, for each of the stand-ins.
 BASE = "debian:12-slim"
@@ -36,20 +45,15 @@ def helm(*words, **options):
     return processes.run("helm", *words, env={"PATH": PATH}, **options)
 
 
+def manual(start):
+    """The block of docs/kubernetes.md that starts so."""
+    blocks = re.findall(r"```\w*\n(.*?)```", (REPOSITORY / "docs/kubernetes.md").read_text(), re.S)
+    [block] = [block for block in blocks if block.startswith(start)]
+    return block
+
+
 def buildah(*words):
-    """Keeps its images in .deps/, and its mounts to itself."""
-    with tempfile.TemporaryDirectory() as state:
-        return processes.output_of(
-            *("unshare", "--mount", "buildah", "--root", DEPS / "images", "--runroot", state),
-            *("--storage-driver=overlay", *words),
-            cwd=REPOSITORY,
-            timeout=BUILD_SECONDS,
-        ).strip()
-
-
-def build_image(*words):
-    """Takes the arguments of `docker build`."""
-    buildah("build", "--layers", "--pull-never", "--isolation=chroot", "--format=docker", *words)
+    return processes.output_of(*BUILDAH, *words, timeout=BUILD_SECONDS)
 
 
 def build_stand_ins():
@@ -60,9 +64,10 @@ def build_stand_ins():
             Path(context, "Containerfile").write_text(
                 "FROM scratch\nCOPY root /\nENV PATH=/usr/local/bin:/usr/sbin:/usr/bin\n"
             )
-            build_image("-t", BASE, context)
+            buildah(*BUILD_WORDS, "-t", BASE, context)
+    recipe = FILES / "stand-ins.Containerfile"
     for stage, name in STAND_INS.items():
-        build_image("-f", FILES / "stand-ins.Containerfile", "--target", stage, "-t", name, DEPS)
+        buildah(*BUILD_WORDS, "-f", recipe, "--target", stage, "-t", name, DEPS)
 
 
 def _make_cgroups():
@@ -85,6 +90,7 @@ class Cluster:
     def __init__(self, folder):
         self.folder, self.cgroups, self.process = folder, [], None
         self.environment = {"PATH": PATH, "HOME": folder, "KUBECONFIG": folder / "kubeconfig"}
+        self.environment |= VARIABLES
 
     def __enter__(self):
         try:
@@ -139,3 +145,80 @@ class Cluster:
         buildah("push", image, f"oci-archive:{archive}:{image}")
         self.run("ctr", "--namespace=k8s.io", "images", "import", archive)
         archive.unlink()
+
+
+def trial_pod(*command, image=TRIAL_IMAGE, **fields):
+    """A PodSpec that the Pod Security level `restricted` allows. By default it runs the trial."""
+    container = {
+        "name": "main",
+        "image": image,
+        "command": command or ["python3", "/nvrtc_program.py"],
+        "securityContext": {
+            "runAsUser": 1000,
+            "runAsNonRoot": True,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    return {"containers": [container], **fields}
+
+
+def tiers(log):
+    """Where each summary in the log says that its one NVRTC result came from."""
+    return re.findall(r"summary: 1 served \(1 (\w+)\)", log)
+
+
+class Namespace:
+    """Exists for a `with` block. Its commands are those of a user who works in it."""
+
+    def __init__(self, cluster):
+        self.cluster, self.name = cluster, f"test-{os.urandom(4).hex()}"
+
+    def __enter__(self):
+        self.run("kubectl", "create", "namespace", self.name)
+        return self
+
+    def __exit__(self, *_):
+        print(self.run("kubectl", "get", "pods,events"))  # pytest shows it if the test failed
+        self.run("kubectl", "delete", "namespace", self.name)
+
+    def run(self, *command, **options):
+        self.cluster.run("kubectl", "config", "set-context", "--current", "--namespace", self.name)
+        return self.cluster.run(*command, **options)
+
+    def shell(self, script):
+        return self.run("bash", "-ec", script)
+
+    def get(self, *words):
+        return json.loads(self.run("kubectl", "get", "-o", "json", *words))
+
+    def install(self, *flags, **values):
+        """Installs the chart as `cupj`, and waits until its daemons and store are ready."""
+        values = json.dumps({"image": IMAGE, "tenants": ["team-a", "team-b"], **values})
+        self.run("helm", "install", "cupj", CHART, "--wait", *flags, "-f", "-", input=values)
+
+    def start(self, name, tenant="team-a", pod=None):
+        """Adds a Job to the release."""
+        values = json.dumps({"jobs": {name: {"tenant": tenant, "pod": pod or trial_pod()}}})
+        self.run("helm", "upgrade", "cupj", CHART, "--reuse-values", "-f", "-", input=values)
+
+    def pod(self, label, *phases):
+        """Waits until the pod with that label is in one of these phases."""
+
+        def reached():
+            pods = self.get("pods", "-l", label)["items"]
+            return [pod for pod in pods if pod["status"]["phase"] in phases] or time.sleep(0.5)
+
+        return processes.wait_until(reached, f"the pod with {label} is among {phases}")[0]
+
+    def log(self, job):
+        """Waits for a Job's end, and gives what its container printed."""
+        pod = self.pod(f"job-name={job}", "Succeeded", "Failed")
+        print(self.run("kubectl", "logs", f"job/{job}", "--all-containers"))
+        assert pod["status"]["phase"] == "Succeeded"
+        return self.run("kubectl", "logs", f"job/{job}", "-c", "main")
+
+    def finish(self, name, tenant="team-a", pod=None):
+        self.start(name, tenant, pod)
+        return self.log(name)
