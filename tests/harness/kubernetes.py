@@ -142,7 +142,7 @@ class Cluster:
     def load(self, image):
         """Stands for a push and the node's pull."""
         archive = self.folder / "image.tar"
-        buildah("push", image, f"oci-archive:{archive}:{image}")
+        buildah("push", image, f"docker-archive:{archive}:{image}")
         self.run("ctr", "--namespace=k8s.io", "images", "import", archive)
         archive.unlink()
 
