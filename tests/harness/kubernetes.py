@@ -4,7 +4,6 @@ The cluster has namespaces and cgroups of its own, and its network leads nowhere
 """
 
 import json
-import json
 import os
 import re
 import signal

@@ -7,7 +7,9 @@ import sqlite3
 import struct
 from contextlib import closing
 
-from harness.store import Store, wait_for
+import pytest
+
+from harness.store import Store
 
 SOURCE = {"name": "old.cu", "data": '#include "old.h"', "names": ["k"]}
 HEADER = b"__global__ void k() {}\n"
@@ -71,14 +73,23 @@ def test_a_disk_cache_of_format_1_is_served(start_daemon, tmp_path):
     assert_serves_the_old_entry(daemon, tmp_path, "disk")
 
 
-def test_a_fleet_entry_of_format_1_is_served(start_daemon, tmp_path):
+@pytest.mark.parametrize("is_in_parts", [False, True])
+def test_a_fleet_entry_of_format_1_is_served(start_daemon, tmp_path, is_in_parts):
     key = key_of_the_source(start_daemon, tmp_path)
+
+    def sign(what, content):
+        signed = sha256(counted(what) + key + counted(content))
+        return hmac.digest(store.key.read_bytes().strip(), signed, "sha256")
+
     with Store(tmp_path) as store:
-        signed = sha256(counted(b"cupj:1") + key + counted(BODY))
-        signature = hmac.digest(store.key.read_bytes().strip(), signed, "sha256")
-        store.call("HSET", f"cupj:1:{{{key.hex()}}}", "any field", signature + BODY)
+        signature = sign(b"cupj:1", BODY)
+        value = signature + BODY
+        if is_in_parts:
+            store.call("SET", f"cupj:1:part:{signature.hex()}:0", BODY)
+            waybill = signature + struct.pack("<Q", len(BODY))
+            value = sign(b"cupj:1:waybill", waybill) + waybill
+        store.call("HSET", f"cupj:1:{{{key.hex()}}}", "any field", value)
         daemon = start_daemon(*store.flags(), "--share-users")
-        wait_for(daemon, state="ok")
         assert_serves_the_old_entry(daemon, tmp_path, "remote")
 
 

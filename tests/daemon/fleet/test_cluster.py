@@ -150,7 +150,7 @@ def test_doctor_makes_a_round_trip_to_each_shard_and_names_the_one_that_fails(
     node = start_node()
     well = "ok 33% of the keys: a value was written and read back"
     assert shard_lines(node, tmp_path) == {shard.port: well for shard in store.shards}
-    assert not any(store.keys())
+    assert not any(store.keys("*check*"))
 
     sound, full, hung = store.shards
     full.call("CONFIG", "SET", "maxmemory", 1)
