@@ -50,7 +50,7 @@ class Store:
         self.folder, self.password, self.port = folder, password, free_port()
         self.authority = authority
         program = shutil.which("valkey-server") or tool("redis-server")
-        self.command = [program, "--bind", "127.0.0.1", "--save", ""]
+        self.command = [program, "--bind", "127.0.0.1", "--save", "", "--logfile", "store.log"]
         if authority:
             self.command += [
                 "--port",
@@ -76,9 +76,7 @@ class Store:
         self.kill()
 
     def start(self):
-        self.process = subprocess.Popen(
-            map(str, self.command), cwd=self.folder, stdout=subprocess.DEVNULL
-        )
+        self.process = subprocess.Popen(map(str, self.command), cwd=self.folder)
         processes.wait_until(self._answers, "the store answers")
 
     def _answers(self):

@@ -3,6 +3,7 @@
 It has TLS and wants client certificates wherever cupjd has TLS, as in the packages.
 """
 
+import itertools
 import re
 import shutil
 import signal
@@ -50,22 +51,14 @@ def shard_lines(daemon, folder, status=0):
     return {int(port): f"{verdict} {text}" for verdict, port, text in lines}
 
 
-def start_resharding(cluster, slots):
-    [source, target, _], authority = cluster.shards, cluster.shards[0].authority
+def start_resharding(source, target, slots):
     command = [shutil.which("valkey-cli") or "redis-cli"]
-    if authority:
+    if authority := source.authority:
         command += ["--tls", "--cacert", authority.ca]
         command += ["--cert", authority.client[0], "--key", authority.client[1]]
     command += ["--cluster", "reshard", f"127.0.0.1:{source.port}", "--cluster-yes"]
-    command += [
-        "--cluster-from",
-        source.id,
-        "--cluster-to",
-        target.id,
-        "--cluster-slots",
-        str(slots),
-    ]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    command += ["--cluster-from", source.id, "--cluster-to", target.id]
+    return subprocess.Popen([*command, "--cluster-slots", str(slots)], stdout=subprocess.DEVNULL)
 
 
 def test_each_of_200_kernels_is_compiled_once_through_a_resharding_and_failovers(
@@ -81,8 +74,9 @@ def test_each_of_200_kernels_is_compiled_once_through_a_resharding_and_failovers
         for kernel in (new_kernel() for _ in range(count)):
             [images[kernel]] = {reply.image for reply in build_on_all(nodes, kernel)}
 
+    turns = itertools.pairwise(itertools.cycle(cluster.shards))
     while len(images) < 150:
-        with start_resharding(cluster, 500) as resharding:
+        with start_resharding(*next(turns), 2000) as resharding:
             while resharding.poll() is None and len(images) < 150:
                 build(1)
         assert resharding.returncode == 0
