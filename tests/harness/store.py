@@ -144,7 +144,7 @@ class Relay:
     def _relay(self, client):
         with suppress(OSError), client, socket.create_connection(("127.0.0.1", self.target)) as to:
             while True:
-                [ready, *_], _, _ = select.select([client, to], [], [])
+                [ready, *_], _, _ = select.select([to, client], [], [])
                 if not (data := ready.recv(1 << 16)):
                     return
                 (to if ready is client else client).sendall(data)

@@ -73,10 +73,11 @@ def test_a_store_with_too_little_room_is_left_empty(start_node, store):
 
 
 def test_other_nodes_wait_for_an_upload_that_outlasts_a_lease(start_node, store):
-    with Relay(store.port, bytes_a_second=24 * MIB) as slow:
+    code = LARGE * 4
+    with Relay(store.port, bytes_a_second=20 * MIB) as slow:
         first, second = start_node("--remote", f"redis://127.0.0.1:{slow.port}"), start_node()
-        assert run(first, LARGE * 5)[0] == "miss"
-        assert run(second) == ("remote", LARGE * 5)
+        assert run(first, code)[0] == "miss"
+        assert run(second) == ("remote", code)
 
 
 def test_a_daemon_that_is_told_to_stop_finishes_its_upload(start_node):
