@@ -29,6 +29,8 @@ BUILD_SECONDS = 3600
 VARIABLES = {"REGISTRY": "test", "TAG": "1"}
 IMAGE, TRIAL_IMAGE = "test/cupj:1", "test/trial:1"
 
+DAEMON = "app.kubernetes.io/component=daemon"
+
 # The names that the Containerfile, the chart and the manual use, for each of the stand-ins.
 BASE = "debian:12-slim"
 STAND_INS = {

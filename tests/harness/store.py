@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from harness import processes
 from harness.paths import CUPJD, REPOSITORY, tool
 
-HAS_TLS = b"libhiredis_ssl" in CUPJD.read_bytes()
+HAS_TLS = CUPJD.exists() and b"libhiredis_ssl" in CUPJD.read_bytes()
 
 
 def free_port():

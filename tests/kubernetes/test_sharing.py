@@ -2,9 +2,7 @@
 
 import pytest
 
-from harness.kubernetes import manual, tiers, trial_pod
-
-DAEMON = "app.kubernetes.io/component=daemon"
+from harness.kubernetes import DAEMON, manual, tiers, trial_pod
 
 
 @pytest.mark.parametrize(("mode", "tier"), [("pod", "remote"), ("node", "memory")])
