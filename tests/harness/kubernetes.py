@@ -137,7 +137,8 @@ class Cluster:
 
     def run(self, *command, **options):
         """Runs a program on the node, in the repository, and gives its output."""
-        enter = "nsenter", "--target", self.process.pid, "--mount", "--net", f"--wd={REPOSITORY}"
+        [first] = processes.children(self.process.pid)
+        enter = "nsenter", "--target", first, "--mount", "--pid", "--net", f"--wd={REPOSITORY}"
         return processes.output_of(*enter, *command, env=self.environment, **options)
 
     def load(self, image):
