@@ -562,6 +562,8 @@ static enum exit_status run(struct session *session, const struct arguments *arg
         check_toolkits(&doctor, daemon);
         cupj_result *survey = session_ask(session, "shards"); /* first, as it settles the state */
         cupj_result *stats = session_ask(session, "stats");
+        if (cupj_result_status(survey) != CUPJ_OK)
+            report_failure(&doctor, "shards", survey);
         if (cupj_result_status(stats) != CUPJ_OK)
             report_failure(&doctor, "stats", stats);
         check_user_toolkits(&doctor, result_reply(stats));

@@ -48,6 +48,7 @@ struct entry {
     struct manifest manifest;
     struct outcome outcome;
     struct digest variant; /* of the manifest */
+    bool is_stored;        /* by one of the steps that share it */
 
     /* Of the outcome's image. */
     struct digest image_digest;
@@ -93,6 +94,7 @@ void entries_release(struct entries *entries);
 
 /* A look-up in a slower tier. */
 struct fetch {
+    struct link link; /* among those that wait for the same */
     struct digest key, name;
     struct tenant tenant;
     /* These are for the disk alone. */

@@ -9,6 +9,9 @@
 
 /* A larger body goes in parts. */
 #define LARGEST_WHOLE_BODY (16 * MIB)
+/* Uploads of more go one at a time, so that look-ups do not wait behind them all. */
+#define LARGEST_SMALL_BODY MIB
+#define MOST_LARGE_BYTES (1024 * MIB)
 #define LEASE_MS "3000"
 
 enum {
@@ -25,6 +28,8 @@ struct fleet {
     char token[33]; /* marks this daemon's leases */
     char signer[9]; /* of the secret, so that nodes with another do not overwrite our entries */
     struct fleet_status status;
+    struct link large_uploads; /* the first is on its way */
+    size_t large_bytes;        /* of those */
 };
 
 /* The braces keep both on one shard. */
@@ -103,7 +108,7 @@ static void extend_lease(struct fleet *fleet, const struct digest *key, const ch
 
 /* What is signed says what it is, so that neither can pass for the other. */
 #define A_BODY FLEET_FORMAT
-#define A_WAYBILL FLEET_FORMAT ":waybill"
+#define A_REFERENCE FLEET_FORMAT ":reference"
 
 /* The key has the user in it, so an entry can be moved neither to another step nor to another user.
  */
@@ -140,6 +145,7 @@ struct fleet *fleet_open(const struct config *config, struct error *error)
         return NULL;
     struct fleet *fleet = NEW(struct fleet);
     *fleet = (struct fleet){1, settings, .store = store_open(settings, make_check)};
+    list_init(&fleet->large_uploads);
     char token[sizeof fleet->token / 2];
     memory_randomize(token, sizeof token);
     digest_hex(fleet->token, token, sizeof token);
@@ -166,7 +172,7 @@ void fleet_close(struct fleet *fleet)
 struct fleet_status fleet_status(const struct fleet *fleet)
 {
     struct fleet_status status = fleet->status;
-    status.errors = store_errors(fleet->store);
+    status.errors += store_errors(fleet->store);
     status.problem = store_problem(fleet->store);
     return status;
 }
@@ -176,17 +182,23 @@ void fleet_survey(struct fleet *fleet, survey_callback *callback, void *context)
     store_survey(fleet->store, callback, context);
 }
 
+static uint64_t longest_wait_ms(const struct fleet *fleet)
+{
+    uint64_t jobs_ms = fleet->settings->config->job_timeout_ms;
+    return jobs_ms < LONGEST_WAIT_MS ? jobs_ms : LONGEST_WAIT_MS;
+}
+
 /* Downloads. Signatures are checked off the loop. */
 
 /* A signature, and then the signature and the size of a body that is in parts. */
-#define WAYBILL_BYTES (2 * sizeof(struct digest) + sizeof(uint64_t))
+#define REFERENCE_BYTES (2 * sizeof(struct digest) + sizeof(uint64_t))
 
 struct download {
     struct fleet *fleet;
     struct fetch *fetch;
     struct buffer values[MOST_VARIANTS];
     size_t count;
-    size_t whole; /* of those: the others may still be waybills */
+    size_t gathered; /* of those: the others may still be references */
 };
 
 static void check_values(void *context)
@@ -224,33 +236,34 @@ static void on_parts_come(void *context, bool whole)
 {
     struct download *download = context;
     if (whole) {
-        download->whole++;
+        download->gathered++;
     } else {
-        buffer_free(&download->values[download->whole]);
-        download->values[download->whole] = download->values[--download->count];
+        buffer_free(&download->values[download->gathered]);
+        download->values[download->gathered] = download->values[--download->count];
     }
     gather(download);
 }
 
-/* Turns each waybill into the value that it stands for, and then checks them all. */
+/* Turns each reference into the value that it stands for, and then checks them all. */
 static void gather(struct download *download)
 {
-    for (; download->whole < download->count; download->whole++) {
-        struct buffer *value = &download->values[download->whole];
-        if (value->size != WAYBILL_BYTES ||
-            !is_signed(download->fleet, A_WAYBILL, &download->fetch->key, buffer_bytes(value)))
+    for (; download->gathered < download->count; download->gathered++) {
+        struct buffer *value = &download->values[download->gathered];
+        if (value->size != REFERENCE_BYTES ||
+            !is_signed(download->fleet, A_REFERENCE, &download->fetch->key, buffer_bytes(value)))
             continue;
         struct digest signature;
-        struct reader waybill = {.left = bytes_after(buffer_bytes(value), sizeof signature)};
-        reader_copy(&waybill, &signature, sizeof signature);
-        size_t size = reader_u64(&waybill);
+        struct reader reference = {.left = bytes_after(buffer_bytes(value), sizeof signature)};
+        reader_copy(&reference, &signature, sizeof signature);
+        size_t size = reader_u64(&reference);
         buffer_free(value);
         buffer_add(value, &signature, sizeof signature);
         char *body = buffer_reserve(value, size);
         if (!body)
             memory_exhausted();
         value->size += size;
-        parts_get(download->fleet->store, &signature, body, size, on_parts_come, download);
+        parts_get(download->fleet->store, &signature, body, size,
+                  loop_now() + longest_wait_ms(download->fleet), on_parts_come, download);
         return;
     }
     size_t size = 0;
@@ -284,6 +297,7 @@ void fleet_get(struct fleet *fleet, struct fetch *fetch)
 /* Uploads. They are signed off the loop. */
 
 struct upload {
+    struct link link; /* if it is large */
     struct fleet *fleet;
     struct entry *entry;
     struct digest signature; /* of the body */
@@ -296,26 +310,40 @@ static void make_value(void *context)
     struct upload *upload = context;
     const struct entry *entry = upload->entry;
     struct digest signature = sign(upload->fleet, A_BODY, &entry->key, entry->body);
-    struct buffer waybill = {0};
+    struct buffer reference = {0};
     upload->signature = signature;
     if (entry->body.size > LARGEST_WHOLE_BODY) {
-        buffer_add(&waybill, &signature, sizeof signature);
-        buffer_add_u64(&waybill, entry->body.size);
-        signature = sign(upload->fleet, A_WAYBILL, &entry->key, buffer_bytes(&waybill));
+        buffer_add(&reference, &signature, sizeof signature);
+        buffer_add_u64(&reference, entry->body.size);
+        signature = sign(upload->fleet, A_REFERENCE, &entry->key, buffer_bytes(&reference));
     }
     buffer_add(&upload->value, &signature, sizeof signature);
-    buffer_add_bytes(&upload->value, waybill.size ? buffer_bytes(&waybill) : entry->body);
-    buffer_free(&waybill);
+    buffer_add_bytes(&upload->value, reference.size ? buffer_bytes(&reference) : entry->body);
+    buffer_free(&reference);
+}
+
+static void on_value_made(void *context);
+
+static void start_upload(struct upload *upload)
+{
+    if (upload)
+        loop_offload(SIZE_MAX, make_value, on_value_made, upload); /* so the reply goes first */
 }
 
 static void on_uploaded(void *context, const redisReply *reply)
 {
     struct upload *upload = context;
-    upload->fleet->status.uploads += reply_is_number(reply, 1);
+    struct fleet *fleet = upload->fleet;
+    fleet->status.uploads += reply_is_number(reply, 1);
+    if (upload->entry->body.size > LARGEST_SMALL_BODY) {
+        list_remove(&upload->link);
+        fleet->large_bytes -= upload->entry->body.size;
+        start_upload(LIST_FIRST(struct upload, link, &fleet->large_uploads));
+    }
     timer_free(upload->renewal);
     buffer_free(&upload->value);
     entry_release(upload->entry);
-    fleet_close(upload->fleet);
+    fleet_close(fleet);
     free(upload);
 }
 
@@ -360,11 +388,23 @@ static void renew_for_upload(void *context)
 
 void fleet_put(struct fleet *fleet, struct entry *entry)
 {
+    bool is_large = entry->body.size > LARGEST_SMALL_BODY;
+    if (is_large && fleet->large_bytes > MOST_LARGE_BYTES) {
+        fleet->status.errors++;
+        extend_lease(fleet, &entry->key, "0");
+        return;
+    }
     struct upload *upload = NEW(struct upload);
-    *upload = (struct upload){fleet_hold(fleet), entry_hold(entry),
+    *upload = (struct upload){.fleet = fleet_hold(fleet),
+                              .entry = entry_hold(entry),
                               .renewal = timer_new(renew_for_upload, upload)};
     timer_start(upload->renewal, RENEW_EVERY_MS);
-    loop_offload(SIZE_MAX, make_value, on_value_made, upload); /* so the reply goes first */
+    if (!is_large || list_empty(&fleet->large_uploads))
+        start_upload(upload);
+    if (is_large) {
+        list_append(&fleet->large_uploads, &upload->link);
+        fleet->large_bytes += entry->body.size;
+    }
 }
 
 /* Leases. */
@@ -410,8 +450,7 @@ static void go_on(struct lease *lease, bool theirs, enum claim otherwise)
     lease->asking = false;
     if (!lease->claimant)
         fleet_release(lease, false);
-    else if (theirs && waited < LONGEST_WAIT_MS &&
-             waited < lease->fleet->settings->config->job_timeout_ms)
+    else if (theirs && waited < longest_wait_ms(lease->fleet))
         timer_start(lease->timer, pause < LONGEST_POLL_MS ? pause : LONGEST_POLL_MS);
     else
         lease->claimant->decided(lease->claimant, theirs ? CLAIM_RUN : otherwise);

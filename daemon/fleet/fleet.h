@@ -2,9 +2,9 @@
  * all.
  *
  * A step's results are a hash, cupj:1:{KEY}, with a field for each manifest. A value is an HMAC and
- * the entry's body. For a large body it is an HMAC and a waybill: the body's own HMAC, and its size
- * in 8 bytes. The body is then in the strings cupj:1:part:HMAC:0 and so on. The step's lease is
- * cupj:1:{KEY}:lease. The 1 is the format's version. */
+ * the entry's body. For a large body it is an HMAC and a reference: the body's own HMAC, and its
+ * size in 8 bytes. The body is then in the strings cupj:1:part:HMAC:0 and so on. The step's lease
+ * is cupj:1:{KEY}:lease. The 1 is the format's version. */
 #pragma once
 
 #include "daemon/base/config.h"

@@ -10,19 +10,20 @@ enum {
     WINDOW = 4
 };
 
-struct convoy {
+struct transfer {
     struct store *store;
     char name[DIGEST_HEX_SIZE];
     const char *source; /* of an upload */
     char *destination;  /* of a download */
     size_t size, begun, unanswered;
-    bool failed;
+    uint64_t deadline; /* by loop_now() */
+    bool failed, store_is_full;
     parts_callback *callback;
     void *context;
 };
 
-struct parcel {
-    struct convoy *convoy;
+struct part_command {
+    struct transfer *transfer;
     size_t offset, size;
 };
 
@@ -30,90 +31,94 @@ struct key {
     char text[sizeof FLEET_FORMAT ":part::" + DIGEST_HEX_SIZE + 20];
 };
 
-static void go_on(struct convoy *convoy);
+static void go_on(struct transfer *transfer);
 
 /* It has no braces, so the parts spread over a cluster's shards. */
-static struct key key_at(const struct convoy *convoy, size_t offset)
+static struct key key_at(const struct transfer *transfer, size_t offset)
 {
     struct key key;
-    snprintf(key.text, sizeof key.text, FLEET_FORMAT ":part:%s:%zu", convoy->name,
+    snprintf(key.text, sizeof key.text, FLEET_FORMAT ":part:%s:%zu", transfer->name,
              offset / PART_BYTES);
     return key;
 }
 
 static void on_part_answered(void *context, const redisReply *reply)
 {
-    struct parcel *parcel = context;
-    struct convoy *convoy = parcel->convoy;
-    if (convoy->source)
-        convoy->failed |= !reply || reply_is_error(reply, "");
-    else if (reply_string(reply).size == parcel->size)
-        memcpy(convoy->destination + parcel->offset, reply->str, parcel->size);
+    struct part_command *part = context;
+    struct transfer *transfer = part->transfer;
+    transfer->store_is_full |= reply_is_error(reply, "OOM ");
+    if (transfer->source)
+        transfer->failed |= !reply || reply_is_error(reply, "");
+    else if (reply_string(reply).size == part->size)
+        memcpy(transfer->destination + part->offset, reply->str, part->size);
     else
-        convoy->failed = true;
-    convoy->unanswered--;
-    free(parcel);
-    go_on(convoy);
+        transfer->failed = true;
+    transfer->unanswered--;
+    free(part);
+    go_on(transfer);
 }
 
-static void begin_part(struct convoy *convoy)
+static void begin_part(struct transfer *transfer)
 {
-    size_t left = convoy->size - convoy->begun;
-    struct parcel *parcel = NEW(struct parcel);
-    *parcel = (struct parcel){convoy, convoy->begun, left < PART_BYTES ? left : PART_BYTES};
-    convoy->begun += parcel->size;
-    convoy->unanswered++;
-    struct key key = key_at(convoy, parcel->offset);
-    struct buffer command = convoy->source
+    size_t left = transfer->size - transfer->begun;
+    struct part_command *part = NEW(struct part_command);
+    *part = (struct part_command){transfer, transfer->begun, left < PART_BYTES ? left : PART_BYTES};
+    transfer->begun += part->size;
+    transfer->unanswered++;
+    struct key key = key_at(transfer, part->offset);
+    struct buffer command = transfer->source
                                 ? REDIS_COMMAND(bytes_of("SET"), bytes_of(key.text),
-                                                {convoy->source + parcel->offset, parcel->size},
+                                                {transfer->source + part->offset, part->size},
                                                 bytes_of("EX"), bytes_of(KEPT_SECONDS))
                                 : REDIS_COMMAND(bytes_of("GET"), bytes_of(key.text));
-    store_send(convoy->store, key.text, command, on_part_answered, parcel);
+    store_send(transfer->store, key.text, command, on_part_answered, part);
 }
 
-/* They would keep a store full that evicts nothing. */
-static void remove_parts(const struct convoy *convoy)
+/* They would keep a store full that evicts nothing. After any other failure they stay, since
+ * another node may have stored the same. */
+static void remove_parts(const struct transfer *transfer)
 {
-    for (size_t offset = 0; offset < convoy->begun; offset += PART_BYTES) {
-        struct key key = key_at(convoy, offset);
-        store_send(convoy->store, key.text, REDIS_COMMAND(bytes_of("DEL"), bytes_of(key.text)),
+    for (size_t offset = 0; offset < transfer->begun; offset += PART_BYTES) {
+        struct key key = key_at(transfer, offset);
+        store_send(transfer->store, key.text, REDIS_COMMAND(bytes_of("DEL"), bytes_of(key.text)),
                    NULL, NULL);
     }
 }
 
-static void go_on(struct convoy *convoy)
+static void go_on(struct transfer *transfer)
 {
-    while (!convoy->failed && convoy->begun < convoy->size && convoy->unanswered < WINDOW)
-        begin_part(convoy);
-    if (convoy->unanswered)
+    transfer->failed |= transfer->begun < transfer->size && loop_now() > transfer->deadline;
+    while (!transfer->failed && transfer->begun < transfer->size && transfer->unanswered < WINDOW)
+        begin_part(transfer);
+    if (transfer->unanswered)
         return;
-    if (convoy->failed && convoy->source)
-        remove_parts(convoy);
-    convoy->callback(convoy->context, !convoy->failed);
-    free(convoy);
+    if (transfer->store_is_full && transfer->source)
+        remove_parts(transfer);
+    transfer->callback(transfer->context, !transfer->failed);
+    free(transfer);
 }
 
-static void set_out(struct convoy plan, const struct digest *name)
+static void transfer_start(struct transfer plan, const struct digest *name)
 {
-    struct convoy *convoy = NEW(struct convoy);
-    *convoy = plan;
-    digest_hex(convoy->name, name->bytes, sizeof name->bytes);
-    go_on(convoy);
+    struct transfer *transfer = NEW(struct transfer);
+    *transfer = plan;
+    digest_hex(transfer->name, name->bytes, sizeof name->bytes);
+    go_on(transfer);
 }
 
 void parts_put(struct store *store, const struct digest *name, struct bytes bytes,
                parts_callback *callback, void *context)
 {
-    set_out((struct convoy){store, .source = bytes.data, .size = bytes.size, .callback = callback,
-                            .context = context},
-            name);
+    transfer_start((struct transfer){store, .source = bytes.data, .size = bytes.size,
+                                     .deadline = UINT64_MAX, .callback = callback,
+                                     .context = context},
+                   name);
 }
 
 void parts_get(struct store *store, const struct digest *name, char *out, size_t size,
-               parts_callback *callback, void *context)
+               uint64_t deadline, parts_callback *callback, void *context)
 {
-    set_out((struct convoy){store, .destination = out, .size = size, .callback = callback,
-                            .context = context},
-            name);
+    transfer_start((struct transfer){store, .destination = out, .size = size, .deadline = deadline,
+                                     .callback = callback, .context = context},
+                   name);
 }

@@ -13,6 +13,6 @@ typedef void parts_callback(void *context, bool whole);
  */
 void parts_put(struct store *store, const struct digest *name, struct bytes bytes,
                parts_callback *callback, void *context);
-/* Fills `size` bytes at `out`. */
+/* Fills `size` bytes at `out`. It gives up at `deadline`, by loop_now(), which is still to come. */
 void parts_get(struct store *store, const struct digest *name, char *out, size_t size,
-               parts_callback *callback, void *context);
+               uint64_t deadline, parts_callback *callback, void *context);

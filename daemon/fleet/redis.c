@@ -49,7 +49,8 @@ struct redis {
     struct link commands;
     size_t unanswered_bytes;
     uint64_t tick, active_at;
-    struct timer *timer; /* the next tick, the end of a look-up, or the next attempt */
+    uint64_t connected_at; /* by loop_now() */
+    struct timer *timer;   /* the next tick, the end of a look-up, or the next attempt */
 };
 
 static void resolve(struct redis *redis);
@@ -94,7 +95,7 @@ struct buffer redis_command(const struct bytes *words, size_t count)
     return memory_take(&command);
 }
 
-uint64_t about(uint64_t milliseconds)
+uint64_t jittered(uint64_t milliseconds)
 {
     return milliseconds / 2 + uv_hrtime() % milliseconds;
 }
@@ -150,19 +151,23 @@ static void report(struct redis *redis, const char *trouble)
 static void retry_later(struct redis *redis)
 {
     report(redis, redis->problem);
-    timer_start(redis->timer, about(RETRY_MS));
+    timer_start(redis->timer, jittered(RETRY_MS));
 }
 
-/* hiredis calls this as it frees the context, however that came about. */
+/* hiredis calls this as it frees the context, however that came about. Servers and proxies hang up
+ * on a connection that is idle, which is no outage. */
 static void on_cleanup(void *context)
 {
     struct redis *redis = context;
+    bool was_idle = redis->ready && list_empty(&redis->commands) &&
+                    loop_now() - redis->connected_at >= RETRY_MS;
+    redis->is_new |= was_idle;
     note_loss(redis, &redis->context->c);
     watch_free(redis->watch);
     redis->watch = NULL;
     redis->context = NULL;
     timer_stop(redis->recheck);
-    if (redis->moving)
+    if (redis->moving || was_idle)
         timer_start(redis->timer, 0);
     else
         retry_later(redis);
@@ -298,7 +303,7 @@ static void on_writing_checked(void *context, const redisReply *reply)
     else if (redis->stay_ms < LONGEST_STAY_MS)
         redis->stay_ms = redis->stay_ms ? 2 * redis->stay_ms : RETRY_MS / 4;
     if (refusal[0])
-        timer_start(redis->recheck, about(redis->stay_ms ? redis->stay_ms : RETRY_MS));
+        timer_start(redis->recheck, jittered(redis->stay_ms ? redis->stay_ms : RETRY_MS));
 }
 
 static void on_recheck(void *context)
@@ -359,7 +364,10 @@ static void connect_to(struct redis *redis, const char *address)
         return;
     }
     fcntl(context->c.fd, F_SETFD, FD_CLOEXEC);
+    redisEnableKeepAlive(
+        &context->c); /* or a load balancer forgets an idle one, and tells nobody */
     redis->context = context;
+    redis->connected_at = loop_now();
     redis->watch = watch_new(fd, on_events, redis);
     redis->events = 0;
     context->data = context->ev.data = redis;

@@ -24,7 +24,7 @@ struct redis_owner {
 };
 
 struct redis_status {
-    bool is_new; /* the first try has not ended */
+    bool is_new; /* it is connecting, and no try has failed */
     bool connected;
     const char *problem; /* why it is not, or else what the server refuses; NULL if all is well */
 };
@@ -59,4 +59,4 @@ struct bytes reply_string(const redisReply *reply);
 const redisReply *reply_item(const redisReply *reply, size_t index);
 
 /* A thousand nodes that lost the store together must not come back together. */
-uint64_t about(uint64_t milliseconds);
+uint64_t jittered(uint64_t milliseconds);

@@ -9,7 +9,7 @@ enum {
     NO_SLOT = -1,
     QUICK_HOPS = 3, /* after so many redirects, a command pauses before each further one */
     PAUSE_MS = 20,
-    LONGEST_CHASE_MS = 2000,
+    LONGEST_REDIRECTS_MS = 2000,
     REFRESH_SOON_MS = 100,
     REFRESH_AGAIN_MS = 1000, /* while a shard has a problem */
     TAG_SIZE = 24
@@ -24,7 +24,8 @@ struct member {
     struct redis *redis; /* NULL until it is needed */
     unsigned slots;
     unsigned requests;
-    bool listed; /* by the last map, perhaps as a replica */
+    bool listed;     /* by the last map, perhaps as a replica */
+    bool is_outside; /* its own map is empty, as after it was taken out of the cluster */
 };
 
 struct store {
@@ -190,12 +191,13 @@ static void update_problem(struct store *store)
 
 static void refresh_within(struct store *store, uint64_t milliseconds)
 {
-    uint64_t due_ms = about(milliseconds);
+    uint64_t due_ms = jittered(milliseconds);
     uint64_t left_ms = timer_running(store->refresh) ? timer_stop(store->refresh) : due_ms;
     timer_start(store->refresh, left_ms < due_ms ? left_ms : due_ms);
 }
 
-/* A server that has come back may be a cluster now, and a shard that is gone may have an heir. */
+/* A server that has come back may be a cluster now, and a shard that is gone may have been
+ * replaced. */
 static void on_member_changed(void *context)
 {
     struct member *member = context;
@@ -264,7 +266,7 @@ static bool request_follow(struct request *request, const redisReply *reply)
     struct store *store = request->member->store;
     if (!request->hops++)
         request->first_hop_at = loop_now();
-    if (store->closed || loop_now() - request->first_hop_at >= LONGEST_CHASE_MS)
+    if (store->closed || loop_now() - request->first_hop_at >= LONGEST_REDIRECTS_MS)
         return false;
     bool is_ask = reply_is_error(reply, "ASK "), is_moved = reply_is_error(reply, "MOVED ");
     struct member *next = is_ask || is_moved ? redirect_target(request->member, reply->str)
@@ -311,8 +313,10 @@ static void request_go(struct deferred *deferred)
     }
     if (redis && request->asking)
         redis_send(redis, bytes_of("*1\r\n$6\r\nASKING\r\n"), NULL, NULL);
-    if (!redis || !redis_send(redis, buffer_bytes(&request->command), on_reply, request))
-        defer(deferred, request_fail);
+    if (redis && redis_send(redis, buffer_bytes(&request->command), on_reply, request))
+        return;
+    store->errors += redis && redis_status(redis).connected; /* and so it is far behind */
+    defer(deferred, request_fail);
 }
 
 static void request_start(struct member *member, int slot, struct buffer command,
@@ -403,20 +407,24 @@ static void end_refresh(struct store *store)
 }
 
 /* Behind a proxy that hides its shards, the map is refused, and is not needed. */
+static bool means_one_server(const struct store *store, const redisReply *refusal)
+{
+    return store->is_cluster ? strstr(refusal->str, "support disabled") != NULL
+                             : !reply_is_error(refusal, "NOPERM ");
+}
+
 static void on_map(void *context, const redisReply *reply)
 {
     struct store *store = context;
-    bool is_refused = reply_is_error(reply, "");
-    bool is_single =
-        is_refused && (store->is_cluster ? strstr(reply->str, "support disabled") != NULL
-                                         : !reply_is_error(reply, "NOPERM "));
-    if (is_single)
-        store->map_problem[0] = '\0';
-    else if (is_refused)
-        snprintf(store->map_problem, sizeof store->map_problem, "%s", reply->str);
-    if (reply && !store->closed && (is_single || !is_refused))
+    bool is_refused = reply_is_error(reply, ""), has_ranges = reply_item(reply, 0);
+    bool is_single = is_refused && means_one_server(store, reply);
+    if (reply)
+        store->asked->is_outside = !is_refused && !has_ranges;
+    if (is_refused)
+        snprintf(store->map_problem, sizeof store->map_problem, "%s", is_single ? "" : reply->str);
+    if ((is_single || has_ranges) && !store->closed)
         take_map(store, is_single ? NULL : reply);
-    if (!reply || store->map_problem[0])
+    if (!(is_single || has_ranges) || store->map_problem[0])
         refresh_within(store, REFRESH_AGAIN_MS);
     end_refresh(store);
 }
@@ -428,7 +436,7 @@ static void on_asking_tried(void *context, const redisReply *reply)
              reply_is_error(reply, "NOPERM ") ? reply->str : "");
 }
 
-/* Without leave to say ASKING, all would seem well until the first resharding. */
+/* Without permission for ASKING, all would seem well until the first resharding. */
 static void ask_for_map(struct store *store)
 {
     request_start(store->asked, NO_SLOT, REDIS_COMMAND(bytes_of("ASKING")), on_asking_tried, store);
@@ -452,7 +460,8 @@ static struct member *member_to_ask(struct store *store)
 {
     struct member *chosen = NULL;
     LIST_EACH (member, struct member, link, &store->members)
-        if (!chosen && member->redis && redis_status(member->redis).connected)
+        if (!chosen && !member->is_outside && member->redis &&
+            redis_status(member->redis).connected)
             chosen = member;
     chosen = chosen ? chosen : LIST_FIRST(struct member, link, &store->members);
     list_move_to_end(&store->members, &chosen->link);

@@ -65,7 +65,7 @@ static void on_packed(void *context)
                   (struct flight_result){.entry = entry, .error = error, .alone = alone}, true);
     entry_release(entry);
     service->packings--;
-    defer_announce(&service->packed);
+    defer_announce(&service->quieter);
 }
 
 static void on_learned(struct check *check, enum check_result result)

@@ -5,7 +5,7 @@
 bool service_open(struct service *service, const struct config *config, struct error *error)
 {
     *service = (struct service){.config = config, .stamps = stamps_new()};
-    list_init(&service->packed);
+    list_init(&service->quieter);
     memory_cache_init(&service->memory, config->memory_size);
     if (config->cache_dir)
         service->disk = disk_open(config->cache_dir, config->cache_size);
@@ -21,8 +21,8 @@ bool service_open(struct service *service, const struct config *config, struct e
 static void on_no_task_left(struct deferred *deferred)
 {
     struct service *service = OWNER(deferred, struct service, closing);
-    if (service->packings) {
-        defer_until(&service->packed, deferred, on_no_task_left);
+    if (service->packings || service->lookups.count) {
+        defer_until(&service->quieter, deferred, on_no_task_left);
         return;
     }
     pch_store_close(&service->pch);
@@ -34,6 +34,7 @@ static void on_no_task_left(struct deferred *deferred)
     memory_cache_close(&service->memory);
     free(service->stamps);
     table_free(&service->flights);
+    table_free(&service->lookups);
 }
 
 void service_close(struct service *service)
@@ -58,14 +59,65 @@ bool service_has_tier(const struct service *service, enum tier tier, const struc
     return tier == TIER_DISK && service->disk && tenant->kind != TENANT_CONNECTION;
 }
 
+/* A job's ranks ask for a result together. It may be large, so it is read once for them all. */
+struct lookup {
+    struct node node;
+    struct service *service;
+    struct digest what;
+    struct link fetches;
+};
+
+static void on_looked_up(struct fetch *own)
+{
+    struct lookup *lookup = own->context;
+    table_remove(&lookup->service->lookups, &lookup->node);
+    LIST_EACH (fetch, struct fetch, link, &lookup->fetches) {
+        fetch->offered = own->offered;
+        for (size_t i = 0; i < own->found.count; i++)
+            entries_add(&fetch->found, entry_hold(own->found.items[i]));
+        fetch_finish(fetch);
+    }
+    defer_announce(&lookup->service->quieter);
+    free(lookup);
+}
+
+/* NULL if the disk has stalled. */
+static struct lookup *lookup_start(struct service *service, enum tier tier,
+                                   const struct digest *what, const struct fetch *fetch)
+{
+    struct lookup *lookup = NEW(struct lookup);
+    struct fetch *own = NEW(struct fetch);
+    *lookup = (struct lookup){.service = service, .what = *what};
+    *own = *fetch;
+    own->done = on_looked_up;
+    own->context = lookup;
+    if (tier == TIER_REMOTE) {
+        fleet_get(service->fleet, own);
+    } else if (!disk_get(service->disk, own)) {
+        free(own);
+        free(lookup);
+        return NULL;
+    }
+    list_init(&lookup->fetches);
+    table_insert(&service->lookups, &lookup->node, digest_number(what));
+    return lookup;
+}
+
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch)
 {
     if (!service_has_tier(service, tier, &fetch->tenant))
         return false;
-    if (tier == TIER_DISK)
-        return disk_get(service->disk, fetch);
-    fleet_get(service->fleet, fetch);
-    return true;
+    /* Tenants have the same key under --share-users, but the disk also gives each its imports. */
+    struct digest what =
+        tier == TIER_DISK ? imported_key(&fetch->key, &fetch->importer) : fetch->key;
+    struct node *node = table_first(&service->lookups, digest_number(&what));
+    while (node && !digest_equal(&OWNER(node, struct lookup, node)->what, &what))
+        node = table_next(node);
+    struct lookup *lookup =
+        node ? OWNER(node, struct lookup, node) : lookup_start(service, tier, &what, fetch);
+    if (lookup)
+        list_append(&lookup->fetches, &fetch->link);
+    return lookup;
 }
 
 bool service_store(struct service *service, struct entry *entry, enum tier tier)
@@ -73,8 +125,9 @@ bool service_store(struct service *service, struct entry *entry, enum tier tier)
     enum code code = entry->outcome.code;
     bool repeatable = code == CODE_OK || code == CODE_COMPILE_FAILED || code == CODE_LINK_FAILED ||
                       code == CODE_BAD_REQUEST;
-    if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE)
+    if (!repeatable || entry->outcome.flags & OUTCOME_VOLATILE || entry->is_stored)
         return false;
+    entry->is_stored = true;
     memory_cache_put(&service->memory, entry);
     if (code == CODE_OK && tier >= TIER_REMOTE &&
         service_has_tier(service, TIER_DISK, &entry->tenant))

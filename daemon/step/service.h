@@ -2,9 +2,9 @@
 #pragma once
 
 #include "daemon/cache/disk.h"
-#include "daemon/fleet/fleet.h"
 #include "daemon/cache/memory_cache.h"
 #include "daemon/files/check.h"
+#include "daemon/fleet/fleet.h"
 #include "daemon/pch/maker.h"
 #include "daemon/toolkit/gpus.h"
 #include "daemon/toolkit/uploads.h"
@@ -22,9 +22,10 @@ struct service {
     struct stamps *stamps;
     struct pch_store pch;
     struct table flights;
+    struct table lookups; /* on disk and in the fleet */
     uint64_t saved_us;
-    size_t packings;    /* clients' results that other threads are making entries of */
-    struct link packed; /* the event of one of those ending */
+    size_t packings;     /* clients' results that other threads are making entries of */
+    struct link quieter; /* the event of one of those ending, or a look-up */
     struct deferred closing;
 };
 
@@ -38,12 +39,11 @@ void service_close(struct service *service);
 struct tenant service_owner(const struct service *service, const struct tenant *tenant);
 /* Whether the tenant's results go to that tier. */
 bool service_has_tier(const struct service *service, enum tier tier, const struct tenant *tenant);
-/* Starts a look-up in `tier`, and takes the fetch. False, with nothing done, if there is no such
- * tier. */
+/* Starts a look-up in `tier`, or joins the same one, and takes the fetch. False, with nothing done,
+ * if there is no such tier. */
 bool service_fetch(struct service *service, enum tier tier, struct fetch *fetch);
 /* Keeps a result that came from `tier` in each nearer one that takes its kind, and one from a seed
- * in memory alone. True if it goes to
- * the fleet. */
+ * in memory alone. True if it goes to the fleet. */
 bool service_store(struct service *service, struct entry *entry, enum tier tier);
 /* Whether a cache on this node is large enough for it. */
 bool service_has_room(const struct service *service, const struct entry *entry);

@@ -132,7 +132,7 @@ static void on_flight_ended(struct waiter *waiter, const struct flight_result *r
     struct step *step = OWNER(waiter, struct step, waiter);
     if (result->fleet_has_news) {
         step->leases++;
-        step->searched = TIER_REMOTE - 1;
+        step->searched = TIER_SEED; /* so the fleet is next */
     } else {
         step->flights += result->alone ? MOST_SHARED_FLIGHTS : 1;
     }
@@ -192,8 +192,13 @@ static bool search_farther(struct step *step)
     const struct client *client = step->origin->client;
     bool takes_imports = step->service->config->program_results;
     struct fetch *fetch = NEW(struct fetch);
-    *fetch = (struct fetch){step->key,      step->name,         step->owner,    takes_imports,
-                            client->tenant, .done = on_fetched, .context = step};
+    *fetch = (struct fetch){.key = step->key,
+                            .name = step->name,
+                            .tenant = step->owner,
+                            .has_importer = takes_imports,
+                            .importer = client->tenant,
+                            .done = on_fetched,
+                            .context = step};
     while (step->searched < TIER_REMOTE) {
         if (++step->searched == TIER_SEED && client->has_seed && takes_imports) {
             free(fetch);

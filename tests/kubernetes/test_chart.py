@@ -22,9 +22,10 @@ def test_it_passes_helms_lint(tmp_path, mode):
 
 def test_it_has_cupjs_version():
     [version] = re.findall(r"cupj VERSION (\S+)", (REPOSITORY / "CMakeLists.txt").read_text())
-    assert re.findall(r"(?m)^(?:v|appV)ersion: (.*)", helm("show", "chart", CHART).stdout) == [
-        version
-    ] * 2
+    assert (
+        re.findall(r"(?m)^(?:v|appV)ersion: (.*)", helm("show", "chart", CHART).stdout)
+        == [version] * 2
+    )
 
 
 @pytest.mark.parametrize(

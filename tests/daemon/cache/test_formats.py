@@ -86,8 +86,8 @@ def test_a_fleet_entry_of_format_1_is_served(start_daemon, tmp_path, is_in_parts
         value = signature + BODY
         if is_in_parts:
             store.call("SET", f"cupj:1:part:{signature.hex()}:0", BODY)
-            waybill = signature + struct.pack("<Q", len(BODY))
-            value = sign(b"cupj:1:waybill", waybill) + waybill
+            reference = signature + struct.pack("<Q", len(BODY))
+            value = sign(b"cupj:1:reference", reference) + reference
         store.call("HSET", f"cupj:1:{{{key.hex()}}}", "any field", value)
         daemon = start_daemon(*store.flags(), "--share-users")
         assert_serves_the_old_entry(daemon, tmp_path, "remote")

@@ -165,7 +165,7 @@ def test_doctor_makes_a_round_trip_to_each_shard_and_names_the_one_that_fails(
     wait_for(node, state="ok")
 
 
-def test_a_node_finds_the_heir_when_the_only_server_that_it_used_is_gone(
+def test_a_node_finds_the_new_primary_when_the_only_server_that_it_used_is_gone(
     start_cluster, start_daemon, tmp_path
 ):
     cluster = start_cluster(shards=1, replicas=True)
@@ -176,6 +176,19 @@ def test_a_node_finds_the_heir_when_the_only_server_that_it_used_is_gone(
     cluster.replicas[0].call("CLUSTER", "FAILOVER", "TAKEOVER")
     wait_for(node, state="ok")
     assert shard_lines(node, tmp_path).keys() == {cluster.replicas[0].port}
+
+
+def test_a_node_goes_on_when_the_server_in_its_flags_leaves_the_cluster(
+    start_cluster, start_daemon, tmp_path
+):
+    cluster = start_cluster(shards=1, replicas=True)
+    [primary], [leaver] = cluster.shards, cluster.replicas
+    node = start_daemon(*leaver.flags())
+    wait_for(node, state="ok")
+    primary.call("CLUSTER", "FORGET", leaver.id)
+    leaver.call("CLUSTER", "RESET")
+    for _ in range(3):
+        assert shard_lines(node, tmp_path).keys() == {primary.port}
 
 
 @pytest.mark.parametrize("endpoint", ["ip", "hostname", "unknown-endpoint"])

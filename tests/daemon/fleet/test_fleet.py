@@ -290,3 +290,15 @@ def test_flags_that_cannot_work_are_refused_at_start(store, tmp_path, address, k
     flags = ["--remote", address, *(["--remote-key", store.key] if key else [])]
     done = processes.run(CUPJD, "--socket", "socket", *flags, cwd=tmp_path)
     assert done.returncode == 2 and cause in done.stderr and "hunter2" not in done.stderr
+
+
+def test_a_store_that_hangs_up_on_idle_clients_is_never_out_of_use(store, start_node):
+    first, second = start_node(), start_node()
+    first.build(SIMPLE)
+    wait_for(first, uploads=1)
+    store.call("CONFIG", "SET", "timeout", 1)
+    ours = set(re.findall(rb"\bid=\d+ ", store.call("CLIENT", "LIST")))
+    processes.wait_until(
+        lambda: not any(each in store.call("CLIENT", "LIST") for each in ours), "it has hung up"
+    )
+    assert second.build(SIMPLE)["cache"] == "remote" and "out of use" not in second.log

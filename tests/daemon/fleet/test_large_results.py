@@ -1,6 +1,7 @@
 """Results as large as JAX and Inductor make them travel in parts."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,9 +14,9 @@ LARGE = random.Random(1).randbytes(20 * MIB + 1)
 FIELDS = {"program": "jax", "command": b"words", "source": b"text"}
 
 
-def run(node, code=b"made anew"):
+def run(node, code=b"made anew", **fields):
     with node.connect() as connection:
-        reply = connection.run_program(FIELDS, code).expect("ok")
+        reply = connection.run_program(FIELDS | fields, code).expect("ok")
     return reply["cache"], reply.get("outputs", {}).get("code")
 
 
@@ -48,13 +49,13 @@ def test_its_parts_spread_over_a_cluster(start_daemon, tmp_path):
 def test_a_harmed_one_is_a_miss_and_is_replaced(start_node, store, harm, rejected):
     upload(start_node())
     [part], [results] = store.call("KEYS", "*:part:*:7"), store.call("KEYS", "*}")
-    field, waybill = store.call("HGETALL", results)
+    field, reference = store.call("HGETALL", results)
     store.call(
         *{
             "evicted": ("DEL", part),
             "cut": ("SET", part, "short"),
             "flipped": ("SETBIT", part, 9, 1 - store.call("GETBIT", part, 9)),
-            "size": ("HSET", results, field, waybill[:-1] + b"\x7f"),
+            "size": ("HSET", results, field, reference[:-1] + b"\x7f"),
         }[harm]
     )
     second = start_node()
@@ -85,3 +86,38 @@ def test_a_daemon_that_is_told_to_stop_finishes_its_upload(start_node):
     assert run(first, LARGE)[0] == "miss"
     first.stop()
     assert run(start_node()) == ("remote", LARGE)
+
+
+def test_ranks_that_ask_together_download_it_once(start_node, store):
+    upload(start_node())
+    with Relay(store.port, bytes_a_second=20 * MIB) as slow, ThreadPoolExecutor(8) as ranks:
+        node = start_node("--remote", f"redis://127.0.0.1:{slow.port}")
+        assert {code for _, code in ranks.map(run, [node] * 8)} == {LARGE}
+    assert store.counts()["total_net_output_bytes"] < 2 * len(LARGE)
+
+
+def test_a_burst_that_outruns_the_link_is_all_uploaded(start_node, store):
+    with Relay(store.port, bytes_a_second=60 * MIB) as slow, ThreadPoolExecutor(16) as ranks:
+        node = start_node("--remote", f"redis://127.0.0.1:{slow.port}")
+        list(ranks.map(lambda rank: run(node, LARGE[: 7 * MIB], source=b"%d" % rank), range(16)))
+        wait_for(node, uploads=16, errors=0)
+
+
+def test_a_download_ends_with_the_jobs_time(start_node, store):
+    upload(start_node(), LARGE * 3)
+    with Relay(store.port, bytes_a_second=20 * MIB) as slow:
+        node = start_node("--remote", f"redis://127.0.0.1:{slow.port}", "--job-timeout", 1)
+        assert run(node)[0] == "miss"
+
+
+def test_a_node_that_cannot_reach_a_shard_leaves_the_parts_of_others(start_daemon, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        upload(start_daemon(*cluster.flags()), LARGE * 2)
+        before = cluster.keys("*:part:*")
+        refusing = next(shard for shard in cluster.shards if not shard.call("KEYS", "*}"))
+        second = start_daemon(*cluster.flags())
+        wait_for(second, state="ok")
+        refusing.call("ACL", "SETUSER", "default", "-get", "-set")
+        assert run(second, LARGE * 2)[0] == "miss"
+        second.stop()
+        assert list(map(set, cluster.keys("*:part:*"))) == list(map(set, before))
