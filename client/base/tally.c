@@ -142,6 +142,9 @@ bool tally_say_kind(pid_t pid, const char *kind, const struct kind_tally *row)
 {
     if (!row->served && !row->run)
         return false;
+    if (strcmp(kind, SEED_FLAWS) == 0)
+        return tally_say(pid, "%zu not read from the seed (the first: %.255s)", row->not_kept,
+                         row->first_reason);
     tally_say(pid, "%s: %zu served, which saved %.2f s; %zu run", kind, row->served,
               (double)row->saved_us / 1e6, row->run);
     if (row->not_kept)

@@ -11,6 +11,9 @@
 #include "proto/protocol.h"
 #include "util/buffer.h"
 
+/* Not a kind, but the row for what could not be read from the seed. */
+#define SEED_FLAWS "(seed)"
+
 /* Where one compile went. */
 struct use {
     const char *kind;

@@ -21,8 +21,7 @@ static const char *extension_of(const char *path)
     return dot && dot != base ? dot : base + strlen(base);
 }
 
-/* The path of `name` in the folder that holds `path`. The caller frees it. */
-static char *path_beside(const char *path, const char *name)
+char *output_path_beside(const char *path, const char *name)
 {
     return formatted("%.*s%s", (int)(basename(path) - path), path, name);
 }
@@ -46,10 +45,18 @@ char *output_path_for_arch(const char *path, const char *arch)
     return formatted("%.*s.%.*s%s", (int)(extension - path), path, length, arch, extension);
 }
 
+/* It may lead to a regular file, as after `>> log`, which is not ours to replace. */
+static bool names_descriptor(const char *path)
+{
+    return strcmp(path, "/dev/stdout") == 0 || strcmp(path, "/dev/stderr") == 0 ||
+           text_starts_with(path, "/dev/fd/") || text_starts_with(path, "/proc/self/fd/");
+}
+
 bool output_is_stream(const char *path)
 {
     struct stat status;
-    return is_standard(path) || (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
+    return is_standard(path) || names_descriptor(path) ||
+           (stat(path, &status) == 0 && !S_ISREG(status.st_mode));
 }
 
 bool output_overwrites(const char *path, const char *input)
@@ -70,7 +77,7 @@ static bool is_same_file(const char *path, const char *other)
 /* Whether two paths name one output, which need not be there yet. */
 static bool output_is_same(const char *path, const char *other)
 {
-    char *folder = path_beside(path, "."), *other_folder = path_beside(other, ".");
+    char *folder = output_path_beside(path, "."), *other_folder = output_path_beside(other, ".");
     bool same = strcmp(basename(path), basename(other)) == 0 && is_same_file(folder, other_folder);
     free(folder);
     free(other_folder);
@@ -87,7 +94,7 @@ static bool write_and_close(int fd, struct bytes bytes)
 static bool write_stream(const struct output *output)
 {
     if (!is_standard(output->path))
-        return write_and_close(open(output->path, O_WRONLY | O_NOCTTY | O_CLOEXEC),
+        return write_and_close(open(output->path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC),
                                output->content) ||
                complain("cannot write %s: %m", output->path);
     if (isatty(STDOUT_FILENO)) {
@@ -103,7 +110,7 @@ int draft_open(struct draft *draft, const char *path)
     /* A link stays, and its target is replaced. */
     char *target = realpath(path, NULL);
     draft->target = target ? target : needed(strdup(path));
-    draft->path = path_beside(draft->target, ".cupj-XXXXXX");
+    draft->path = output_path_beside(draft->target, ".cupj-XXXXXX");
     mode_t mask = umask(0);
     umask(mask);
     int fd = mkostemp(draft->path, O_CLOEXEC);

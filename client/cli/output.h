@@ -8,6 +8,8 @@ struct output {
     struct bytes content;
 };
 
+/* The path of `name` in the folder that holds `path`. The caller frees it. */
+char *output_path_beside(const char *path, const char *name);
 /* The input's base name with the extension of the kind to emit. The caller frees the path. */
 char *output_default_path(const char *input, const char *kind);
 /* Puts ".ARCH" before the extension. The caller frees the path. */

@@ -182,9 +182,14 @@ static bool name_tenant(const char *path)
     return is_good;
 }
 
-/* `path` may be NULL. */
-static bool name_seed(const char *path)
+/* A bad flag ends `run`. A bad variable, which may be an image's, only costs the seed. */
+static bool name_seed(const struct arguments *arguments)
 {
+    const char *flagged = arguments_value(arguments, &flags[FLAG_SEED]);
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (arguments->flags[i].flag == &flags[FLAG_SEED] && arguments->flags[i].value != flagged)
+            return complain("there can be one --seed; to join files, import them and export");
+    const char *path = flagged ? flagged : variable_value(SEED_VARIABLE);
     bool is_good = path && transfer_check_seed(path);
     char *whole = is_good ? absolute(path) : NULL;
     if (whole)
@@ -192,7 +197,7 @@ static bool name_seed(const char *path)
     else
         unsetenv(SEED_VARIABLE);
     free(whole);
-    return is_good || !path;
+    return is_good || !flagged;
 }
 
 /* `list` may be NULL. */
@@ -280,11 +285,9 @@ static enum exit_status run_run(struct session *session, const struct arguments 
         complain("run needs a command, after --");
         return EXIT_USAGE;
     }
-    const char *seed = arguments_value(arguments, &flags[FLAG_SEED]);
     const char *skipped = arguments_value(arguments, &flags[FLAG_SKIP]);
     if (!name_skipped(skipped ? skipped : variable_value("CUPJ_SKIP")) ||
-        (record && !start_record(record)) ||
-        (!name_seed(seed ? seed : variable_value(SEED_VARIABLE)) && seed))
+        (record && !start_record(record)) || !name_seed(arguments))
         return EXIT_USAGE;
     enum exit_status failure = set_up(session, arguments);
     if (failure != EXIT_DONE)

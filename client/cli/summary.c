@@ -45,6 +45,22 @@ static void keep_only(const int *fds, size_t count)
     }
 }
 
+#define GIVE_A_SECRET                                                                              \
+    "; to keep them between containers, give each the same secret with --tenant FILE or "          \
+    "$CUPJ_TENANT_FILE"
+
+const char *summary_of_tenant(const char *tenant)
+{
+    switch (word_find(tenant_words, tenant)) {
+    case TENANT_CONTAINER:
+        return "results last only as long as this container" GIVE_A_SECRET;
+    case TENANT_CONNECTION:
+        return "results last only as long as this process" GIVE_A_SECRET;
+    default:
+        return NULL;
+    }
+}
+
 static void print_summary(const struct tally *tally, const char *tenant)
 {
     bool any = false;
@@ -53,13 +69,8 @@ static void print_summary(const struct tally *tally, const char *tenant)
         any |= tally_say_kind(tally->job, row->name, row);
     if (!any && !tally->has_lines)
         tally_say(tally->job, "0 served: cupj saw no compile");
-    int kind = word_find(tenant_words, tenant);
-    if (kind == TENANT_CONTAINER || kind == TENANT_CONNECTION)
-        tally_say(
-            tally->job,
-            "results last only as long as this %s; to keep them between containers, give each "
-            "the same secret with --tenant FILE or $CUPJ_TENANT_FILE",
-            kind == TENANT_CONTAINER ? "container" : "process");
+    if (summary_of_tenant(tenant))
+        tally_say(tally->job, "%s", summary_of_tenant(tenant));
 }
 
 /* Runs in a child of the job, and returns in that child. Its own child is the reporter. */

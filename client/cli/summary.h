@@ -8,6 +8,8 @@
 /* Sets up the tally for this process, which is about to become the job. `tenant` is the daemon's
  * word for it, or "". */
 void summary_prepare(bool is_wanted, const char *tenant);
+/* A warning for a tenant whose results do not last; or NULL. */
+const char *summary_of_tenant(const char *tenant);
 
 #define IS_JOB (-1)
 

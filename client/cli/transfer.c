@@ -3,17 +3,21 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/base/clock.h"
 #include "client/cli/command.h"
 #include "client/cli/output.h"
 #include "client/cli/summary.h"
 #include "client/lib/archive.h"
 #include "client/lib/client.h"
+#include "client/lib/record.h"
 
 static bool complain_of(const struct error *error)
 {
@@ -24,17 +28,23 @@ static bool complain_of(const struct error *error)
 
 struct exporting {
     struct draft draft;
+    struct stat old; /* of what was at its path; zero if nothing was */
     struct archive_writer writer;
     int failure; /* an errno, or 0 */
 };
 
+/* Either way, end() must follow. */
 static bool begin(struct exporting *exporting, const char *path)
 {
     *exporting = (struct exporting){.writer.fd = -1};
     if (output_is_stream(path))
         return complain("cannot write %s: results need a regular file", path);
     exporting->writer.fd = draft_open(&exporting->draft, path);
-    return exporting->writer.fd >= 0 || complain("cannot write %s: %m", path);
+    if (exporting->writer.fd < 0)
+        return complain("cannot write %s: %m", path);
+    if (stat(path, &exporting->old) == 0)
+        fchmod(exporting->writer.fd, exporting->old.st_mode & ACCESSPERMS);
+    return true;
 }
 
 static void add(void *context, struct bytes result)
@@ -44,28 +54,40 @@ static void add(void *context, struct bytes result)
         exporting->failure = errno;
 }
 
-/* Frees it. Unless it `is_wanted`, what was at its path stays. */
-static bool finish(struct exporting *exporting, bool is_wanted)
+static bool publish(struct exporting *exporting)
 {
     struct archive_writer *writer = &exporting->writer;
-    int failure = exporting->failure;
-    bool is_left =
-        is_wanted && !failure && !writer->count && access(exporting->draft.target, F_OK) == 0;
-    if (is_left)
-        complain("there are no results, so %s is left as it was", exporting->draft.target);
-    is_wanted &= !is_left;
-    bool is_whole = archive_finish(writer, is_wanted && !failure) && fsync(writer->fd) == 0;
-    errno = failure ? failure : errno;
-    if (is_wanted && !is_whole)
-        complain("cannot write %s: %m", exporting->draft.target);
-    is_whole = is_whole && draft_publish(&exporting->draft);
-    if (is_whole)
-        print_line(stderr, "exported %lu results, %s, to %s", writer->count,
-                   quantity_of_bytes((double)writer->bytes).text, exporting->draft.target);
-    if (writer->fd >= 0)
-        close(writer->fd);
+    const char *path = exporting->draft.target;
+    if (!exporting->failure && !writer->count && access(path, F_OK) == 0) {
+        complain("there are no results, so %s is left as it was", path);
+        return true;
+    }
+    errno = exporting->failure;
+    if (errno || !archive_finish(writer) || fsync(writer->fd) != 0)
+        return complain("cannot write %s: %m", path);
+    if (!draft_publish(&exporting->draft))
+        return false;
+    print_line(stderr, "exported %lu result%s, %s, to %s", writer->count,
+               writer->count == 1 ? "" : "s", quantity_of_bytes((double)writer->bytes).text, path);
+    return true;
+}
+
+/* Unless it was published, what was at its path stays. */
+static void end(struct exporting *exporting)
+{
+    archive_writer_free(&exporting->writer);
+    if (exporting->writer.fd >= 0)
+        close(exporting->writer.fd);
     draft_free(&exporting->draft);
-    return is_whole || is_left;
+}
+
+static void warn_of_tenant(struct session *session)
+{
+    cupj_result *ping = session_ask(session, "ping");
+    const char *warning = summary_of_tenant(json_text(result_reply(ping), "tenant"));
+    if (warning)
+        complain("%s", warning);
+    cupj_result_free(ping);
 }
 
 /* export. */
@@ -106,10 +128,14 @@ static enum exit_status run_export(struct session *session, const struct argumen
                 "under --share-users, what the daemon compiled is left out; `run --export` has it");
         status = reply_finish(reply, false, NULL);
     }
-    bool is_written = finish(&exporting, !status && !ending_signal);
+    if (!status && !ending_signal && !exporting.writer.count)
+        warn_of_tenant(session);
+    if (!status && !ending_signal && !publish(&exporting))
+        status = EXIT_USAGE;
+    end(&exporting);
     if (ending_signal)
         exit(128 + ending_signal);
-    return status || is_written ? status : EXIT_USAGE;
+    return status;
 }
 
 const struct command export_command = {
@@ -123,70 +149,127 @@ const struct command export_command = {
 
 /* run --export. */
 
-/* Removes the spool. Returns whether it was whole. */
-static bool empty_spool(const char *spool, struct exporting *exporting)
+#define LONGEST_LOCK_WAIT_MS 60000
+
+/* The path of its mark, or NULL. Others can pass through its folder, but cannot find the mark. */
+static char *make_spool(const struct draft *draft)
 {
-    DIR *folder = opendir(spool);
+    char *folder = formatted("%s.spool", draft->path), *mark = formatted("%s/XXXXXX", folder);
+    int fd = mkdir(folder, 0700) == 0 && chmod(folder, 0711) == 0 ? mkostemp(mark, O_CLOEXEC) : -1;
+    bool is_made = fd >= 0 && fchmod(fd, 0622) == 0 && ftruncate(fd, 1) == 0;
+    char *whole = is_made ? realpath(mark, NULL) : NULL;
+    if (!whole) {
+        complain("cannot make %s: %m", folder);
+        unlink(mark);
+        rmdir(folder);
+    }
+    if (fd >= 0)
+        close(fd);
+    free(mark);
+    free(folder);
+    return whole;
+}
+
+/* Removes the spool. Returns whether it was whole. */
+static bool empty_spool(const char *mark, struct exporting *exporting)
+{
+    struct stat status;
+    bool is_whole = stat(mark, &status) == 0 && status.st_size;
+    char *folder = output_path_beside(mark, "");
+    DIR *files = opendir(folder);
     struct buffer result = {0};
-    bool is_whole = false;
-    for (struct dirent *file; folder && (file = readdir(folder));) {
-        char *path = formatted("%s/%s", spool, file->d_name);
-        is_whole |= strcmp(file->d_name, SPOOL_IS_WHOLE) == 0;
+    for (struct dirent *file; files && (file = readdir(files));) {
+        char *path = output_path_beside(mark, file->d_name);
+        bool is_result = strstr(file->d_name, SPOOLED_RESULT);
         result.size = 0;
-        if (file->d_name[0] != '.' && buffer_read_file(&result, path, SIZE_MAX))
+        if (is_result && buffer_read_file(&result, path, SIZE_MAX))
             add(exporting, buffer_bytes(&result));
-        else if (file->d_name[0] != '.')
+        else if (is_result)
             exporting->failure = errno;
         unlink(path);
         free(path);
     }
-    if (folder)
-        closedir(folder);
+    if (files)
+        closedir(files);
     buffer_free(&result);
-    rmdir(spool);
-    return is_whole;
+    rmdir(folder);
+    free(folder);
+    return is_whole && files;
 }
 
-/* NULL on failure. */
-static char *make_spool(const struct draft *draft)
+/* Each rank may be a `run` of its own, with the same file. So one at a time, each adds what another
+ * has written there since it began. The lock lasts until this process exits. */
+static void add_other_ranks(struct exporting *exporting)
 {
-    char *spool = formatted("%s.spool", draft->path);
-    char *mark = formatted("%s/" SPOOL_IS_WHOLE, spool), *whole = NULL;
-    if (mkdir(spool, 0700) == 0 && bytes_write_file(mark, bytes_of("")))
-        whole = realpath(spool, NULL);
-    if (!whole) {
-        complain("cannot make %s: %m", spool);
-        rmdir(spool);
+    const char *path = exporting->draft.target;
+    char *folder = output_path_beside(path, ".");
+    int lock = open(folder, O_RDONLY | O_CLOEXEC);
+    free(folder);
+    for (int64_t until = clock_ms() + LONGEST_LOCK_WAIT_MS;
+         flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && clock_ms() < until;)
+        poll(NULL, 0, 10);
+
+    struct stat now;
+    const struct stat *old = &exporting->old;
+    if (stat(path, &now) != 0 ||
+        (now.st_ino == old->st_ino && memcmp(&now.st_mtim, &old->st_mtim, sizeof now.st_mtim) == 0))
+        return;
+    struct archive archive;
+    struct error error;
+    struct buffer result = {0};
+    bool is_sound = archive_open(&archive, path, &error) && archive_check_index(&archive, &error);
+    for (uint64_t i = 0; is_sound && i < archive.count; i++)
+        if (archive_read(&archive, i, &result, &error))
+            add(exporting, buffer_bytes(&result));
+    archive_close(&archive);
+    buffer_free(&result);
+}
+
+/* A server is warmed up and then stopped, so that is no failure. */
+static enum exit_status publish_job(struct exporting *exporting, const char *mark, int status)
+{
+    const char *path = exporting->draft.target;
+    bool has_failed = status && status != 128 + SIGINT && status != 128 + SIGTERM;
+    if (!empty_spool(mark, exporting)) {
+        complain(
+            "%s is not written, as some results would be missing: the daemon was away or "
+            "refused them, or a process could not write beside that file, as under another user",
+            path);
+        return EXIT_SERVICE;
+    }
+    if (has_failed && (exporting->old.st_nlink || !exporting->writer.count)) {
+        complain("the command failed, so %s is not written", path);
+        return EXIT_DONE;
+    }
+    if (!exporting->writer.count && !exporting->failure)
+        complain("the job used no result, as when the frameworks' own caches are warm");
+    add_other_ranks(exporting);
+    return publish(exporting) ? EXIT_DONE : EXIT_USAGE;
+}
+
+bool transfer_export_job(const char *pattern)
+{
+    if (variable_value(SPOOL_VARIABLE))
+        return complain("--export cannot be used under another `run --export`");
+    struct exporting exporting;
+    struct buffer path = record_path(pattern);
+    char *mark = begin(&exporting, buffer_text(&path)) ? make_spool(&exporting.draft) : NULL;
+    buffer_free(&path);
+    if (!mark) {
+        end(&exporting);
+        return false;
+    }
+    setenv(SPOOL_VARIABLE, mark, true);
+    int status = stay_as_parent(&exporting.writer.fd, 1);
+    if (status != IS_JOB) {
+        enum exit_status own = publish_job(&exporting, mark, status);
+        end(&exporting);
+        _Exit(status ? status : (int)own);
     }
     free(mark);
-    free(spool);
-    return whole;
-}
-
-/* A server is warmed up and then stopped, so a job that fails has results too. */
-bool transfer_export_job(const char *path)
-{
-    struct exporting exporting;
-    char *spool = begin(&exporting, path) ? make_spool(&exporting.draft) : NULL;
-    if (!spool)
-        return finish(&exporting, false);
-    int status =
-        setenv(SPOOL_VARIABLE, spool, true) == 0 ? stay_as_parent(&exporting.writer.fd, 1) : 0;
-    if (status == IS_JOB) {
-        free(spool);
-        exporting.draft.exists = false; /* it is the parent's */
-        draft_free(&exporting.draft);
-        return true;
-    }
-    bool is_whole = empty_spool(spool, &exporting);
-    if (!is_whole)
-        complain("cannot write %s: some of the job's results are missing, since the daemon was "
-                 "away or refused them, or %s could not be written to",
-                 path, spool);
-    else if (!exporting.writer.count && !exporting.failure)
-        complain("the job used no result, as when the frameworks' own caches are warm");
-    bool is_written = finish(&exporting, is_whole);
-    _Exit(status || is_written ? status : is_whole ? EXIT_USAGE : EXIT_SERVICE);
+    exporting.draft.exists = false; /* it is the parent's */
+    end(&exporting);
+    return true;
 }
 
 /* import and --seed. */
@@ -235,7 +318,9 @@ static enum exit_status import_file(struct importing *importing, const char *pat
         print_line(stderr, "imported %lu of %lu results from %s", done, archive.count, path);
     archive_close(&archive);
     buffer_free(&result);
-    return is_sound || complain_of(&error) ? status : EXIT_USAGE;
+    if (!is_sound)
+        complain_of(&error);
+    return is_sound ? status : EXIT_USAGE;
 }
 
 static enum exit_status run_import(struct session *session, const struct arguments *arguments)
@@ -247,11 +332,14 @@ static enum exit_status run_import(struct session *session, const struct argumen
     importing.session = session;
     for (size_t i = 0; i < arguments->operand_count && !status; i++)
         status = import_file(&importing, arguments->operands[i]);
+    if (!status)
+        warn_of_tenant(session);
     if (importing.is_in_memory)
-        complain("they are in memory alone, and last only as long as the daemon");
+        complain("the results are in memory alone, and last only as long as the daemon");
     if (status || importing.bytes <= importing.room)
         return status;
-    complain("they take %s, and the cache holds %s, so the first are gone again; raise cupjd's %s, "
+    complain("the results take %s, and the cache holds %s, so the first are gone again; raise "
+             "cupjd's %s, "
              "or use --seed",
              quantity_of_bytes(importing.bytes).text, quantity_of_bytes(importing.room).text,
              importing.is_in_memory ? "--memory-size" : "--cache-size");

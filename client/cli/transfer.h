@@ -12,5 +12,5 @@
 /* Whether it can serve as a seed. */
 bool transfer_check_seed(const char *path);
 /* Returns true in the process that is to become the job. The first process stays as its parent,
- * writes what the job has used to `path` when it ends, and exits as it did. */
-bool transfer_export_job(const char *path);
+ * writes what the job has used to the file that `pattern` names, and exits as the job did. */
+bool transfer_export_job(const char *pattern);

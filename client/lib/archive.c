@@ -205,7 +205,7 @@ bool archive_add(struct archive_writer *writer, struct bytes result)
     return write_at(writer->fd, result, row->offset);
 }
 
-bool archive_finish(struct archive_writer *writer, bool is_wanted)
+bool archive_finish(struct archive_writer *writer)
 {
     struct buffer index = {0};
     while (writer->rows) {
@@ -221,37 +221,42 @@ bool archive_finish(struct archive_writer *writer, bool is_wanted)
         qsort(rows, header.count, sizeof *rows, by_name_and_checksum);
     for (size_t i = 0; rows && i < header.count; i++)
         chain(&header.index_checksum, &rows[i]);
-    bool is_written = is_wanted && !index.failed &&
+    bool is_written = !index.failed &&
                       write_at(writer->fd, buffer_bytes(&index), header.index_offset) &&
                       write_at(writer->fd, (struct bytes){(const char *)&header, sizeof header}, 0);
     buffer_free(&index);
     return is_written;
 }
 
+void archive_writer_free(struct archive_writer *writer)
+{
+    tdestroy(writer->rows, free);
+}
+
 /* The spool. */
 
-static bool write_new(const char *folder, const char *path, struct bytes result)
+static bool write_new(const char *mark, const char *path, struct bytes result)
 {
     char draft[PATH_MAX];
-    snprintf(draft, sizeof draft, "%s/.XXXXXX", folder);
+    snprintf(draft, sizeof draft, "%s.draft-XXXXXX", mark);
     int fd = mkostemp(draft, O_CLOEXEC);
     bool is_written = fd >= 0 && bytes_write(fd, result);
     return fd >= 0 && close(fd) == 0 && is_written && rename(draft, path) == 0;
 }
 
-void spool_add(const char *folder, struct bytes result)
+void spool_add(const char *mark, struct bytes result)
 {
     char path[PATH_MAX];
     struct checksum checksum = checksum_of(result);
-    snprintf(path, sizeof path, "%s/%016" PRIx64 "%016" PRIx64, folder, checksum.high,
-             checksum.low);
-    if (access(path, F_OK) != 0 && !write_new(folder, path, result))
-        spool_spoil(folder);
+    snprintf(path, sizeof path, "%s" SPOOLED_RESULT "%016" PRIx64 "%016" PRIx64, mark,
+             checksum.high, checksum.low);
+    if (access(path, F_OK) != 0 && !write_new(mark, path, result))
+        spool_spoil(mark);
 }
 
-void spool_spoil(const char *folder)
+void spool_spoil(const char *mark)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/" SPOOL_IS_WHOLE, folder);
-    unlink(path);
+    int fd = open(mark, O_WRONLY | O_TRUNC | O_CLOEXEC);
+    if (fd >= 0)
+        close(fd);
 }

@@ -47,12 +47,15 @@ struct archive_writer {
 
 /* Passes over a result that it has already. */
 bool archive_add(struct archive_writer *writer, struct bytes result);
-/* With `is_wanted`, completes the file. Frees the writer either way. */
-bool archive_finish(struct archive_writer *writer, bool is_wanted);
+/* Completes the file. */
+bool archive_finish(struct archive_writer *writer);
+void archive_writer_free(struct archive_writer *writer);
 
 /* A spool is a folder, in which each process of a job leaves the results that it has used, one in
- * each file. A process that cannot, or that loses the daemon, removes this file from it. */
-#define SPOOL_IS_WHOLE ".whole"
+ * each file. SPOOL_VARIABLE names its mark, a file there that is not empty. A process that cannot
+ * leave a result, or that loses the daemon, empties the mark. That works for any user, and on a
+ * full disk. A result's path is the mark's, this, and its checksum. */
+#define SPOOLED_RESULT ".result-"
 
-void spool_add(const char *folder, struct bytes result);
-void spool_spoil(const char *folder);
+void spool_add(const char *mark, struct bytes result);
+void spool_spoil(const char *mark);

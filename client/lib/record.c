@@ -27,7 +27,7 @@ struct cupj_record {
     struct error error;
 };
 
-static struct buffer path_of(const char *pattern)
+struct buffer record_path(const char *pattern)
 {
     char host[HOST_NAME_MAX + 1] = "";
     struct buffer path = {0};
@@ -96,7 +96,7 @@ static bool write_entries(int fd, struct bytes entries, struct error *error)
 /* A part has the writers of one host only, so it needs no lock. */
 static void append_to_part(const char *pattern, struct bytes entries, struct error *error)
 {
-    struct buffer path = path_of(pattern), host = path_of("%h");
+    struct buffer path = record_path(pattern), host = record_path("%h");
     buffer_printf(&path, PART "%s", buffer_text(&host));
     int fd = path.failed ? -1 : open_to_append(buffer_text(&path), error);
     if (fd >= 0) {
@@ -110,7 +110,7 @@ static void append_to_part(const char *pattern, struct bytes entries, struct err
 /* One host's kernel keeps each append whole. Only the lock does so among hosts. */
 static void append(const char *pattern, struct bytes entries, struct error *error)
 {
-    struct buffer path = path_of(pattern);
+    struct buffer path = record_path(pattern);
     int fd = open_to_append(buffer_text(&path), error);
     if (fd >= 0) {
         if (await_lock(fd) || !filesystem_of(AT_FDCWD, buffer_text(&path)).is_remote)
@@ -200,7 +200,7 @@ static bool read_file(cupj_record *record, const char *path)
 cupj_record *cupj_record_open(const char *path)
 {
     cupj_record *record = calloc(1, sizeof *record);
-    struct buffer named = path_of(path ? path : "");
+    struct buffer named = record_path(path ? path : "");
     if (record && read_file(record, buffer_text(&named)) &&
         check_heading(buffer_bytes(&record->content), &record->error))
         record->left = bytes_after(buffer_bytes(&record->content), strlen(HEADING));

@@ -10,6 +10,8 @@
 
 #include "client/lib/request.h"
 
+/* With the host's name for each %h. */
+struct buffer record_path(const char *pattern);
 /* Appends the builds to the file that `pattern` names. A build goes on if its record fails. */
 void record_append(const char *pattern, const cupj_request *const *requests,
                    cupj_result *const *results, size_t count, const char *cwd);

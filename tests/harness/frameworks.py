@@ -10,8 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import processes
-from harness.paths import CUPJ_CLIENT, DEPS
+from harness import processes, toolkits
+from harness.paths import CUPJ_CLIENT, DEPS, REPOSITORY, TOOLKIT
 from harness.users import new_tenant
 
 PYTHON = os.environ.get("CUPJ_PYTHON") or DEPS / "frameworks/bin/python"
@@ -49,6 +49,13 @@ import jax, numpy
 print(jax.jit(lambda x: 2 * x)(numpy.arange(4)))
 """,
 }
+
+
+def four_compilers(count):
+    """The command of a job that makes so many results with each of NVRTC, nvcc, Triton and JAX."""
+    script = REPOSITORY / "tests/workloads/four_compilers.py"
+    compilers = toolkits.nvrtc_of(TOOLKIT), toolkits.nvcc_program()
+    return "env", "JAX_PLATFORMS=cpu", PYTHON, script, *compilers, count
 
 
 @dataclass

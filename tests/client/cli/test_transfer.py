@@ -150,6 +150,7 @@ def test_a_damaged_result_in_a_seed_costs_its_compile(new_node, results):
     results.write_bytes(changed(results.read_bytes(), 100, b"junk"))
     node = new_node()
     assert sorted(node.job("a", "b", flags=["--summary", "--seed", results])) == ["miss", "seed"]
+    assert "1 not read from the seed" in node.last.stderr
     assert "results is damaged: a result has the wrong checksum" in node.last.stderr
 
 
@@ -225,6 +226,63 @@ def test_a_job_that_is_stopped_still_exports_and_keeps_its_status(new_node, tmp_
     assert "left as it was" in node.run("run", "--export", "results", "--", "true").stderr
     assert "left as it was" in new_node().run("export", "results").stderr
     assert new_node().job("a", flags=["--seed", "results"]) == ["seed"]
+
+
+def test_a_job_that_fails_replaces_no_file(new_node, results):
+    node, before = new_node(), results.read_bytes()
+    job = "sh", "-c", '"$@" c; exit 1', "sh", sys.executable, "-c", JOB, BUILD / "lib/libcupj.so.1"
+    for name in "results", "new":
+        node.run("run", "--export", name, "--", *job, status=1)
+    node.run("run", "--export", "none", "--", "mistyped", status=127)
+    assert results.read_bytes() == before and not (node.folder / "none").exists()
+    assert new_node().job("c", flags=["--seed", "new"]) == ["seed"]
+
+
+def test_ranks_that_export_to_one_file_add_up_and_keep_its_mode(new_node, results):
+    results.chmod(0o600)
+    environment = processes.clean_environment(**new_node().variables)
+    job = sys.executable, "-c", JOB + "sys.stdin.read()", BUILD / "lib/libcupj.so.1"
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment}
+        commands = ([CUPJ_CLIENT, "run", "--export", results, "--", *job, key] for key in "cdef")
+        ranks = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
+        assert [rank.stdout.readline() for rank in ranks] == [b"miss\n"] * 4
+        for rank in ranks:
+            rank.stdin.close()
+    assert new_node().job(*"acdef", flags=["--seed", results]) == ["miss", *["seed"] * 4]
+    assert results.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_process_of_another_user_does_not_go_missing_unnoticed(new_node, public):
+    job = *users.as_user(users.ALICE), public / "bin/cupj-client", "build", "-", "-o", "/dev/null"
+    flags = "--export", public / "mixed"
+    said = (
+        new_node().run("run", *flags, "--", *job, "-arch=sm_90", stdin=CALLEE, status=None).stderr
+    )
+    assert "as under another user" in said and not (public / "mixed").exists()
+
+
+def test_flags_that_would_lose_results_are_refused(new_node, results):
+    node = new_node()
+    node.job(flags=["--seed", results, "--seed", results], status=2)
+    assert "one --seed" in node.last.stderr
+    node.job(flags=["--export", "outer", "--", CUPJ_CLIENT, "run", "--export", "inner"], status=2)
+    assert "under another `run --export`" in node.last.stderr
+
+
+def test_a_file_behind_standard_output_is_not_replaced(new_node):
+    node = new_node()
+    node.job("a")
+    node.wrapper = "sh", "-c", 'echo old >log; "$@" >>log; cat log', "sh"
+    assert node.run("export", "/dev/stdout").stdout == "old\n" and "regular" in node.last.stderr
+    flags = "--arch=sm_90", "--emit=ptx", "--quiet", "-o", "/dev/stdout"
+    assert node.run("build", "-", *flags, stdin=CALLEE).stdout.startswith("old\n//")
+
+
+def test_an_import_says_if_it_goes_with_its_container(new_node, results):
+    node = new_node()
+    node.variables["CUPJ_TENANT_FILE"], node.wrapper = None, users.in_pid_namespace()
+    assert "only as long as this container" in node.run("import", results).stderr
 
 
 def test_record_and_warm_say_what_they_leave_out(new_node):
