@@ -232,8 +232,8 @@ static enum exit_status publish_job(struct exporting *exporting, const char *mar
     bool has_failed = status && status != 128 + SIGINT && status != 128 + SIGTERM;
     if (!empty_spool(mark, exporting)) {
         complain(
-            "%s is not written, as some results would be missing: the daemon was away or "
-            "refused them, or a process could not write beside that file, as under another user",
+            "cannot write %s: some results are missing. The daemon was away or refused them, or a "
+            "process could not write beside that file, as on a full disk or under another user",
             path);
         return EXIT_SERVICE;
     }

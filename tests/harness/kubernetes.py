@@ -46,9 +46,9 @@ def helm(*words, **options):
     return processes.run("helm", *words, env={"PATH": PATH}, **options)
 
 
-def manual(start):
-    """The block of docs/kubernetes.md that starts so."""
-    blocks = re.findall(r"```\w*\n(.*?)```", (REPOSITORY / "docs/kubernetes.md").read_text(), re.S)
+def manual(start, page="kubernetes"):
+    """The page's block of code that starts so."""
+    blocks = re.findall(r"```\w*\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.S)
     [block] = [block for block in blocks if block.startswith(start)]
     return block
 

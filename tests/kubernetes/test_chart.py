@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness.kubernetes import CHART, helm, trial_pod
+from harness.kubernetes import CHART, IMAGE, helm, trial_pod
 from harness.paths import REPOSITORY
 
 JOB = {"tenant": "team-a", "pod": trial_pod()}
@@ -16,7 +16,7 @@ NO_COMMAND = {"containers": [{"name": "main", "image": "any"}]}
 def test_it_passes_helms_lint(tmp_path, mode):
     values = tmp_path / "values.json"
     values.write_text(json.dumps({"mode": mode, "tenants": ["team-a"], "jobs": {"trial": JOB}}))
-    done = helm("lint", "--strict", CHART, "-f", values)
+    done = helm("lint", "--strict", CHART, f"--set=image={IMAGE}", "-f", values)
     assert done.returncode == 0, done.stdout
 
 
@@ -31,6 +31,8 @@ def test_it_has_cupjs_version():
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
+        ({"image": ""}, "set `image`"),
+        ({"tenants": ["release-name-cupj-store"]}, "the store's Secret"),
         ({"mode": "nodes"}, "'pod', 'node'"),
         ({"tenant": ["team-a"]}, "'tenant' not allowed"),
         ({"tenants": ["Team A"]}, "'Team A' does not match"),
@@ -46,5 +48,5 @@ def test_it_has_cupjs_version():
     ],
 )
 def test_bad_values_are_refused_with_their_cause(values, cause):
-    done = helm("template", CHART, "-f", "-", input=json.dumps(values))
+    done = helm("template", CHART, "-f", "-", input=json.dumps({"image": IMAGE} | values))
     assert done.returncode != 0 and cause in done.stderr

@@ -4,12 +4,20 @@ import json
 import os
 import shutil
 import signal
-import textwrap
 
 import pytest
 
 from harness import processes
-from harness.kubernetes import CHART, DAEMON, IMAGE, STAND_INS, manual, tiers, trial_pod
+from harness.kubernetes import (
+    CHART,
+    DAEMON,
+    IMAGE,
+    STAND_INS,
+    TRIAL_IMAGE,
+    manual,
+    tiers,
+    trial_pod,
+)
 from harness.store import Authority
 
 IDLE = "job-name=idle"
@@ -46,7 +54,7 @@ def test_the_daemon_has_limits_metrics_and_no_privileges_and_alone_has_the_key(n
     names = "Name:", "Uid:", "CapBnd:", "NoNewPrivs:", "Seccomp:"
     assert [status[status.index(n) + 1] for n in names] == ["cupjd", "65532", "0" * 16, "1", "2"]
     stats = inside(host["metadata"]["name"], "cupjd", "cupj-client", "stats", "--json")
-    assert json.loads(stats)["user_toolkits"]["limit"] == (8 << 30) // 8
+    assert json.loads(stats)["user_toolkits"]["limit"] == (16 << 30) // 8
     path = f"/api/v1/namespaces/{namespace.name}/pods/{host['metadata']['name']}:9747/proxy/metrics"
     assert "cupj_compiles_total 1\n" in namespace.run("kubectl", "get", "--raw", path)
 
@@ -112,17 +120,9 @@ def test_pods_share_through_a_store_with_tls_that_wants_a_certificate(namespace,
 
 def test_the_manuals_chart_that_depends_on_this_one_works(namespace, tmp_path):
     shutil.copytree(CHART, tmp_path / "charts/cupj")
-    (tmp_path / "Chart.yaml").write_text(
-        textwrap.dedent("""\
-            apiVersion: v2
-            name: mine
-            version: 1.0.0
-            dependencies: [{name: cupj, version: "*"}]
-            """)
-    )
     (tmp_path / "templates").mkdir()
-    (tmp_path / "templates/job.yaml").write_text(manual("apiVersion: batch/v1"))
-    values = {"cupj": {"image": IMAGE, "tenants": ["team-a"]}}
-    values["pod"] = trial_pod(restartPolicy="Never")
-    namespace.run("helm", "install", "mine", tmp_path, "-f", "-", input=json.dumps(values))
+    for name in "Chart.yaml", "values.yaml", "templates/job.yaml":
+        (tmp_path / name).write_text(manual(f"# {name}"))
+    images = f"--set=cupj.image={IMAGE},image={TRIAL_IMAGE}"
+    namespace.run("helm", "install", "mine", tmp_path, images)
     assert tiers(namespace.log("train")) == ["miss"]

@@ -1,18 +1,27 @@
 """Which pods start warm."""
 
+import json
+import shutil
+
 import pytest
 
-from harness.kubernetes import DAEMON, manual, tiers, trial_pod
+from harness import kubernetes
+from harness.kubernetes import DAEMON, IMAGE, TRIAL_IMAGE, Namespace, manual, tiers, trial_pod
+from harness.paths import REPOSITORY
 
 
 @pytest.mark.parametrize(("mode", "tier"), [("pod", "remote"), ("node", "memory")])
 def test_the_manuals_second_pod_starts_warm_and_another_tenants_does_not(namespace, mode, tier):
-    namespace.shell(manual("helm install").replace("mode=pod", f"mode={mode}"))
-    namespace.shell(manual("helm upgrade"))
+    namespace.shell(
+        manual("helm install cupj packaging/helm/cupj --wait").replace("mode=pod", f"mode={mode}")
+    )
+    namespace.shell(manual("helm upgrade cupj packaging/helm/cupj --reuse-values -f"))
     log = namespace.shell(manual("for pod in"))
     print(log)
     assert tiers(log) == ["miss", tier]
 
+    namespace.shell(manual("helm upgrade cupj packaging/helm/cupj --reuse-values --set"))
+    assert not namespace.get("jobs")["items"]
     namespace.shell(manual("kubectl create secret generic team-b"))
     assert tiers(namespace.finish("stranger", "team-b")) == ["miss"]
     # The manual's pods were root, and this one is not.
@@ -49,3 +58,34 @@ def test_two_pods_on_the_nodes_network_run_at_once_and_share(namespace):
     namespace.pod("job-name=idle", "Running")
     logs = [namespace.finish(name, pod=trial_pod(hostNetwork=True)) for name in ("one", "two")]
     assert tiers("".join(logs)) == ["miss", "remote"]
+
+
+def test_tenants_with_restricted_namespaces_are_apart_and_cannot_replace_the_socket(cluster):
+    with Namespace(cluster) as own, Namespace(cluster) as first, Namespace(cluster) as second:
+        own.shell(
+            manual("kubectl create namespace").split("\n", 1)[1].replace("cupj-system", own.name)
+        )
+        for team in first, second:
+            team.shell(manual("kubectl label namespace").replace("team-a", team.name))
+            logs = [team.finish(job, team.name) for job in ("one", "two")]
+            assert tiers("".join(logs)) == ["miss", "memory"]
+
+        pod = trial_pod("rm", "/socket/cupj.sock", restartPolicy="Never")
+        pod["volumes"] = [{"name": "socket", "persistentVolumeClaim": {"claimName": "cupj-socket"}}]
+        pod["securityContext"] = {"runAsGroup": 65532, "fsGroup": 1000}
+        pod["containers"][0]["volumeMounts"] = [{"name": "socket", "mountPath": "/socket"}]
+        overrides = json.dumps({"kind": "Pod", "spec": pod})
+        first.run("kubectl", "run", "writer", "--image=any", "--overrides", overrides)
+        first.pod("run=writer", "Failed", "Succeeded")
+        assert "Read-only file system" in first.run("kubectl", "logs", "writer")
+        assert tiers(second.finish("three", second.name)) == ["memory"]
+
+
+def test_the_first_pod_of_an_image_with_the_manuals_seed_starts_warm(namespace, tmp_path):
+    recipe = manual("FROM ", page="export").replace("YOUR-IMAGE", TRIAL_IMAGE)
+    (tmp_path / "Containerfile").write_text(recipe.replace("CUPJ-IMAGE", IMAGE))
+    shutil.copy(REPOSITORY / "client/examples/nvrtc_program.py", tmp_path / "warm_up.py")
+    kubernetes.buildah(*kubernetes.BUILD_WORDS, "-t", "test/seeded:1", tmp_path)
+    namespace.cluster.load("test/seeded:1")
+    namespace.install()
+    assert tiers(namespace.finish("first", pod=trial_pod(image="test/seeded:1"))) == ["seed"]

@@ -3,7 +3,7 @@
 # pod: each pod has a daemon of its own. node: a DaemonSet serves all of a node's pods.
 mode: pod
 
-# Built from packaging/Containerfile. The default is cupj:VERSION.
+# Built from packaging/Containerfile. Required.
 image: ""
 imagePullSecrets: []  # names of Secrets
 
@@ -20,8 +20,8 @@ daemon:
   metricsPort: 9747
   # NVRTC's compiles run here. cupjd starts a worker for each core and 2Gi of the limits.
   resources:
-    requests: {cpu: 250m, memory: 1Gi}
-    limits: {cpu: 4, memory: 8Gi}
+    requests: {cpu: 500m, memory: 2Gi}
+    limits: {cpu: 8, memory: 16Gi}
 
 # Only for mode: node.
 node:
@@ -29,9 +29,11 @@ node:
   install: true
   # On the node. Each release that runs daemons needs its own.
   socketFolder: /run/cupj-kubernetes
-  nodeSelector: {}
-  tolerations:
-    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  # Pods that use cupj go only to these nodes.
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  priorityClassName: ""
+  podAnnotations: {}
 
 # The Redis or Valkey through which daemons share.
 store:
@@ -47,10 +49,14 @@ store:
 
   # The chart's Valkey. Keep maxMemory well under the limit.
   image: valkey/valkey:9
-  maxMemory: 4gb
+  maxMemory: 2gb
   resources:
-    requests: {cpu: 100m, memory: 1Gi}
-    limits: {cpu: 2, memory: 6Gi}
+    requests: {cpu: 100m, memory: 3Gi}
+    limits: {cpu: 2, memory: 3Gi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
 
 # Jobs that use cupj, by name. Each has a `tenant`, a PodSpec in `pod`, and perhaps `completions`.
 jobs: {}

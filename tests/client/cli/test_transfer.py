@@ -183,7 +183,7 @@ def test_a_job_that_loses_the_daemon_exports_nothing(new_node):
     node, job = new_node(), (sys.executable, "-c", JOB, BUILD / "lib/libcupj.so.1")
     script = '"$@" a; CUPJ_SOCKET=/nonexistent "$@" b'
     node.run("run", "--export", "new", "--", "sh", "-c", script, "sh", *job, status=3)
-    assert "the daemon was away" in node.last.stderr and not list(node.folder.iterdir())
+    assert "daemon was away" in node.last.stderr and not list(node.folder.iterdir())
 
 
 def test_an_import_says_what_finds_no_room(new_node, start_daemon, tmp_path):
@@ -259,7 +259,7 @@ def test_a_process_of_another_user_does_not_go_missing_unnoticed(new_node, publi
     said = (
         new_node().run("run", *flags, "--", *job, "-arch=sm_90", stdin=CALLEE, status=None).stderr
     )
-    assert "as under another user" in said and not (public / "mixed").exists()
+    assert "under another user" in said and not (public / "mixed").exists()
 
 
 def test_flags_that_would_lose_results_are_refused(new_node, results):

@@ -12,7 +12,7 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
 {{- define "cupj.image" -}}
-{{ .Values.image | default (print "cupj:" .Chart.AppVersion) | quote }}
+{{ required "set `image` to cupj's image, which packaging/Containerfile builds" .Values.image | quote }}
 {{- end }}
 
 {{- define "cupj.pullSecrets" -}}
@@ -21,6 +21,13 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- else }} []
   {{- end }}
+{{- end }}
+
+{{/* Takes the values of `node` or `store`. */}}
+{{- define "cupj.scheduling" -}}
+nodeSelector: {{ toJson .nodeSelector }}
+tolerations: {{ toJson .tolerations }}
+priorityClassName: {{ quote .priorityClassName }}
 {{- end }}
 
 {{/* A container's securityContext. Takes its uid. */}}

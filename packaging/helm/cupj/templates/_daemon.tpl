@@ -90,8 +90,3 @@ volumeMounts:
       {{- end }}
 {{- end }}
 {{- end }}
-
-{{- define "cupj.nodeSocket" -}}
-- name: cupj-socket
-  hostPath: {path: {{ quote .Values.node.socketFolder }}, type: DirectoryOrCreate}
-{{- end }}

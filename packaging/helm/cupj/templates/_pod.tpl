@@ -75,11 +75,20 @@ volumeMounts:
 initContainers:
   - name: cupj-copy
     image: {{ include "cupj.image" .cupj }}
-    command: [cp, -R, /opt/cupj/bin, /opt/cupj/lib, /copy]
+    command:
+      - sh
+      - -ec
+      - |
+        cp -R /opt/cupj/bin /opt/cupj/lib /copy
+        {{- if not $hasDaemon }}
+        # On a new node, the daemon starts at the same time as this pod.
+        for _ in $(seq 30); do test -S /run/cupj/cupj.sock && break; sleep 1; done
+        {{- end }}
     {{- include "cupj.smallResources" . | nindent 4 }}
     {{- include "cupj.unprivileged" 65532 | nindent 4 }}
     volumeMounts:
       - {name: cupj-programs, mountPath: /copy}
+      - {name: cupj-socket, mountPath: /run/cupj, readOnly: true}
   {{- if $hasDaemon }}
   {{- /* Two pods on a node's network could not both have the port. */}}
   {{- $port := .pod.hostNetwork | empty | ternary .cupj.Values.daemon.metricsPort 0 }}
@@ -97,6 +106,7 @@ volumes:
   - {name: cupj-socket, emptyDir: {medium: Memory}}
   {{- include "cupj.daemonVolumes" .cupj | nindent 2 }}
   {{- else }}
-  {{- include "cupj.nodeSocket" .cupj | nindent 2 }}
+  - name: cupj-socket
+    persistentVolumeClaim: {claimName: {{ include "cupj.name" .cupj }}-socket, readOnly: true}
   {{- end }}
 {{- end }}

@@ -14,6 +14,10 @@
   {{- end }}
 {{- end }}
 
+{{- if has (print (include "cupj.name" .) "-store") (.Values.tenants | default list) }}
+  {{- fail "a tenant cannot have the name of the store's Secret" }}
+{{- end }}
+
 {{- /* The DaemonSet changes the folder's group and mode, so it must be nobody else's. */}}
 {{- $folder := clean .Values.node.socketFolder }}
 {{- if or (has $folder (list "/run/cupj" "/var/run/cupj")) (not (contains "cupj" (base $folder))) }}

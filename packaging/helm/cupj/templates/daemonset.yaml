@@ -11,11 +11,11 @@ spec:
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
+      annotations: {{ toJson .Values.node.podAnnotations }}
     spec:
       automountServiceAccountToken: false
       {{- include "cupj.pullSecrets" . | nindent 6 }}
-      nodeSelector: {{ toJson .Values.node.nodeSelector }}
-      tolerations: {{ toJson .Values.node.tolerations }}
+      {{- include "cupj.scheduling" .Values.node | nindent 6 }}
       initContainers:
         # The kubelet makes the folder as root's. Its owner needs no capability to open it to a group.
         - name: open-folder
@@ -31,6 +31,7 @@ spec:
             exec: {command: [cupj-client, stats]}
             timeoutSeconds: 10
       volumes:
-        {{- include "cupj.nodeSocket" . | nindent 8 }}
+        - name: cupj-socket
+          hostPath: {path: {{ quote .Values.node.socketFolder }}, type: DirectoryOrCreate}
         {{- include "cupj.daemonVolumes" . | nindent 8 }}
 {{- end }}

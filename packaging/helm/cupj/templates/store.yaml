@@ -23,9 +23,11 @@ spec:
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
+      annotations: {{ toJson .Values.store.podAnnotations }}
     spec:
       automountServiceAccountToken: false
       {{- include "cupj.pullSecrets" . | nindent 6 }}
+      {{- include "cupj.scheduling" .Values.store | nindent 6 }}
       containers:
         - name: valkey
           image: {{ quote .Values.store.image }}
