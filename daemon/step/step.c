@@ -24,7 +24,12 @@ static void compute_key(struct step *step)
     hasher_text(&hasher, versions_of_key(step->job, step->toolchain.toolkit));
     struct hasher of_name = hasher;
     hasher_text(&of_name, "no tenant");
-    kind->identify(step->job, step->toolchain, &of_name);
+    /* Keys tell a toolkit's NVRTC from the same bytes as a client brings them. Names must not, as a
+     * private daemon may export what a node's service is to serve. */
+    if (step->job->kind == JOB_EXACT_COMPILE)
+        hasher_text(&of_name, step->toolchain.toolkit->checksum);
+    else
+        kind->identify(step->job, step->toolchain, &of_name);
     step->name = hasher_result(&of_name);
     step->imported_key = imported_key(&step->name, &step->origin->client->tenant);
     tenant_hash(&step->owner, &hasher);

@@ -28,7 +28,8 @@ struct user_files *user_files_new(const struct bytes *contents, struct arena *ar
                                   struct error *error)
 {
     struct user_files *user_files = arena_take(arena, sizeof *user_files);
-    *user_files = (struct user_files){{-1, -1}, contents[0].size + contents[1].size, {{0}}};
+    *user_files =
+        (struct user_files){.files = {-1, -1}, .size = contents[0].size + contents[1].size};
     arena_own(arena, user_files_close, user_files);
     struct hasher hasher;
     hasher_init(&hasher);
@@ -41,6 +42,7 @@ struct user_files *user_files_new(const struct bytes *contents, struct arena *ar
         hasher_bytes(&hasher, contents[i]);
     }
     user_files->identity = hasher_result(&hasher);
+    checksum_name_nvrtc(checksum_of(contents[0]), checksum_of(contents[1]), user_files->checksum);
     return user_files;
 }
 
@@ -56,6 +58,7 @@ static void take_report(struct user_toolkit *toolkit)
 {
     /* Keys get the daemon's own hash of the bytes, whatever the library says of itself. */
     toolkit->server->report.compiler = toolkit->user_files.identity;
+    memcpy(toolkit->server->report.checksum, toolkit->user_files.checksum, CHECKSUM_HEX_SIZE);
     if (user_toolkit_state(toolkit) == USER_TOOLKIT_REFUSED) {
         user_files_close(&toolkit->user_files);
         toolkit->user_files.size = 0;

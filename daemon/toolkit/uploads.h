@@ -14,6 +14,7 @@ struct user_files {
     int files[USER_FILE_COUNT]; /* sealed, and in memory */
     size_t size;
     struct digest identity; /* of their bytes, whatever those say of themselves */
+    char checksum[CHECKSUM_HEX_SIZE];
 };
 
 /* `contents` has USER_FILE_COUNT files. The upload and its descriptors are the arena's. May run off

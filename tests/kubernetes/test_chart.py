@@ -31,7 +31,7 @@ def test_it_has_cupjs_version():
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        ({"image": ""}, "set `image`"),
+        ({"image": "", "mode": "node"}, "set `image`"),
         ({"tenants": ["release-name-cupj-store"]}, "the store's Secret"),
         ({"mode": "nodes"}, "'pod', 'node'"),
         ({"tenant": ["team-a"]}, "'tenant' not allowed"),

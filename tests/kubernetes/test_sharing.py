@@ -12,15 +12,17 @@ from harness.paths import REPOSITORY
 
 @pytest.mark.parametrize(("mode", "tier"), [("pod", "remote"), ("node", "memory")])
 def test_the_manuals_second_pod_starts_warm_and_another_tenants_does_not(namespace, mode, tier):
-    namespace.shell(
-        manual("helm install cupj packaging/helm/cupj --wait").replace("mode=pod", f"mode={mode}")
-    )
-    namespace.shell(manual("helm upgrade cupj packaging/helm/cupj --reuse-values -f"))
+    def helm(verb, flag):
+        step = manual(f"helm {verb} cupj packaging/helm/cupj {flag}")
+        namespace.shell(step.replace("mode=pod", f"mode={mode}"))
+
+    helm("install", "--wait")
+    helm("upgrade", "--reuse-values")
     log = namespace.shell(manual("for pod in"))
     print(log)
     assert tiers(log) == ["miss", tier]
 
-    namespace.shell(manual("helm upgrade cupj packaging/helm/cupj --reuse-values --set"))
+    helm("upgrade", "--reset-values")
     assert not namespace.get("jobs")["items"]
     namespace.shell(manual("kubectl create secret generic team-b"))
     assert tiers(namespace.finish("stranger", "team-b")) == ["miss"]
@@ -72,7 +74,7 @@ def test_tenants_with_restricted_namespaces_are_apart_and_cannot_replace_the_soc
 
         pod = trial_pod("rm", "/socket/cupj.sock", restartPolicy="Never")
         pod["volumes"] = [{"name": "socket", "persistentVolumeClaim": {"claimName": "cupj-socket"}}]
-        pod["securityContext"] = {"runAsGroup": 65532, "fsGroup": 1000}
+        pod["securityContext"] = {"runAsUser": 1000, "runAsGroup": 65532, "fsGroup": 1000}
         pod["containers"][0]["volumeMounts"] = [{"name": "socket", "mountPath": "/socket"}]
         overrides = json.dumps({"kind": "Pod", "spec": pod})
         first.run("kubectl", "run", "writer", "--image=any", "--overrides", overrides)

@@ -1,6 +1,7 @@
 """Results move in a file: export, import, run --export and run --seed."""
 
 import random
+import re
 import signal
 import struct
 import subprocess
@@ -9,10 +10,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import preload, processes, users
+from harness import preload, processes, toolkits, users
 from harness.cli import Cli
 from harness.daemon import Daemon
-from harness.paths import BUILD, CUPJ_CLIENT
+from harness.paths import BUILD, CUPJ_CLIENT, REPOSITORY
 from harness.sources import CALLEE, CALLER
 from harness.users import new_tenant
 
@@ -121,6 +122,22 @@ def test_a_build_moves_with_all_its_steps_and_keeps_its_conditions(new_node, sta
     assert importer.build(*words)["cache"] == "miss"
     first.write("value.h", "// one")
     assert other.build(*words)["cache"] == "miss"
+
+
+def test_a_result_moves_between_a_daemon_that_has_its_nvrtc_and_one_that_is_brought_it(
+    new_node, start_daemon
+):
+    def tier(node, toolkit, *flags):
+        job = sys.executable, REPOSITORY / "client/examples/nvrtc_program.py"
+        said = node.run("run", "--summary", *flags, "--", *job, toolkits.nvrtc_of(toolkit)).stderr
+        return re.search(r"1 served \(1 (\w+)\)", said)[1]
+
+    new, old = toolkits.release("13.0"), toolkits.release("12.9")
+    has_new, has_old = start_daemon(toolkits=[new]), start_daemon(toolkits=[old])
+    assert tier(new_node(has_new), new, "--export", "first") == "miss"
+    assert tier(new_node(has_old), old, "--seed", "first") == "miss"
+    assert tier(new_node(has_old), new, "--seed", "first", "--export", "second") == "seed"
+    assert tier(new_node(has_new), new, "--seed", "second") == "seed"
 
 
 def changed(data, at, new):
