@@ -73,11 +73,18 @@ def test_tenants_with_restricted_namespaces_are_apart_and_cannot_replace_the_soc
             assert tiers("".join(logs)) == ["miss", "memory"]
 
         pod = trial_pod("rm", "/socket/cupj.sock", restartPolicy="Never")
-        pod["volumes"] = [{"name": "socket", "persistentVolumeClaim": {"claimName": "cupj-socket"}}]
         pod["securityContext"] = {"runAsUser": 1000, "runAsGroup": 65532, "fsGroup": 1000}
         pod["containers"][0]["volumeMounts"] = [{"name": "socket", "mountPath": "/socket"}]
-        overrides = json.dumps({"kind": "Pod", "spec": pod})
-        first.run("kubectl", "run", "writer", "--image=any", "--overrides", overrides)
+
+        def start_writer(**claim):
+            claim["claimName"] = "cupj-socket"
+            pod["volumes"] = [{"name": "socket", "persistentVolumeClaim": claim}]
+            overrides = json.dumps({"kind": "Pod", "spec": pod})
+            first.run("kubectl", "run", "writer", "--image=any", "--overrides", overrides)
+
+        with pytest.raises(AssertionError, match="cupj-socket must be readOnly"):
+            start_writer()
+        start_writer(readOnly=True)
         first.pod("run=writer", "Failed", "Succeeded")
         assert "Read-only file system" in first.run("kubectl", "logs", "writer")
         assert tiers(second.finish("three", second.name)) == ["memory"]

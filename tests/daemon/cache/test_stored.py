@@ -84,7 +84,7 @@ def test_what_it_stored_is_exported_once_it_has_been_used(start_daemon, tmp_path
         assert "1 results of an earlier release are left out" in cli.run("export", "all").stderr
         assert daemon.build(storing(1))["cache"] == "disk"
         daemon.restart()
-        assert cli.run("export", "all").stderr.startswith("exported 1 results")
+        assert cli.run("export", "all").stderr.startswith("exported 1 result,")
 
 
 def test_its_entries_in_the_fleet_open(commit, start, tmp_path):

@@ -1,6 +1,7 @@
 {{- /*
-Pods reach the node's socket through a claim, which every level of Pod Security allows. The volume
-is mounted read-only whatever a pod asks for, so no tenant can put a socket of its own there.
+Pods reach the node's socket through a claim, which every level of Pod Security allows. A pod that
+could write there could put a socket of its own in the daemon's place. Neither the volume's access
+mode nor its mount options stop that, so a policy does.
 */}}
 {{- if eq .Values.mode "node" }}
 {{- $claim := print (include "cupj.name" .) "-socket" }}
@@ -13,7 +14,6 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   local: {path: {{ quote .Values.node.socketFolder }}}
-  mountOptions: [ro]
   accessModes: [ReadOnlyMany]
   capacity: {storage: 1Mi}
   claimRef: {namespace: {{ quote .Release.Namespace }}, name: {{ $claim }}}
@@ -35,4 +35,31 @@ spec:
   storageClassName: ""
   accessModes: [ReadOnlyMany]
   resources: {requests: {storage: 1Mi}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $volume }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  validations:
+    - message: the claim {{ $claim }} must be readOnly
+      expression: >-
+        object.spec.?volumes.orValue([]).all(volume,
+          volume.?persistentVolumeClaim.claimName.orValue('') != '{{ $claim }}' ||
+          volume.persistentVolumeClaim.?readOnly.orValue(false))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $volume }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  policyName: {{ $volume }}
+  validationActions: [Deny]
 {{- end }}
