@@ -296,7 +296,7 @@ static void on_reply(void *context, const redisReply *reply)
         if (reply_is_redirect(reply) && request_follow(request, reply))
             return;
         request->member->store->errors += !reply || reply_is_error(reply, "");
-        if (reply_is_error(reply, ""))
+        if (reply && reply_is_error(reply, ""))
             redis_note_refusal(request->member->redis, reply->str);
     }
     request_finish(request, reply);
@@ -416,7 +416,7 @@ static bool means_one_server(const struct store *store, const redisReply *refusa
 static void on_map(void *context, const redisReply *reply)
 {
     struct store *store = context;
-    bool is_refused = reply_is_error(reply, ""), has_ranges = reply_item(reply, 0);
+    bool is_refused = reply && reply_is_error(reply, ""), has_ranges = reply_item(reply, 0);
     bool is_single = is_refused && means_one_server(store, reply);
     if (reply)
         store->asked->is_outside = !is_refused && !has_ranges;
