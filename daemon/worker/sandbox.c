@@ -51,7 +51,11 @@ static const char *const allowed_for_gpus[] = {"mmap",     "sendmsg",       "pol
  * sockets could have the kernel signal the daemon. */
 static const uint8_t gpu_ioctl_types[] = {0x00, 0x07, 'F', 'G'};
 
-/* Linux 5.13 brought Landlock. A package that is built with older headers must still use it. */
+/* Linux 5.3 brought clone3, and 5.13 Landlock. A package that is built with older headers must know
+ * them all the same. There, SCMP_SYS() gives a number that matches no call. */
+#ifndef SYS_clone3
+#define SYS_clone3 435
+#endif
 #ifndef SYS_landlock_create_ruleset
 #define SYS_landlock_create_ruleset 444
 #define SYS_landlock_restrict_self 446
@@ -118,7 +122,7 @@ static int add_rules(scmp_filter_ctx filter, enum sandbox sandbox)
         struct scmp_arg_cmp only_if[2];
     } rules[] = {
         /* A filter cannot see clone3's flags. On ENOSYS libc falls back to clone. */
-        {SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), {{0}}},
+        {SCMP_ACT_ERRNO(ENOSYS), SYS_clone3, {{0}}},
         /* Shared memory would stay when it is no longer resident, and so could not be weighed. */
         {SCMP_ACT_ALLOW, SCMP_SYS(mmap), {{3, SCMP_CMP_MASKED_EQ, MAP_SHARED, 0}}},
         /* abort() */

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness import installed, packages, processes, toolkits
+from harness.daemon import Daemon
 from harness.frameworks import PROGRAMS, Jobs
 from harness.paths import BUILD, DEPS, REPOSITORY
 from harness.processes import output_of
@@ -31,6 +32,11 @@ def test_the_fleet_cache_has_tls(prefix, suite):
     environment = processes.clean_environment(CUPJ_BUILD=prefix)
     report = output_of(sys.executable, "-m", "pytest", tests, env=environment, timeout=600)
     assert re.search(r"= \d+ passed in", report), report
+
+
+def test_its_daemon_turns_no_feature_of_the_toolkit_off(prefix):
+    with Daemon(program=[prefix / "bin/cupjd"]) as daemon:
+        assert [toolkit["off"] for toolkit in daemon.call("ping", wait=True)["toolkits"]] == [{}]
 
 
 def test_it_holds_no_path_of_its_builder(prefix):
