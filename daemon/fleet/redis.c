@@ -17,6 +17,8 @@ enum {
 };
 
 #define MOST_UNANSWERED_BYTES (64 * MIB)
+/* Nothing is heard while a command drains from the kernel's buffers, so its size buys it time. */
+#define BYTES_A_TICK (256 * KIB)
 
 struct command {
     struct link link;
@@ -203,7 +205,7 @@ static void on_tick(struct redis *redis)
 {
     const struct command *oldest = LIST_FIRST(struct command, link, &redis->commands);
     redis->tick++;
-    if (oldest && (redis->tick - redis->active_at >= SILENT_TICKS ||
+    if (oldest && (redis->tick - redis->active_at >= SILENT_TICKS + oldest->bytes / BYTES_A_TICK ||
                    redis->tick - oldest->sent_at >= LONGEST_TICKS)) {
         set_problem(redis, "it did not answer in time");
         tidy(redis);
