@@ -21,7 +21,8 @@ RUNS = [
 ] or [("12.1", True), ("12.8", False), ("13.0", False), (toolkits.NEWEST, True)]
 if "CUPJ_TEST_ONCE" in os.environ:
     RUNS = RUNS[2:] if SANITIZED else RUNS[:2]
-COUNT = int(os.environ.get("CUPJ_CASES", 60))
+# With 60, the sweeps of some releases' seeds have no precompiled header to share.
+COUNT = int(os.environ.get("CUPJ_CASES", 120 if "CUPJ_RELEASES" in os.environ else 60))
 # Each batch has a new daemon, as one stops making precompiled headers after many go unused.
 BATCH = min(COUNT, 120)
 SEED = os.environ.get("CUPJ_RANDOM", "1")
