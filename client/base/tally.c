@@ -84,6 +84,13 @@ void tally_add(struct kind_tally *row, const struct use *use)
         text_copy_plain(row->first_reason, sizeof row->first_reason, use->not_kept);
 }
 
+void tally_count(const struct use *use)
+{
+    struct tally *tally = tally_open();
+    if (tally)
+        tally_add(tally_kind(tally, use->kind), use);
+}
+
 static bool is_among_latest(const struct tally *tally, uint64_t checksum, size_t count)
 {
     size_t end = tally->seen_count;

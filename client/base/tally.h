@@ -65,6 +65,8 @@ struct tally *tally_open(void);
 /* The kind's row, which is made if need be. */
 struct kind_tally *tally_kind(struct tally *tally, const char *kind);
 void tally_add(struct kind_tally *row, const struct use *use);
+/* Adds it to its kind's row in the job's tally, if there is one. */
+void tally_count(const struct use *use);
 /* A set of checksums, which forgets those that have not been seen for long. */
 void tally_see(struct tally *tally, uint64_t checksum);
 bool tally_has_seen(const struct tally *tally, uint64_t checksum);

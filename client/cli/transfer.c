@@ -24,6 +24,12 @@ static bool complain_of(const struct error *error)
     return complain("%s%s%s", error->message, *error->hint ? "; " : "", error->hint);
 }
 
+/* Either way, archive_close() must follow. */
+static bool open_checked(struct archive *archive, const char *path, struct error *error)
+{
+    return archive_open(archive, path, error) && archive_check_index(archive, error);
+}
+
 /* Writing a file. */
 
 struct exporting {
@@ -217,7 +223,7 @@ static void add_other_ranks(struct exporting *exporting)
     struct archive archive;
     struct error error;
     struct buffer result = {0};
-    bool is_sound = archive_open(&archive, path, &error) && archive_check_index(&archive, &error);
+    bool is_sound = open_checked(&archive, path, &error);
     for (uint64_t i = 0; is_sound && i < archive.count; i++)
         if (archive_read(&archive, i, &result, &error))
             add(exporting, buffer_bytes(&result));
@@ -278,7 +284,7 @@ bool transfer_check_seed(const char *path)
 {
     struct archive archive;
     struct error error;
-    bool is_sound = archive_open(&archive, path, &error) && archive_check_index(&archive, &error);
+    bool is_sound = open_checked(&archive, path, &error);
     archive_close(&archive);
     return is_sound || complain_of(&error);
 }
@@ -306,7 +312,7 @@ static enum exit_status import_file(struct importing *importing, const char *pat
     struct error error;
     struct buffer result = {0};
     enum exit_status status = EXIT_DONE;
-    bool is_sound = archive_open(&archive, path, &error) && archive_check_index(&archive, &error);
+    bool is_sound = open_checked(&archive, path, &error);
     uint64_t done = 0;
     while (is_sound && !status && done < archive.count &&
            (is_sound = archive_read(&archive, done, &result, &error))) {

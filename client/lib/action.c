@@ -324,10 +324,9 @@ void cupj_action_free(cupj_action *action)
     call_hang_up(&action->call);
     bool only_looked = action->state == ACTION_MAKING && !action->lease_ms && !has_failed(action);
     bool counts = action->state != ACTION_NEW && !only_looked && *action->kind;
-    struct tally *tally = counts && !action->is_untallied ? tally_open() : NULL;
     struct use use = action_use(action);
-    if (tally)
-        tally_add(tally_kind(tally, use.kind), &use);
+    if (counts && !action->is_untallied)
+        tally_count(&use);
     struct buffer *buffers[] = {&action->key, &action->request.items, &action->outputs.items,
                                 &action->paths, &action->stamps};
     for (size_t i = 0; i < COUNT(buffers); i++)

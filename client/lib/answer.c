@@ -140,8 +140,8 @@ bool answer_from_seed(const struct message *ask, struct buffer *answer, struct e
     struct buffer results = {0};
     struct error flaw;
     const char *seed = variable_value(SEED_VARIABLE);
-    if (seed && !archive_find(seed, name, &results, &flaw) && tally_open())
-        tally_add(tally_kind(tally_open(), SEED_FLAWS), &(struct use){.not_kept = flaw.message});
+    if (seed && !archive_find(seed, name, &results, &flaw))
+        tally_count(&(struct use){SEED_FLAWS, .not_kept = flaw.message});
     struct writer writer = {0};
     writer_open(&writer, NULL, '{');
     writer_text(&writer, "op", "answer");

@@ -133,8 +133,7 @@ static void serve_tool(const struct tool *tool, const char *path, char **words)
     }
     struct use use = {tool->name, .not_kept = "cupj's libraries cannot be loaded"};
     report_tool(use, NULL);
-    if (tally_open())
-        tally_add(tally_kind(tally_open(), use.kind), &use);
+    tally_count(&use);
 }
 
 /* A program that is no tool pays for one readlink(). */

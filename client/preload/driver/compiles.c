@@ -251,6 +251,6 @@ void compiles_give_up(void)
 
 void compiles_count(void)
 {
-    for (size_t left = compiles.count; left && compiles.owner == getpid() && tally_open(); left--)
-        tally_add(tally_kind(tally_open(), ENTRY_KIND), &(struct use){.not_kept = NOT_STORED});
+    for (size_t left = compiles.count; left && compiles.owner == getpid(); left--)
+        tally_count(&(struct use){ENTRY_KIND, .not_kept = NOT_STORED});
 }

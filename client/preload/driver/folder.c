@@ -150,6 +150,5 @@ void folder_see_compiler(const void *caller)
     snprintf(why, sizeof why, "%s compiles without NVIDIA's cache, once or more", name);
     struct use use = {ENTRY_KIND, .not_kept = why};
     report_tool(use, NULL);
-    if (tally_open())
-        tally_add(tally_kind(tally_open(), use.kind), &use);
+    tally_count(&use);
 }

@@ -170,8 +170,7 @@ static void report(const struct serving *serving)
         use.saved_ms -= clock_children_ms();
     }
     report_tool(use, serving->command.source);
-    if (tally_open())
-        tally_add(tally_kind(tally_open(), use.kind), &use);
+    tally_count(&use);
 }
 
 static void report_held(const struct serving *serving)
@@ -183,7 +182,7 @@ static void report_held(const struct serving *serving)
                       notes->held.has_failure ? notes->held.failure : NULL,
                       (double)notes->held.saved_us / 1000};
     report_opening(use, notes->held.resumed, serving->command.source);
-    tally_add(tally_kind(tally_open(), use.kind), &use);
+    tally_count(&use);
 }
 
 static bool has_streams(struct error *error)
