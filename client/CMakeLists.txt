@@ -38,7 +38,6 @@ add_subdirectory(python)
 add_custom_target(programs)
 add_dependencies(programs cupjd cupj-client cupj-preload cupj-static)
 
-set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
 install(TARGETS cupj EXPORT cupj LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS cupj-static cupj-client ARCHIVE DESTINATION lib RUNTIME DESTINATION bin)
 # CMake strips no archive, and the debug information names the builder's folders.

@@ -34,7 +34,6 @@ add_executable(cupjd main.c)
 target_link_libraries(cupjd PRIVATE daemon-core)
 add_dependencies(cupjd cupj-worker)
 
-set_target_properties(cupj-worker PROPERTIES INSTALL_RPATH $ORIGIN/bundled)
 install(TARGETS cupjd RUNTIME DESTINATION bin)
 install(TARGETS cupj-worker RUNTIME DESTINATION lib/cupj)
 

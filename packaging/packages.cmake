@@ -1,7 +1,11 @@
 # What CPack makes of a build tree. `./dev package` prepares the trees; see packages.sh.
 
-# The programs look in lib/cupj/bundled before the system's folders.
+# The programs look in lib/cupj/bundled before the system's folders. Other builds get no such path:
+# CMake saves room for it with empty entries, which the loader takes for the current folder.
 if(CUPJ_BUNDLE)
+    set_target_properties(cupjd cupj-client PROPERTIES INSTALL_RPATH $ORIGIN/../lib/cupj/bundled)
+    set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
+    set_target_properties(cupj-worker cupj-tools PROPERTIES INSTALL_RPATH $ORIGIN/bundled)
     install(DIRECTORY ${CUPJ_BUNDLE}/ DESTINATION . USE_SOURCE_PERMISSIONS)
 endif()
 

@@ -33,7 +33,7 @@ function(add_preload target)
         target_link_libraries(${target} PRIVATE -nodefaultlibs -Wl,--no-as-needed ${libraries} -lgcc)
         add_dependencies(${target} ${empty_libraries})
     endif()
-    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C SKIP_BUILD_RPATH ON INSTALL_RPATH ""
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C SKIP_BUILD_RPATH ON
         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj)
     install(TARGETS ${target} LIBRARY DESTINATION lib/cupj)
 endfunction()
@@ -64,8 +64,7 @@ add_library(cupj-tools MODULE ${sources} ../../util/elf.c ../../util/lexer.c)
 target_link_libraries(cupj-tools PRIVATE cupj-objects)
 file(CONFIGURE OUTPUT tools.map CONTENT "{ global: cupj_serve_tool; local: *; };\n")
 target_link_options(cupj-tools PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/tools.map)
-set_target_properties(cupj-tools PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj INSTALL_RPATH $ORIGIN/bundled)
+set_target_properties(cupj-tools PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj)
 add_dependencies(cupj-tools cupj-trace)
 install(TARGETS cupj-tools LIBRARY DESTINATION lib/cupj)
 

@@ -70,6 +70,13 @@ def from_clone(folder):
     return (folder / "first").rename(folder / "moved")
 
 
+def test_the_build_tree_takes_no_library_from_the_current_folder(tmp_path):
+    (tmp_path / "libc.so.6").write_text("not a library")
+    programs = *BUILD.glob("bin/*"), BUILD / "lib/cupj/cupj-worker", *BUILD.glob("lib/**/*.so")
+    for program in programs:
+        assert "libc.so.6 => /" in output_of("ldd", program, cwd=tmp_path)
+
+
 @pytest.mark.parametrize("install", [from_deb, from_tarball, from_clone])
 def test_an_installed_tree_builds_a_kernel_and_can_be_linked(install, daemon, tmp_path):
     prefix = install(tmp_path)
