@@ -77,17 +77,23 @@ def test_tenants_with_restricted_namespaces_are_apart_and_cannot_replace_the_soc
         pod["containers"][0]["volumeMounts"] = [{"name": "socket", "mountPath": "/socket"}]
 
         def start_writer(**claim):
-            claim["claimName"] = "cupj-socket"
+            claim["claimName"] = "cupj.socket"
             pod["volumes"] = [{"name": "socket", "persistentVolumeClaim": claim}]
             overrides = json.dumps({"kind": "Pod", "spec": pod})
             first.run("kubectl", "run", "writer", "--image=any", "--overrides", overrides)
 
-        with pytest.raises(AssertionError, match="cupj-socket must be readOnly"):
+        with pytest.raises(AssertionError, match=r"cupj\.socket must be readOnly"):
             start_writer()
         start_writer(readOnly=True)
         first.pod("run=writer", "Failed", "Succeeded")
         assert "Read-only file system" in first.run("kubectl", "logs", "writer")
         assert tiers(second.finish("three", second.name)) == ["memory"]
+
+        # An ephemeral volume leads to the claim POD-VOLUME, and the end of this one is no VOLUME.
+        pod["volumes"] = [{"name": "cupj.socket", "emptyDir": {}}]
+        overrides = json.dumps({"kind": "Pod", "spec": pod})
+        with pytest.raises(AssertionError, match="must not contain dots"):
+            first.run("kubectl", "run", "other", "--image=any", "--overrides", overrides)
 
 
 def test_the_first_pod_of_an_image_with_the_manuals_seed_starts_warm(namespace, tmp_path):

@@ -107,6 +107,6 @@ volumes:
   {{- include "cupj.daemonVolumes" .cupj | nindent 2 }}
   {{- else }}
   - name: cupj-socket
-    persistentVolumeClaim: {claimName: {{ include "cupj.name" .cupj }}-socket, readOnly: true}
+    persistentVolumeClaim: {claimName: {{ include "cupj.name" .cupj }}.socket, readOnly: true}
   {{- end }}
 {{- end }}

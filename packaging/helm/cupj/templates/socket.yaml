@@ -1,10 +1,11 @@
 {{- /*
 Pods reach the node's socket through a claim, which every level of Pod Security allows. A pod that
 could write there could put a socket of its own in the daemon's place. Neither the volume's access
-mode nor its mount options stop that, so a policy does.
+mode nor its mount options stop that, so a policy does. An ephemeral volume also leads to a claim,
+POD-VOLUME, and is never read-only. The dot keeps this claim from being one: no volume's name has any.
 */}}
 {{- if eq .Values.mode "node" }}
-{{- $claim := print (include "cupj.name" .) "-socket" }}
+{{- $claim := print (include "cupj.name" .) ".socket" }}
 {{- $volume := print $claim "." .Release.Namespace }}
 {{- $labels := include "cupj.labels" (list . "socket") }}
 apiVersion: v1
