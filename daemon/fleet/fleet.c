@@ -300,6 +300,7 @@ struct upload {
     struct link link; /* if it is large */
     struct fleet *fleet;
     struct entry *entry;
+    struct names names;
     struct digest signature; /* of the body */
     struct buffer value;
     struct timer *renewal; /* of the lease, so that other nodes wait for a long upload */
@@ -373,8 +374,8 @@ static void on_value_made(void *context)
 {
     struct upload *upload = context;
     if (upload->entry->body.size > LARGEST_WHOLE_BODY)
-        parts_put(upload->fleet->store, &upload->signature, upload->entry->body, on_parts_gone,
-                  upload);
+        parts_put(upload->fleet->store, &upload->signature, upload->names.results,
+                  upload->entry->body, on_parts_gone, upload);
     else
         send_value(upload);
 }
@@ -397,6 +398,7 @@ void fleet_put(struct fleet *fleet, struct entry *entry)
     struct upload *upload = NEW(struct upload);
     *upload = (struct upload){.fleet = fleet_hold(fleet),
                               .entry = entry_hold(entry),
+                              .names = names_of(&entry->key),
                               .renewal = timer_new(renew_for_upload, upload)};
     timer_start(upload->renewal, RENEW_EVERY_MS);
     if (!is_large || list_empty(&fleet->large_uploads))

@@ -14,6 +14,7 @@ struct transfer {
     struct store *store;
     char name[DIGEST_HEX_SIZE];
     const char *source; /* of an upload */
+    const char *owner;  /* of an upload */
     char *destination;  /* of a download */
     size_t size, begun, unanswered;
     uint64_t deadline; /* by loop_now() */
@@ -74,15 +75,23 @@ static void begin_part(struct transfer *transfer)
     store_send(transfer->store, key.text, command, on_part_answered, part);
 }
 
-/* They would keep a store full that evicts nothing. After any other failure they stay, since
- * another node may have stored the same. */
-static void remove_parts(const struct transfer *transfer)
+static void finish(struct transfer *transfer)
 {
-    for (size_t offset = 0; offset < transfer->begun; offset += PART_BYTES) {
-        struct key key = key_at(transfer, offset);
+    transfer->callback(transfer->context, !transfer->failed);
+    free(transfer);
+}
+
+/* The parts of a failed upload would keep a store full that evicts nothing. But another node may
+ * have stored the same, so they go only if nothing can refer to them. */
+static void on_owner_sought(void *context, const redisReply *reply)
+{
+    struct transfer *transfer = context;
+    for (size_t at = 0; at < transfer->begun && reply_is_number(reply, 0); at += PART_BYTES) {
+        struct key key = key_at(transfer, at);
         store_send(transfer->store, key.text, REDIS_COMMAND(bytes_of("DEL"), bytes_of(key.text)),
                    NULL, NULL);
     }
+    finish(transfer);
 }
 
 static void go_on(struct transfer *transfer)
@@ -93,9 +102,11 @@ static void go_on(struct transfer *transfer)
     if (transfer->unanswered)
         return;
     if (transfer->store_is_full && transfer->source)
-        remove_parts(transfer);
-    transfer->callback(transfer->context, !transfer->failed);
-    free(transfer);
+        store_send(transfer->store, transfer->owner,
+                   REDIS_COMMAND(bytes_of("EXISTS"), bytes_of(transfer->owner)), on_owner_sought,
+                   transfer);
+    else
+        finish(transfer);
 }
 
 static void transfer_start(struct transfer plan, const struct digest *name)
@@ -106,12 +117,12 @@ static void transfer_start(struct transfer plan, const struct digest *name)
     go_on(transfer);
 }
 
-void parts_put(struct store *store, const struct digest *name, struct bytes bytes,
-               parts_callback *callback, void *context)
+void parts_put(struct store *store, const struct digest *name, const char *owner,
+               struct bytes bytes, parts_callback *callback, void *context)
 {
-    transfer_start((struct transfer){store, .source = bytes.data, .size = bytes.size,
-                                     .deadline = UINT64_MAX, .callback = callback,
-                                     .context = context},
+    transfer_start((struct transfer){store, .source = bytes.data, .owner = owner,
+                                     .size = bytes.size, .deadline = UINT64_MAX,
+                                     .callback = callback, .context = context},
                    name);
 }
 

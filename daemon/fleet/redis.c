@@ -9,8 +9,9 @@
 /* Deadlines count ticks, so time in which the daemon itself did not run is not the server's. */
 enum {
     TICK_MS = 50,
-    SILENT_TICKS = 250 / TICK_MS,   /* with a command waiting */
-    LONGEST_TICKS = 2000 / TICK_MS, /* for a command whose bytes are flowing */
+    SILENT_TICKS = 250 / TICK_MS,    /* with a command waiting */
+    TURN_TICKS = 2000 / TICK_MS,     /* for the oldest command, while its bytes are flowing */
+    LONGEST_TICKS = 10000 / TICK_MS, /* with the wait behind others */
     LOOK_UP_MS = 2000,
     RETRY_MS = 1000,
     LONGEST_STAY_MS = 8000 /* with a replica, before the server's name is looked up again */
@@ -51,6 +52,7 @@ struct redis {
     struct link commands;
     size_t unanswered_bytes;
     uint64_t tick, active_at;
+    uint64_t turn_at;      /* the tick at which the oldest command became that */
     uint64_t connected_at; /* by loop_now() */
     struct timer *timer;   /* the next tick, the end of a look-up, or the next attempt */
 };
@@ -201,12 +203,18 @@ static void on_events(void *context, int events)
     tidy(redis);
 }
 
+static bool is_late(const struct redis *redis, const struct command *oldest)
+{
+    return redis->tick - redis->active_at >= SILENT_TICKS + oldest->bytes / BYTES_A_TICK ||
+           redis->tick - redis->turn_at >= TURN_TICKS ||
+           redis->tick - oldest->sent_at >= LONGEST_TICKS;
+}
+
 static void on_tick(struct redis *redis)
 {
     const struct command *oldest = LIST_FIRST(struct command, link, &redis->commands);
     redis->tick++;
-    if (oldest && (redis->tick - redis->active_at >= SILENT_TICKS + oldest->bytes / BYTES_A_TICK ||
-                   redis->tick - oldest->sent_at >= LONGEST_TICKS)) {
+    if (oldest && is_late(redis, oldest)) {
         set_problem(redis, "it did not answer in time");
         tidy(redis);
     } else if (oldest) {
@@ -239,6 +247,7 @@ static void on_reply(redisAsyncContext *context, void *reply, void *private)
     struct command *command = private;
     list_remove(&command->link);
     redis->unanswered_bytes -= command->bytes;
+    redis->turn_at = redis->tick;
     if (!reply)
         note_loss(redis, &context->c);
     if (command->callback)
@@ -258,7 +267,7 @@ static bool send_command(struct redis *redis, struct bytes text, redis_callback 
         return false;
     }
     if (list_empty(&redis->commands)) {
-        redis->active_at = redis->tick;
+        redis->active_at = redis->turn_at = redis->tick;
         timer_start(redis->timer, TICK_MS);
     }
     list_append(&redis->commands, &command->link);

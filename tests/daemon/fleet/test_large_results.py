@@ -73,6 +73,19 @@ def test_a_store_with_too_little_room_is_left_empty(start_node, store):
     wait_for(node, state="ok", uploads=0)
 
 
+def test_an_upload_to_a_full_store_leaves_the_parts_of_others(start_node, store):
+    upload(start_node())
+    node = start_node()
+    wait_for(node, state="ok")
+    store.call("CONFIG", "SET", "maxmemory", 12 * MIB)
+    store.call("ACL", "SETUSER", "default", "-get")
+    assert run(node, LARGE)[0] == "miss"
+    node.stop()
+    store.call("ACL", "SETUSER", "default", "+get")
+    store.call("CONFIG", "SET", "maxmemory", 0)
+    assert run(start_node()) == ("remote", LARGE)
+
+
 def test_other_nodes_wait_for_an_upload_that_outlasts_a_lease(start_node, store):
     code = LARGE * 4
     with Relay(store.port, bytes_a_second=20 * MIB) as slow:
@@ -101,6 +114,18 @@ def test_a_burst_that_outruns_the_link_is_all_uploaded(start_node, store):
         node = start_node("--remote", f"redis://127.0.0.1:{slow.port}")
         list(ranks.map(lambda rank: run(node, LARGE[: 7 * MIB], source=b"%d" % rank), range(16)))
         wait_for(node, uploads=16, errors=0)
+
+
+def test_the_wait_behind_other_downloads_is_no_outage(start_node, store):
+    code, sources, first = LARGE[: 7 * MIB], [b"%d" % rank for rank in range(8)], start_node()
+    for source in sources:
+        run(first, code, source=source)
+    wait_for(first, uploads=8)
+    with Relay(store.port, bytes_a_second=20 * MIB) as slow, ThreadPoolExecutor(8) as ranks:
+        node = start_node("--remote", f"redis://127.0.0.1:{slow.port}")
+        assert set(ranks.map(lambda source: run(node, source=source), sources)) == {
+            ("remote", code)
+        }
 
 
 def test_a_download_ends_with_the_jobs_time(start_node, store):
