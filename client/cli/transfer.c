@@ -3,17 +3,15 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/base/clock.h"
 #include "client/cli/command.h"
 #include "client/cli/output.h"
+#include "client/cli/ranks.h"
 #include "client/cli/summary.h"
 #include "client/lib/archive.h"
 #include "client/lib/client.h"
@@ -34,10 +32,16 @@ static bool open_checked(struct archive *archive, const char *path, struct error
 
 struct exporting {
     struct draft draft;
-    struct stat old; /* of what was at its path; zero if nothing was */
     struct archive_writer writer;
     int failure; /* an errno, or 0 */
 };
+
+static void keep_mode(const struct exporting *exporting)
+{
+    struct stat old;
+    if (stat(exporting->draft.target, &old) == 0)
+        fchmod(exporting->writer.fd, old.st_mode & ACCESSPERMS);
+}
 
 /* Either way, end() must follow. */
 static bool begin(struct exporting *exporting, const char *path)
@@ -48,8 +52,7 @@ static bool begin(struct exporting *exporting, const char *path)
     exporting->writer.fd = draft_open(&exporting->draft, path);
     if (exporting->writer.fd < 0)
         return complain("cannot write %s: %m", path);
-    if (stat(path, &exporting->old) == 0)
-        fchmod(exporting->writer.fd, exporting->old.st_mode & ACCESSPERMS);
+    keep_mode(exporting);
     return true;
 }
 
@@ -155,8 +158,6 @@ const struct command export_command = {
 
 /* run --export. */
 
-#define LONGEST_LOCK_WAIT_MS 60000
-
 /* The path of its mark, or NULL. Others can pass through its folder, but cannot find the mark. */
 static char *make_spool(const struct draft *draft)
 {
@@ -203,39 +204,27 @@ static bool empty_spool(const char *mark, struct exporting *exporting)
     return is_whole && files;
 }
 
-/* Each rank may be a `run` of its own, with the same file. So one at a time, each adds what another
- * has written there since it began. The lock lasts until this process exits. */
-static void add_other_ranks(struct exporting *exporting)
+/* Complains on failure. */
+static bool add_other_ranks(struct exporting *exporting)
 {
-    const char *path = exporting->draft.target;
-    char *folder = output_path_beside(path, ".");
-    int lock = open(folder, O_RDONLY | O_CLOEXEC);
-    free(folder);
-    for (int64_t until = clock_ms() + LONGEST_LOCK_WAIT_MS;
-         flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && clock_ms() < until;)
-        poll(NULL, 0, 10);
-
-    struct stat now;
-    const struct stat *old = &exporting->old;
-    if (stat(path, &now) != 0 ||
-        (now.st_ino == old->st_ino && memcmp(&now.st_mtim, &old->st_mtim, sizeof now.st_mtim) == 0))
-        return;
     struct archive archive;
     struct error error;
     struct buffer result = {0};
-    bool is_sound = open_checked(&archive, path, &error);
-    for (uint64_t i = 0; is_sound && i < archive.count; i++)
-        if (archive_read(&archive, i, &result, &error))
-            add(exporting, buffer_bytes(&result));
+    bool is_sound = open_checked(&archive, exporting->draft.target, &error);
+    for (uint64_t i = 0;
+         is_sound && i < archive.count && (is_sound = archive_read(&archive, i, &result, &error));
+         i++)
+        add(exporting, buffer_bytes(&result));
     archive_close(&archive);
     buffer_free(&result);
+    keep_mode(exporting);
+    return is_sound || complain("cannot add to what was written meanwhile: %s", error.message);
 }
 
-/* A server is warmed up and then stopped, so that is no failure. */
-static enum exit_status publish_job(struct exporting *exporting, const char *mark, int status)
+static enum exit_status publish_job(struct exporting *exporting, const struct ranks *ranks,
+                                    const char *mark, bool has_failed)
 {
     const char *path = exporting->draft.target;
-    bool has_failed = status && status != 128 + SIGINT && status != 128 + SIGTERM;
     if (!empty_spool(mark, exporting)) {
         complain(
             "cannot write %s: some results are missing. The daemon was away or refused them, or a "
@@ -243,14 +232,16 @@ static enum exit_status publish_job(struct exporting *exporting, const char *mar
             path);
         return EXIT_SERVICE;
     }
-    if (has_failed && (exporting->old.st_nlink || !exporting->writer.count)) {
+    if (!ranks_take_turn(ranks))
+        return EXIT_USAGE;
+    if (has_failed && (access(path, F_OK) == 0 || !exporting->writer.count)) {
         complain("the command failed, so %s is not written", path);
         return EXIT_DONE;
     }
     if (!exporting->writer.count && !exporting->failure)
         complain("the job used no result, as when the frameworks' own caches are warm");
-    add_other_ranks(exporting);
-    return publish(exporting) ? EXIT_DONE : EXIT_USAGE;
+    bool is_whole = !ranks_have_written(ranks) || add_other_ranks(exporting);
+    return is_whole && publish(exporting) ? EXIT_DONE : EXIT_USAGE;
 }
 
 bool transfer_export_job(const char *pattern)
@@ -266,11 +257,14 @@ bool transfer_export_job(const char *pattern)
         return false;
     }
     setenv(SPOOL_VARIABLE, mark, true);
-    int status = stay_as_parent(&exporting.writer.fd, 1);
+    struct ranks ranks = ranks_join(exporting.draft.target);
+    int status = stay_as_parent((int[]){exporting.writer.fd, ranks.folder}, 2);
     if (status != IS_JOB) {
-        enum exit_status own = publish_job(&exporting, mark, status);
+        /* A server is warmed up and then stopped, so that is no failure. */
+        bool has_failed = status && status != 128 + SIGINT && status != 128 + SIGTERM;
+        enum exit_status own = publish_job(&exporting, &ranks, mark, has_failed);
         end(&exporting);
-        _Exit(status ? status : (int)own);
+        _Exit(own && !has_failed ? (int)own : status);
     }
     free(mark);
     exporting.draft.exists = false; /* it is the parent's */

@@ -53,8 +53,8 @@ void archive_writer_free(struct archive_writer *writer);
 
 /* A spool is a folder, in which each process of a job leaves the results that it has used, one in
  * each file. SPOOL_VARIABLE names its mark, a file there that is not empty. A process that cannot
- * leave a result, or that loses the daemon, empties the mark. That works for any user, and on a
- * full disk. A result's path is the mark's, this, and its checksum. */
+ * leave a result, or that loses the daemon, empties the mark. That works on a full disk, and for
+ * any user who can reach the folder. A result's path is the mark's, this, and its checksum. */
 #define SPOOLED_RESULT ".result-"
 
 void spool_add(const char *mark, struct bytes result);

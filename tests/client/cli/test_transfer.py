@@ -1,5 +1,7 @@
 """Results move in a file: export, import, run --export and run --seed."""
 
+import fcntl
+import os
 import random
 import re
 import signal
@@ -255,19 +257,70 @@ def test_a_job_that_fails_replaces_no_file(new_node, results):
     assert new_node().job("c", flags=["--seed", "new"]) == ["seed"]
 
 
-def test_ranks_that_export_to_one_file_add_up_and_keep_its_mode(new_node, results):
-    results.chmod(0o600)
+@pytest.fixture
+def start_rank(new_node):
+    """It has made its result, and ends with its standard input."""
     environment = processes.clean_environment(**new_node().variables)
-    job = sys.executable, "-c", JOB + "sys.stdin.read()", BUILD / "lib/libcupj.so.1"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with ExitStack() as stack:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment}
-        commands = ([CUPJ_CLIENT, "run", "--export", results, "--", *job, key] for key in "cdef")
-        ranks = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
-        assert [rank.stdout.readline() for rank in ranks] == [b"miss\n"] * 4
-        for rank in ranks:
-            rank.stdin.close()
+
+        def start(file, key, then="pass"):
+            job = sys.executable, "-c", f"{JOB}sys.stdin.read(); {then}", BUILD / "lib/libcupj.so.1"
+            command = CUPJ_CLIENT, "run", "--export", file, "--", *job, key
+            rank = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
+            assert rank.stdout.readline() == b"miss\n"
+            return rank
+
+        yield start
+
+
+def end_of(rank):
+    said = rank.communicate()[1].decode()
+    return rank.returncode, said
+
+
+def test_ranks_that_export_to_one_file_add_up_and_keep_its_mode(new_node, start_rank, results):
+    results.chmod(0o600)
+    ranks = [start_rank(results, key) for key in "cdef"]
+    for rank in ranks:
+        rank.stdin.close()
+    assert [rank.wait() for rank in ranks] == [0] * 4
     assert new_node().job(*"acdef", flags=["--seed", results]) == ["miss", *["seed"] * 4]
     assert results.stat().st_mode & 0o777 == 0o600
+
+
+def test_ranks_add_up_as_long_as_each_overlaps_another(new_node, start_rank, results):
+    neighbour, slow = start_rank(results.with_name("other"), "x"), start_rank(results, "c")
+    assert [end_of(start_rank(results, key))[0] for key in "de"] == [0, 0]
+    last = start_rank(results, "f")
+    assert end_of(slow)[0] == end_of(last)[0] == 0
+    assert new_node().job(*"acdef", flags=["--seed", results]) == ["miss", *["seed"] * 4]
+    assert end_of(start_rank(results, "g"))[0] == end_of(neighbour)[0] == 0
+    assert new_node().job(*"fg", flags=["--seed", results]) == ["miss", "seed"]
+
+
+@pytest.mark.parametrize(
+    "then, status, words",
+    [
+        ("pass", 2, "written meanwhile"),
+        ("import os; os.kill(os.getpid(), 15)", 2, "written meanwhile"),
+        ("sys.exit(1)", 1, "the command failed"),
+    ],
+    ids=["done", "stopped", "failed"],
+)
+def test_another_file_that_appears_meanwhile_stays(start_rank, tmp_path, then, status, words):
+    rank = start_rank(tmp_path / "results", "c", then)
+    (tmp_path / "results").write_text("notes")
+    found, said = end_of(rank)
+    assert (found, (tmp_path / "results").read_text()) == (status, "notes") and words in said
+
+
+def test_a_rank_that_never_gets_its_turn_fails(start_rank, results):
+    before, folder = results.read_bytes(), os.open(results.parent, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    status, said = end_of(start_rank(results, "c"))
+    os.close(folder)
+    assert (status, results.read_bytes()) == (2, before) and "locked" in said
 
 
 def test_a_process_of_another_user_does_not_go_missing_unnoticed(new_node, public):
