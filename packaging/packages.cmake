@@ -1,12 +1,17 @@
 # What CPack makes of a build tree. `./dev package` prepares the trees; see packages.sh.
 
-# The programs look in lib/cupj/bundled before the system's folders. Other builds get no such path:
-# CMake saves room for it with empty entries, which the loader takes for the current folder.
+# The programs look for libraries in lib/cupj/bundled, or else where they were linked from. They do
+# so in the build tree too, since CMake pads a path that it is to replace with empty entries, which
+# the loader takes for the current folder.
+set(programs cupjd cupj-client cupj cupj-worker cupj-tools)
+set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 if(CUPJ_BUNDLE)
     set_target_properties(cupjd cupj-client PROPERTIES INSTALL_RPATH $ORIGIN/../lib/cupj/bundled)
     set_target_properties(cupj PROPERTIES INSTALL_RPATH $ORIGIN/cupj/bundled)
     set_target_properties(cupj-worker cupj-tools PROPERTIES INSTALL_RPATH $ORIGIN/bundled)
     install(DIRECTORY ${CUPJ_BUNDLE}/ DESTINATION . USE_SOURCE_PERMISSIONS)
+else()
+    set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
 set(CPACK_GENERATOR DEB)

@@ -33,7 +33,7 @@ function(add_preload target)
         target_link_libraries(${target} PRIVATE -nodefaultlibs -Wl,--no-as-needed ${libraries} -lgcc)
         add_dependencies(${target} ${empty_libraries})
     endif()
-    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C SKIP_BUILD_RPATH ON
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C SKIP_BUILD_RPATH ON INSTALL_RPATH ""
         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cupj)
     install(TARGETS ${target} LIBRARY DESTINATION lib/cupj)
 endfunction()

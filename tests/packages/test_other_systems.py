@@ -116,9 +116,12 @@ def test_the_daemon_builds_and_runs_with_libuv_1_42(start_daemon, tmp_path):
     shutil.copy(libuv / "lib/pkgconfig/libuv.pc", tmp_path / "modules")
     environment = processes.clean_environment(PKG_CONFIG_PATH=tmp_path / "modules")
     options = "-GNinja", "-DCMAKE_BUILD_TYPE=None", "-DBUILD_TESTING=OFF", "-DCUPJ_WERROR=ON"
+    options += (f"-DCMAKE_INSTALL_RPATH={libuv}/lib",)  # CMake adds none from inside the checkout
     configured = output_of("cmake", "-S", REPOSITORY, "-B", tmp_path, *options, env=environment)
     assert "libuv, version 1.42" in configured and "Found hiredis" in configured
     output_of("cmake", "--build", tmp_path, "--target", "cupjd", timeout=600)
+    (tmp_path / "libc.so.6").write_text("not a library")
+    assert "libc.so.6 => /" in output_of("ldd", "bin/cupjd", cwd=tmp_path)
     daemon = start_daemon(program=[tmp_path / "bin/cupjd"])
     assert str(libuv) in Path(f"/proc/{daemon.pid}/maps").read_text()
     assert daemon.build(SIMPLE).kernels
