@@ -24,7 +24,7 @@ class Ranks:
         """Returns once the daemon has the rank's connection."""
         job = Job(daemon.socket, self.folder / f"tmprank{len(self.started)}")
         job.write("kernel.cu", storing(7))
-        job.variables |= self.gate.variables
+        job.variables |= self.gate.variables | {"TMPDIR": self.folder}  # a killed nvcc leaves files
         process = job.start(self.nvcc, *QUICK, "kernel.cu")
         self.started[process] = job
         processes.wait_until(lambda: self._waits(process), "the rank has asked")

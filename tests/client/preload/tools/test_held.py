@@ -421,7 +421,7 @@ def limit_memory(kernels):
 
 
 def test_under_a_tight_memory_limit_the_job_compiles_and_nothing_large_stays(kernels, limit_memory):
-    limit_memory(256)
+    limit_memory(192)
     kernels.options = QUICK[:2]
     runs = [kernels.compile() for _ in range(4)]
     assert [run.route for run in runs] == [MISS] * 4

@@ -1,6 +1,7 @@
 """Under `run`, nvcc and ptxas do what they do without it, and do it once."""
 
 import re
+import secrets
 import shlex
 import shutil
 import signal
@@ -85,7 +86,7 @@ def test_a_hit_of_ptxas_under_new_names_equals_a_plain_run(in_new_folder, user, 
     ptxas = toolkits.ptxas_program()
     if release:
         ptxas = toolkits.release(release) / "nvidia/cuda_nvcc/bin/ptxas"
-    if (user, release) == ("Triton 3.9", "12.1"):
+    if user == "Triton 3.9" and re.search(r"release 12\.[01],", processes.output_of(ptxas, "-V")):
         pytest.skip("this ptxas has no --regAllocOptLevel")
     line, source, output = PTXAS_LINES[user]
     results = []
@@ -337,7 +338,7 @@ def test_the_summary_and_stats_count_by_program(start_daemon, tmp_path):
     daemon = start_daemon()
     job, nvcc = Job(daemon.socket, tmp_path), toolkits.nvcc_program()
     job.write("kernel.cu", kernel(""))
-    job.write("bad.ptx", "nonsense")
+    job.write("bad.ptx", PTX + "nonsense")  # without the header, ptxas 12.0 crashes
     compile_it = shlex.join([str(nvcc), *QUICK, "kernel.cu"])
     ptxas = f"{nvcc.with_name('ptxas')} -arch=sm_90"
     script = f"({compile_it}; {compile_it}; {ptxas} kernel.ptx; {ptxas} bad.ptx) 2>/dev/null; true"
@@ -364,9 +365,10 @@ def test_ninja_builds_a_project_and_rebuilds_after_a_headers_edit(job, nvcc):
         assert run.status == 0, run.stdout
         return sorted(routes(run.stdout)), processes.output_of(job.folder / "program")
 
+    new = f" // {secrets.token_hex()}"
     job.write("value.h", "#define VALUE 1\n")
-    job.write("a.cu", '#include "value.h"\n__global__ void k() {}\nint a() { return VALUE; }')
-    job.write("b.cu", '#include <stdio.h>\nint a();\nint main() { printf("%d", a()); }')
+    job.write("a.cu", '#include "value.h"\n__global__ void k() {}\nint a() { return VALUE; }' + new)
+    job.write("b.cu", '#include <stdio.h>\nint a();\nint main() { printf("%d", a()); }' + new)
     libraries = nvcc.parent.parent / "lib"
     job.write(
         "build.ninja",
