@@ -9,12 +9,12 @@
 
 struct ranks {
     const char *path;
-    int folder;   /* holds this rank's locks, and is closed on exec; or -1 */
+    int folder;   /* holds this rank's locks, and is closed on exec */
     off_t before; /* stands for the file as the first of the ranks found it */
 };
 
-/* `path` must last. */
-struct ranks ranks_join(const char *path);
+/* `path` must last. Complains on failure. */
+bool ranks_join(struct ranks *ranks, const char *path);
 /* Waits until no other rank writes. Complains on failure. */
 bool ranks_take_turn(const struct ranks *ranks);
 /* Whether there is a file, and another than the first of them found. */

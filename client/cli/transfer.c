@@ -234,13 +234,14 @@ static enum exit_status publish_job(struct exporting *exporting, const struct ra
     }
     if (!ranks_take_turn(ranks))
         return EXIT_USAGE;
-    if (has_failed && (access(path, F_OK) == 0 || !exporting->writer.count)) {
+    bool adds = ranks_have_written(ranks), replaces = !adds && access(path, F_OK) == 0;
+    if (has_failed && (replaces || !exporting->writer.count)) {
         complain("the command failed, so %s is not written", path);
         return EXIT_DONE;
     }
     if (!exporting->writer.count && !exporting->failure)
         complain("the job used no result, as when the frameworks' own caches are warm");
-    bool is_whole = !ranks_have_written(ranks) || add_other_ranks(exporting);
+    bool is_whole = !adds || add_other_ranks(exporting);
     return is_whole && publish(exporting) ? EXIT_DONE : EXIT_USAGE;
 }
 
@@ -250,14 +251,16 @@ bool transfer_export_job(const char *pattern)
         return complain("--export cannot be used under another `run --export`");
     struct exporting exporting;
     struct buffer path = record_path(pattern);
-    char *mark = begin(&exporting, buffer_text(&path)) ? make_spool(&exporting.draft) : NULL;
+    struct ranks ranks;
+    bool is_ready =
+        begin(&exporting, buffer_text(&path)) && ranks_join(&ranks, exporting.draft.target);
+    char *mark = is_ready ? make_spool(&exporting.draft) : NULL;
     buffer_free(&path);
     if (!mark) {
         end(&exporting);
         return false;
     }
     setenv(SPOOL_VARIABLE, mark, true);
-    struct ranks ranks = ranks_join(exporting.draft.target);
     int status = stay_as_parent((int[]){exporting.writer.fd, ranks.folder}, 2);
     if (status != IS_JOB) {
         /* A server is warmed up and then stopped, so that is no failure. */

@@ -304,7 +304,7 @@ def test_ranks_add_up_as_long_as_each_overlaps_another(new_node, start_rank, res
     [
         ("pass", 2, "written meanwhile"),
         ("import os; os.kill(os.getpid(), 15)", 2, "written meanwhile"),
-        ("sys.exit(1)", 1, "the command failed"),
+        ("sys.exit(1)", 1, "written meanwhile"),
     ],
     ids=["done", "stopped", "failed"],
 )
@@ -315,10 +315,19 @@ def test_another_file_that_appears_meanwhile_stays(start_rank, tmp_path, then, s
     assert (found, (tmp_path / "results").read_text()) == (status, "notes") and words in said
 
 
-def test_a_rank_that_never_gets_its_turn_fails(start_rank, results):
-    before, folder = results.read_bytes(), os.open(results.parent, os.O_RDONLY)
-    fcntl.flock(folder, fcntl.LOCK_EX)
-    status, said = end_of(start_rank(results, "c"))
+def test_ranks_that_all_fail_add_up_in_a_new_file(new_node, start_rank, tmp_path):
+    ranks = [start_rank(tmp_path / "results", key, "sys.exit(1)") for key in "cd"]
+    assert [end_of(rank)[0] for rank in ranks] == [1, 1]
+    assert new_node().job(*"cd", flags=["--seed", tmp_path / "results"]) == ["seed"] * 2
+
+
+def test_only_a_rank_that_never_gets_its_turn_fails(start_rank, results):
+    folder = os.open(results.parent, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)  # as under `flock FOLDER COMMAND`
+    assert end_of(start_rank(results, "c"))[0] == 0
+    before, rank = results.read_bytes(), start_rank(results, "d")
+    fcntl.lockf(folder, fcntl.LOCK_SH)  # every file's turn
+    status, said = end_of(rank)
     os.close(folder)
     assert (status, results.read_bytes()) == (2, before) and "locked" in said
 
@@ -330,6 +339,15 @@ def test_a_process_of_another_user_does_not_go_missing_unnoticed(new_node, publi
         new_node().run("run", *flags, "--", *job, "-arch=sm_90", stdin=CALLEE, status=None).stderr
     )
     assert "under another user" in said and not (public / "mixed").exists()
+
+
+def test_a_folder_in_which_ranks_cannot_take_turns_is_refused_at_the_start(new_node, tmp_path):
+    (tmp_path / "box").mkdir(0o300)
+    node = new_node()
+    if os.geteuid() == 0:
+        node.wrapper = "setpriv", "--bounding-set=-dac_override,-dac_read_search"
+    assert node.job("c", flags=["--export", tmp_path / "box/results"], status=2) == []
+    assert "cannot read its folder" in node.last.stderr
 
 
 def test_flags_that_would_lose_results_are_refused(new_node, results):
