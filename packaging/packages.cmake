@@ -2,7 +2,7 @@
 
 # The programs look for libraries in lib/cupj/bundled, or else where they were linked from. They do
 # so in the build tree too, since CMake pads a path that it is to replace with empty entries, which
-# the loader takes for the current folder.
+# the loader takes for the current folder. A folder inside the checkout needs CMAKE_INSTALL_RPATH.
 set(programs cupjd cupj-client cupj cupj-worker cupj-tools)
 set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 if(CUPJ_BUNDLE)

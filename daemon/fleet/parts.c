@@ -82,7 +82,8 @@ static void finish(struct transfer *transfer)
 }
 
 /* The parts of a failed upload would keep a store full that evicts nothing. But another node may
- * have stored the same, so they go only if nothing can refer to them. */
+ * have stored the same, so they stay if their owner exists. A node that is about to refer to
+ * them is not seen, and its result is then a miss. */
 static void on_owner_sought(void *context, const redisReply *reply)
 {
     struct transfer *transfer = context;
