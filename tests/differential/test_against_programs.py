@@ -53,8 +53,10 @@ def compared_runs(walk, job, path, scratch):
         job.folder, job.variables = walk.folder, variables | walk.variables
         command, varying = (path, *walk.arguments), TAG if walk.keeps_tag else VARYING
         run, ours = outcome(job.run, job, *command, varying=varying)
-        # Under -g, a process id also decides the order of an object's strings.
-        for _ in range(40 if "-g" in walk.arguments and walk.program == "nvcc" else 1):
+        for tries in range(40 if walk.program == "nvcc" and {"-g", "-G"} & {*command} else 1):
+            # Under -g, a process id also decides the order of an object's strings. Under -G, the
+            # length of $TMPDIR moves cicc's heap, which decides the order of variables.
+            job.variables["TMPDIR"] += "/." * 4 * (tries > 0 and "-G" in command)
             if (plain := outcome(job.run_plainly, job, *command, varying=varying)[1]) == ours:
                 break
         assert ours == plain, f"{run}: {walk.arguments}, {walk.state}"
