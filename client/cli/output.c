@@ -1,10 +1,13 @@
 #include "client/cli/output.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "client/cli/print.h"
@@ -74,6 +77,29 @@ static bool is_same_file(const char *path, const char *other)
            a.st_ino == b.st_ino;
 }
 
+char *output_target(const char *path)
+{
+    char *target = needed(strdup(path)), link[PATH_MAX];
+    ssize_t size;
+    /* The kernel refuses a loop, and another user's link in a folder like /tmp. */
+    while ((access(target, F_OK) == 0 || errno == ENOENT) &&
+           (size = readlink(target, link, sizeof link - 1)) > 0) {
+        link[size] = 0;
+        char *next = output_path_beside(*link == '/' ? "" : target, link);
+        free(target);
+        target = next;
+    }
+    char *folder = output_path_beside(target, ".");
+    /* The way from the root to the current folder may be closed to this user. */
+    if (realpath(folder, link) && is_same_file(folder, link)) {
+        char *whole = formatted("%s/%s", link[1] ? link : "", basename(target));
+        free(target);
+        target = whole;
+    }
+    free(folder);
+    return target;
+}
+
 /* Whether two paths name one output, which need not be there yet. */
 static bool output_is_same(const char *path, const char *other)
 {
@@ -107,9 +133,7 @@ static bool write_stream(const struct output *output)
 
 int draft_open(struct draft *draft, const char *path)
 {
-    /* A link stays, and its target is replaced. */
-    char *target = realpath(path, NULL);
-    draft->target = target ? target : needed(strdup(path));
+    draft->target = output_target(path);
     draft->path = output_path_beside(draft->target, ".cupj-XXXXXX");
     mode_t mask = umask(0);
     umask(mask);
@@ -118,6 +142,28 @@ int draft_open(struct draft *draft, const char *path)
     if (draft->exists)
         fchmod(fd, 0666 & ~mask);
     return fd;
+}
+
+static bool copy_acl(const char *path, int fd)
+{
+    static const char name[] = "system.posix_acl_access";
+    char acl[XATTR_SIZE_MAX];
+    fremovexattr(fd, name); /* the folder's default */
+    ssize_t size = getxattr(path, name, acl, sizeof acl);
+    return size <= 0 || fsetxattr(fd, name, acl, (size_t)size, 0) == 0;
+}
+
+void draft_keep_permissions(const struct draft *draft, int fd)
+{
+    struct stat old;
+    if (stat(draft->target, &old) != 0)
+        return;
+    mode_t mode = old.st_mode & ACCESSPERMS;
+    bool has_group = fchown(fd, (uid_t)-1, old.st_gid) == 0;
+    if (!copy_acl(draft->target, fd) || !has_group)
+        mode &= S_IRWXU | S_IRWXO | (mode & S_IRWXO) << 3;
+    fchmod(fd, mode);
+    (void)!fchown(fd, old.st_uid, (gid_t)-1); /* only root may give a file away */
 }
 
 static bool draft_write(struct draft *draft, const struct output *output)

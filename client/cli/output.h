@@ -16,6 +16,8 @@ char *output_default_path(const char *input, const char *kind);
 char *output_path_for_arch(const char *path, const char *arch);
 /* Replaces the extension, or adds one. The caller frees the path. */
 char *output_path_with_extension(const char *path, const char *extension);
+/* Where the links in `path` lead, which need not be there yet. The caller frees it. */
+char *output_target(const char *path);
 /* Whether it is written in place, like a FIFO or /dev/null, and not replaced. */
 bool output_is_stream(const char *path);
 bool output_overwrites(const char *path, const char *input);
@@ -31,6 +33,9 @@ struct draft {
 
 /* Its descriptor, which is the caller's; or -1, with errno set. */
 int draft_open(struct draft *draft, const char *path);
+/* Gives it its target's owner, group, mode and ACL. A group that it cannot be given is replaced by
+ * one that may do no more than everybody. */
+void draft_keep_permissions(const struct draft *draft, int fd);
 /* Complains on failure. */
 bool draft_publish(struct draft *draft);
 /* Removes it, unless it was published. */

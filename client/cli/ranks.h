@@ -1,7 +1,7 @@
 /* Processes of one node that overlap in time, and each write the same file when they end.
  *
  * The first to write replaces what was there before, and the others must add to it. All that they
- * share is locks on the file's folder, so a rank that is killed leaves nothing behind. */
+ * share is locks on the file's folder, so a rank that is killed holds nobody up. */
 #pragma once
 
 #include <stdbool.h>

@@ -270,7 +270,7 @@ static enum exit_status set_up(struct session *session, const struct arguments *
         complain("running %s without cupj", *arguments->rest);
     if (required)
         setenv("CUPJ_REQUIRE", "1", true);
-    if (exported && !transfer_export_job(exported))
+    if (exported && !transfer_export_job())
         return EXIT_USAGE;
     prepare_summary(session, arguments_value(arguments, &flags[FLAG_SUMMARY]),
                     daemon == LAUNCH_DONE);
@@ -286,7 +286,9 @@ static enum exit_status run_run(struct session *session, const struct arguments 
         return EXIT_USAGE;
     }
     const char *skipped = arguments_value(arguments, &flags[FLAG_SKIP]);
-    if (!name_skipped(skipped ? skipped : variable_value("CUPJ_SKIP")) ||
+    const char *exported = arguments_value(arguments, &flags[FLAG_EXPORT]);
+    if ((exported && !transfer_name_export(exported)) ||
+        !name_skipped(skipped ? skipped : variable_value("CUPJ_SKIP")) ||
         (record && !start_record(record)) || !name_seed(arguments))
         return EXIT_USAGE;
     enum exit_status failure = set_up(session, arguments);

@@ -34,25 +34,29 @@ struct exporting {
     struct draft draft;
     struct archive_writer writer;
     int failure; /* an errno, or 0 */
+    uid_t owner; /* of the file that was there at the start, or else of the draft */
 };
 
-static void keep_mode(const struct exporting *exporting)
+static bool can_hold_results(const char *path)
 {
-    struct stat old;
-    if (stat(exporting->draft.target, &old) == 0)
-        fchmod(exporting->writer.fd, old.st_mode & ACCESSPERMS);
+    return !output_is_stream(path) ||
+           complain("cannot write %s: results need a regular file", path);
 }
 
 /* Either way, end() must follow. */
 static bool begin(struct exporting *exporting, const char *path)
 {
     *exporting = (struct exporting){.writer.fd = -1};
-    if (output_is_stream(path))
-        return complain("cannot write %s: results need a regular file", path);
+    if (!can_hold_results(path))
+        return false;
     exporting->writer.fd = draft_open(&exporting->draft, path);
     if (exporting->writer.fd < 0)
         return complain("cannot write %s: %m", path);
-    keep_mode(exporting);
+    draft_keep_permissions(&exporting->draft, exporting->writer.fd);
+    struct stat file = {0};
+    if (stat(exporting->draft.target, &file) != 0)
+        fstat(exporting->writer.fd, &file);
+    exporting->owner = file.st_uid;
     return true;
 }
 
@@ -61,6 +65,14 @@ static void add(void *context, struct bytes result)
     struct exporting *exporting = context;
     if (!exporting->failure && !archive_add(&exporting->writer, result))
         exporting->failure = errno;
+}
+
+/* Such a file must give the draft neither its results nor its permissions. */
+static bool has_new_owner(const struct exporting *exporting)
+{
+    struct stat file, draft;
+    return lstat(exporting->draft.target, &file) == 0 && fstat(exporting->writer.fd, &draft) == 0 &&
+           file.st_uid != exporting->owner && file.st_uid != draft.st_uid;
 }
 
 static bool publish(struct exporting *exporting)
@@ -74,6 +86,9 @@ static bool publish(struct exporting *exporting)
     errno = exporting->failure;
     if (errno || !archive_finish(writer) || fsync(writer->fd) != 0)
         return complain("cannot write %s: %m", path);
+    if (has_new_owner(exporting))
+        return complain("cannot write %s: another user has written it meanwhile", path);
+    draft_keep_permissions(&exporting->draft, writer->fd); /* they may have changed */
     if (!draft_publish(&exporting->draft))
         return false;
     print_line(stderr, "exported %lu result%s, %s, to %s", writer->count,
@@ -158,6 +173,8 @@ const struct command export_command = {
 
 /* run --export. */
 
+static struct ranks ranks;
+
 /* The path of its mark, or NULL. Others can pass through its folder, but cannot find the mark. */
 static char *make_spool(const struct draft *draft)
 {
@@ -205,7 +222,7 @@ static bool empty_spool(const char *mark, struct exporting *exporting)
 }
 
 /* Complains on failure. */
-static bool add_other_ranks(struct exporting *exporting)
+static bool add_from_file(struct exporting *exporting)
 {
     struct archive archive;
     struct error error;
@@ -217,12 +234,16 @@ static bool add_other_ranks(struct exporting *exporting)
         add(exporting, buffer_bytes(&result));
     archive_close(&archive);
     buffer_free(&result);
-    keep_mode(exporting);
-    return is_sound || complain("cannot add to what was written meanwhile: %s", error.message);
+    return is_sound || complain("cannot add to the file that is there: %s", error.message);
 }
 
-static enum exit_status publish_job(struct exporting *exporting, const struct ranks *ranks,
-                                    const char *mark, bool has_failed)
+/* A server is warmed up and then stopped, so that is no failure. */
+static bool is_failure(int status)
+{
+    return status && status != 128 + SIGINT && status != 128 + SIGTERM;
+}
+
+static enum exit_status publish_job(struct exporting *exporting, const char *mark, int status)
 {
     const char *path = exporting->draft.target;
     if (!empty_spool(mark, exporting)) {
@@ -232,30 +253,38 @@ static enum exit_status publish_job(struct exporting *exporting, const struct ra
             path);
         return EXIT_SERVICE;
     }
-    if (!ranks_take_turn(ranks))
+    if (!ranks_take_turn(&ranks))
         return EXIT_USAGE;
-    bool adds = ranks_have_written(ranks), replaces = !adds && access(path, F_OK) == 0;
-    if (has_failed && (replaces || !exporting->writer.count)) {
+    struct stat file;
+    bool is_there = stat(path, &file) == 0 && file.st_size;
+    bool is_old = is_there && !ranks_have_written(&ranks);
+    if (is_failure(status) && (is_old || !exporting->writer.count)) {
         complain("the command failed, so %s is not written", path);
         return EXIT_DONE;
     }
     if (!exporting->writer.count && !exporting->failure)
         complain("the job used no result, as when the frameworks' own caches are warm");
-    bool is_whole = !adds || add_other_ranks(exporting);
+    /* A job that was stopped may have only a part, as when another of its ranks has failed. */
+    bool adds = is_there && (!is_old || (status && exporting->writer.count));
+    bool is_whole = !adds || add_from_file(exporting);
     return is_whole && publish(exporting) ? EXIT_DONE : EXIT_USAGE;
 }
 
-bool transfer_export_job(const char *pattern)
+bool transfer_name_export(const char *pattern)
 {
     if (variable_value(SPOOL_VARIABLE))
         return complain("--export cannot be used under another `run --export`");
-    struct exporting exporting;
     struct buffer path = record_path(pattern);
-    struct ranks ranks;
-    bool is_ready =
-        begin(&exporting, buffer_text(&path)) && ranks_join(&ranks, exporting.draft.target);
-    char *mark = is_ready ? make_spool(&exporting.draft) : NULL;
+    bool is_named = can_hold_results(buffer_text(&path)) &&
+                    ranks_join(&ranks, output_target(buffer_text(&path)));
     buffer_free(&path);
+    return is_named;
+}
+
+bool transfer_export_job(void)
+{
+    struct exporting exporting;
+    char *mark = begin(&exporting, ranks.path) ? make_spool(&exporting.draft) : NULL;
     if (!mark) {
         end(&exporting);
         return false;
@@ -263,11 +292,9 @@ bool transfer_export_job(const char *pattern)
     setenv(SPOOL_VARIABLE, mark, true);
     int status = stay_as_parent((int[]){exporting.writer.fd, ranks.folder}, 2);
     if (status != IS_JOB) {
-        /* A server is warmed up and then stopped, so that is no failure. */
-        bool has_failed = status && status != 128 + SIGINT && status != 128 + SIGTERM;
-        enum exit_status own = publish_job(&exporting, &ranks, mark, has_failed);
+        enum exit_status own = publish_job(&exporting, mark, status);
         end(&exporting);
-        _Exit(own && !has_failed ? (int)own : status);
+        _Exit(own && !is_failure(status) ? (int)own : status);
     }
     free(mark);
     exporting.draft.exists = false; /* it is the parent's */

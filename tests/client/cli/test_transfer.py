@@ -300,25 +300,120 @@ def test_ranks_add_up_as_long_as_each_overlaps_another(new_node, start_rank, res
 
 
 @pytest.mark.parametrize(
-    "then, status, words",
-    [
-        ("pass", 2, "written meanwhile"),
-        ("import os; os.kill(os.getpid(), 15)", 2, "written meanwhile"),
-        ("sys.exit(1)", 1, "written meanwhile"),
-    ],
+    "then, status",
+    [("pass", 2), ("import os; os.kill(os.getpid(), 15)", 2), ("sys.exit(1)", 1)],
     ids=["done", "stopped", "failed"],
 )
-def test_another_file_that_appears_meanwhile_stays(start_rank, tmp_path, then, status, words):
+def test_another_file_that_appears_meanwhile_stays(start_rank, tmp_path, then, status):
     rank = start_rank(tmp_path / "results", "c", then)
     (tmp_path / "results").write_text("notes")
     found, said = end_of(rank)
-    assert (found, (tmp_path / "results").read_text()) == (status, "notes") and words in said
+    assert (found, (tmp_path / "results").read_text()) == (status, "notes") and "cannot add" in said
 
 
 def test_ranks_that_all_fail_add_up_in_a_new_file(new_node, start_rank, tmp_path):
     ranks = [start_rank(tmp_path / "results", key, "sys.exit(1)") for key in "cd"]
     assert [end_of(rank)[0] for rank in ranks] == [1, 1]
     assert new_node().job(*"cd", flags=["--seed", tmp_path / "results"]) == ["seed"] * 2
+
+
+def test_a_job_that_is_stopped_takes_no_results_out(new_node, start_rank, results):
+    failing, stopped = start_rank(results, "c", "sys.exit(1)"), start_rank(results, "d")
+    assert end_of(failing)[0] == 1
+    stopped.terminate()
+    assert stopped.wait() == 128 + signal.SIGTERM
+    assert new_node().job(*"abd", flags=["--seed", results]) == ["seed"] * 3
+
+
+def test_a_rank_overlaps_others_while_it_still_waits_for_its_daemon(
+    new_node, start_rank, start_daemon, tmp_path
+):
+    slow, results = start_daemon(), tmp_path / "results"
+    node, first = new_node(slow), start_rank(results, "c")
+    os.kill(slow.pid, signal.SIGSTOP)
+    job = sys.executable, "-c", f"input(){JOB}", BUILD / "lib/libcupj.so.1", "d"
+    with subprocess.Popen(
+        [CUPJ_CLIENT, "run", "--export", results, "--", *job],
+        env=processes.clean_environment(**node.variables),
+        stdin=subprocess.PIPE,
+    ) as second:
+        processes.wait_until(
+            lambda: "socket:" in str(processes.open_files(second.pid)), "it has connected"
+        )
+        assert end_of(first)[0] == 0
+        os.kill(slow.pid, signal.SIGCONT)
+        second.communicate(b"\n")
+    assert new_node().job(*"cd", flags=["--seed", results]) == ["seed"] * 2
+
+
+def test_an_empty_file_that_appears_meanwhile_is_filled(new_node, start_rank, tmp_path):
+    rank = start_rank(tmp_path / "results", "c")
+    (tmp_path / "results").touch()
+    assert end_of(rank)[0] == 0
+    assert new_node().job("c", flags=["--seed", tmp_path / "results"]) == ["seed"]
+
+
+def test_links_stay_though_their_file_is_not_there_yet(new_node, start_rank, tmp_path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "store/latest").symlink_to("results")
+    (tmp_path / "link").symlink_to(tmp_path / "store/latest")
+    ranks = start_rank(tmp_path / "link", "c"), start_rank(tmp_path / "store/results", "d")
+    assert [end_of(rank)[0] for rank in ranks] == [0, 0] and (tmp_path / "link").is_symlink()
+    assert new_node().job(*"cd", flags=["--seed", "store/results"]) == ["seed"] * 2
+
+
+def test_a_file_stays_in_the_folder_that_it_had_at_the_start(start_rank, tmp_path):
+    (tmp_path / "first").mkdir()
+    (tmp_path / "current").symlink_to("first")
+    rank = start_rank(tmp_path / "current/results", "c")
+    (tmp_path / "current").unlink()
+    assert end_of(rank)[0] == 0 and os.listdir(tmp_path / "first") == ["results"]
+
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="chown needs root")
+
+
+def permissions_of(path):
+    status = path.stat()
+    attributes = {name: os.getxattr(path, name) for name in os.listxattr(path)}
+    return status.st_uid, status.st_gid, status.st_mode, attributes
+
+
+@needs_root
+def test_a_file_keeps_the_permissions_that_it_has_at_the_end(start_rank, results):
+    rank = start_rank(results, "c")
+    os.chown(results, 0, users.BOB)
+    # The owner may write, Alice may read, and so the mask, but not the group or others.
+    rows = (1, 6, -1), (2, 4, users.ALICE), (4, 0, -1), (16, 4, -1), (32, 0, -1)
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *row) for row in rows)
+    os.setxattr(results, "system.posix_acl_access", acl)
+    before = permissions_of(results)
+    assert end_of(rank)[0] == 0 and permissions_of(results) == before
+    os.chown(results, users.BOB, -1)
+    before = permissions_of(results)
+    assert [end_of(rank)[0] for rank in [start_rank(results, key) for key in "de"]] == [0, 0]
+    assert permissions_of(results) == before
+
+
+@needs_root
+def test_another_group_does_not_get_the_rights_of_one_that_cannot_be_kept(new_node, results):
+    os.chown(results, 0, users.BOB)
+    results.chmod(0o664)
+    node = new_node()
+    node.wrapper = "setpriv", "--bounding-set=-chown"
+    node.job("c", flags=["--export", results])
+    assert (results.stat().st_gid, results.stat().st_mode & 0o777) == (0, 0o644)
+
+
+@needs_root
+@pytest.mark.parametrize("is_empty", [False, True])
+def test_another_users_file_is_not_taken_for_a_ranks(start_rank, results, is_empty):
+    file, theirs = results.with_name("new"), b"" if is_empty else results.read_bytes()
+    rank = start_rank(file, "c")
+    file.write_bytes(theirs)
+    os.chown(file, users.ALICE, -1)
+    status, said = end_of(rank)
+    assert (status, file.read_bytes()) == (2, theirs) and "another user" in said
 
 
 def test_only_a_rank_that_never_gets_its_turn_fails(start_rank, results):
@@ -348,6 +443,17 @@ def test_a_folder_in_which_ranks_cannot_take_turns_is_refused_at_the_start(new_n
         node.wrapper = "setpriv", "--bounding-set=-dac_override,-dac_read_search"
     assert node.job("c", flags=["--export", tmp_path / "box/results"], status=2) == []
     assert "cannot read its folder" in node.last.stderr
+
+
+def test_a_file_is_written_though_the_way_to_the_current_folder_is_closed(new_node, tmp_path):
+    node = new_node()
+    node.job("a")
+    (tmp_path / "closed/here").mkdir(parents=True)
+    script = 'cd closed/here; chmod 0 ..; "$@"; chmod 700 ..'
+    drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    node.wrapper = "sh", "-c", script, "sh", *drop
+    node.run("export", "results")
+    assert os.listdir(tmp_path / "closed/here") == ["results"]
 
 
 def test_flags_that_would_lose_results_are_refused(new_node, results):
