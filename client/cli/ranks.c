@@ -84,5 +84,5 @@ bool ranks_take_turn(const struct ranks *ranks)
 
 bool ranks_have_written(const struct ranks *ranks)
 {
-    return access(ranks->path, F_OK) == 0 && version_of(ranks->path) != ranks->before;
+    return version_of(ranks->path) != ranks->before;
 }

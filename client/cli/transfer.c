@@ -34,7 +34,7 @@ struct exporting {
     struct draft draft;
     struct archive_writer writer;
     int failure; /* an errno, or 0 */
-    uid_t owner; /* of the file that was there at the start, or else of the draft */
+    uid_t owner; /* of the file that was there at the start, or -1 */
 };
 
 static bool can_hold_results(const char *path)
@@ -47,16 +47,12 @@ static bool can_hold_results(const char *path)
 static bool begin(struct exporting *exporting, const char *path)
 {
     *exporting = (struct exporting){.writer.fd = -1};
-    if (!can_hold_results(path))
-        return false;
     exporting->writer.fd = draft_open(&exporting->draft, path);
     if (exporting->writer.fd < 0)
         return complain("cannot write %s: %m", path);
     draft_keep_permissions(&exporting->draft, exporting->writer.fd);
-    struct stat file = {0};
-    if (stat(exporting->draft.target, &file) != 0)
-        fstat(exporting->writer.fd, &file);
-    exporting->owner = file.st_uid;
+    struct stat file;
+    exporting->owner = stat(exporting->draft.target, &file) == 0 ? file.st_uid : (uid_t)-1;
     return true;
 }
 
@@ -135,6 +131,8 @@ static void put_off_signals(void)
 
 static enum exit_status run_export(struct session *session, const struct arguments *arguments)
 {
+    if (!can_hold_results(arguments->operands[0]))
+        return EXIT_USAGE;
     struct exporting exporting;
     enum exit_status status = begin(&exporting, arguments->operands[0]) ? EXIT_DONE : EXIT_USAGE;
     session->client->take_result = add;

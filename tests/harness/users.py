@@ -15,6 +15,11 @@ def as_user(uid):
     return _wrapper("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
 
 
+def bound_by_modes():
+    """The start of a command that a file's mode keeps out, even as root."""
+    return ("setpriv", "--bounding-set=-dac_override,-dac_read_search") * (os.geteuid() == 0)
+
+
 def in_pid_namespace():
     return _wrapper("unshare", "--pid", "--fork", "--mount-proc")
 

@@ -439,8 +439,7 @@ def test_a_process_of_another_user_does_not_go_missing_unnoticed(new_node, publi
 def test_a_folder_in_which_ranks_cannot_take_turns_is_refused_at_the_start(new_node, tmp_path):
     (tmp_path / "box").mkdir(0o300)
     node = new_node()
-    if os.geteuid() == 0:
-        node.wrapper = "setpriv", "--bounding-set=-dac_override,-dac_read_search"
+    node.wrapper = users.bound_by_modes()
     assert node.job("c", flags=["--export", tmp_path / "box/results"], status=2) == []
     assert "cannot read its folder" in node.last.stderr
 
@@ -450,8 +449,7 @@ def test_a_file_is_written_though_the_way_to_the_current_folder_is_closed(new_no
     node.job("a")
     (tmp_path / "closed/here").mkdir(parents=True)
     script = 'cd closed/here; chmod 0 ..; "$@"; chmod 700 ..'
-    drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
-    node.wrapper = "sh", "-c", script, "sh", *drop
+    node.wrapper = "sh", "-c", script, "sh", *users.bound_by_modes()
     node.run("export", "results")
     assert os.listdir(tmp_path / "closed/here") == ["results"]
 
