@@ -53,7 +53,7 @@ def outcome(**variables):
     run = subprocess.run(words, env=os.environ | variables, capture_output=True, check=True)
     if paths:
         print(time.perf_counter() - start, file=open({times!r}, "a"))
-    files = [re.sub(rb"tmpxft_\\w{{8}}", b"", open(path, "rb").read()) for path in paths]
+    files = [re.sub(rb"tmpxft_\\w{{17}}", b"", open(path, "rb").read()) for path in paths]
     return run.stdout, run.stderr, files
 ours = outcome()
 assert ours == outcome(LD_PRELOAD={pinned!r}), words

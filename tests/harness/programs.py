@@ -174,7 +174,7 @@ class Gate:
                        !kill({self._keeper.pid}, SIGSTOP));
             }}"""
         library = library_from(job.folder / "gate/gate.so", text)
-        # A killed nvcc leaves files, and one that later gets its pid could not be kept.
+        # A killed nvcc leaves files.
         self.variables = {"LD_PRELOAD": library, "TMPDIR": library.parent}
 
     def __enter__(self):

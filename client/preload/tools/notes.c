@@ -252,6 +252,16 @@ bool temporary_is_own(struct notes *notes, const char *path)
            notes_find(notes, PROBE_OWN, name);
 }
 
+bool temporary_is_claim(const char *path)
+{
+    const char *name = basename(path);
+    if (!text_starts_with(name, TEMPORARY_MARK) || strlen(name) != STEM_SIZE)
+        return false;
+    char own[STEM_SIZE + 1];
+    snprintf(own, sizeof own, STEM_FORMAT, (unsigned)getpid(), 0U);
+    return strncmp(name, own, (size_t)(strrchr(own, '_') - own)) == 0;
+}
+
 void temporary_note_made(struct notes *notes, const char *path)
 {
     notes_add(notes, PROBE_OWN, basename(path));

@@ -10,8 +10,12 @@
 /* Has the descriptor of the memory. */
 #define NOTES_VARIABLE "CUPJ_TRACE"
 
-/* NVIDIA's programs name their temporary files with this and a pid. gcc uses mkstemps(). */
+/* NVIDIA's programs name their temporary files with a stem: this mark, their pid and a counter.
+ * They claim it with an empty file, and pass over any that a killed run has left. gcc uses
+ * mkstemps(). */
 #define TEMPORARY_MARK "tmpxft_"
+#define STEM_FORMAT TEMPORARY_MARK "%08x_%08x"
+#define STEM_SIZE (sizeof TEMPORARY_MARK "01234567_01234567" - 1)
 
 /* The files that a tool makes. */
 enum tool_file {
@@ -122,6 +126,8 @@ bool note_agrees(const struct note *note, const struct observation *observation)
 
 /* Whether `path` has the name of one. */
 bool temporary_is_own(struct notes *notes, const char *path);
+/* Whether `path` would claim a stem for this process. */
+bool temporary_is_claim(const char *path);
 void temporary_note_made(struct notes *notes, const char *path);
 void temporary_remove_all(struct notes *notes);
 /* A program has opened one to read it. It is copied through `fd`, the descriptor of the memory. */

@@ -9,9 +9,6 @@
 #include "util/elf.h"
 
 #define KIND "nvcc-stages"
-/* nvcc takes the first counter for which no file has this name. Its other files' names start so. */
-#define STEM_FORMAT TEMPORARY_MARK "%08x_00000000"
-#define STEM_SIZE (sizeof TEMPORARY_MARK "01234567_00000000" - 1)
 
 /* An output is named by what follows the stem, such as "-6_k.ptx". */
 static bool is_named(const char *name, const char *extensions)
@@ -33,6 +30,17 @@ static void stem_set(struct stem *stem, const struct command *command, const cha
     stem->places = command->places;
     stem->places.items[PLACE_TEMPORARY_PATH] = bytes_of(stem->path);
     stem->places.items[PLACE_TEMPORARY_NAME] = bytes_of(basename(stem->path));
+}
+
+/* The one that nvcc will take when it runs in this process. */
+static void stem_set_first_free(struct stem *stem, const struct command *command)
+{
+    unsigned counter = 0;
+    do {
+        char name[STEM_SIZE + 1];
+        snprintf(name, sizeof name, STEM_FORMAT, (unsigned)getpid(), counter++);
+        stem_set(stem, command, name);
+    } while (access(stem->path, F_OK) == 0);
 }
 
 cupj_action *stages_new(cupj_client *client, const struct command *command)
@@ -156,10 +164,9 @@ static bool write_new(const char *path, struct bytes content, struct notes *note
 bool stages_restore(const cupj_action *stages, const struct command *command, struct notes *notes)
 {
     struct stem stem;
-    char own_stem[STEM_SIZE + 1], path[sizeof stem.path + NAME_MAX];
-    snprintf(own_stem, sizeof own_stem, STEM_FORMAT, (unsigned)getpid());
-    stem_set(&stem, command, own_stem);
-    bool done = access(stem.path, F_OK) != 0, has_cubin = false, lacks_cubin = false;
+    char path[sizeof stem.path + NAME_MAX];
+    stem_set_first_free(&stem, command);
+    bool done = true, has_cubin = false, lacks_cubin = false;
     struct buffer content = {0};
     const char *name;
     for (size_t i = 0; done && (name = cupj_action_output_name(stages, i)); i++) {

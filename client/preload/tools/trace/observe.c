@@ -201,7 +201,11 @@ void observe_opened(const char *path, bool writes, int fd)
     if (!notes)
         return;
     int output = output_index(notes, path);
-    if (!writes) {
+    if (temporary_is_claim(path)) {
+        /* The program passes over a stem that is taken, and fails if it finds no other. */
+        if (writes && fd >= 0)
+            temporary_note_made(notes, path);
+    } else if (!writes) {
         confirm_reading(notes, path, fd);
     } else if (fd < 0 && word_find(harmless_paths, path) < 0) {
         notes_refuse(notes, "it cannot write %s", path);

@@ -50,7 +50,7 @@ def compile_in(daemon, tmp_path):
         made = {path.name: path.read_bytes() for path in sorted(job.folder.glob("out*"))}
         for name in made:
             (job.folder / name).unlink()
-        return run, {name: re.sub(rb"tmpxft_\w{8}", b"", data) for name, data in made.items()}
+        return run, {name: re.sub(rb"tmpxft_\w{17}", b"", data) for name, data in made.items()}
 
     def compile_it(folder, nvcc, options, text, name="kernel.cu", relative=False):
         job = Job(daemon.socket, tmp_path / folder / ("" if relative else "build"))
@@ -339,3 +339,31 @@ def test_a_finish_that_fails_is_followed_by_a_whole_compile(job):
         run = job.run(toolkits.nvcc_program(), "-fatbin", *QUICK[1:], source)
         assert (run.status, run.stderr, run.route) == (0, "", route)
     assert [path.name for path in scratch.iterdir()] == [".keep"]
+
+
+def test_what_killed_runs_with_the_same_pid_have_left_costs_nothing(job, nvcc):
+    """The preload leaves their files just before a program learns its pid. A socket stands for
+    another user's file, since not even root can open it."""
+    scratch = job.write("scratch/.keep", "").parent
+    text = f"""#include <stdio.h>
+        #include <sys/stat.h>
+        #include <sys/syscall.h>
+        long syscall(long, ...);
+        int getpid(void) {{
+            const char *ends[] = {{"0", "0-1", "0-2.cpp", "0-6_k.ptx", "1"}};
+            int pid = syscall(SYS_getpid);
+            for (int i = 0; i < 5; i++) {{
+                char path[4096];
+                sprintf(path, "{scratch}/tmpxft_%08x_0000000%s", pid, ends[i]);
+                syscall(SYS_mknodat, -100, path, (i < 4 ? S_IFREG : S_IFSOCK) | 0644, 0);
+            }}
+            return pid;
+        }}"""
+    job.variables |= {"LD_PRELOAD": library_from(job.folder / "left.so", text), "TMPDIR": scratch}
+    unit = f"namespace {{ {DEVICE} int n; }}" + kernel("*x = n++;")
+    for folder, route in ("a", MISS), ("b", FINISHED), ("b", HIT):
+        run = job.run(nvcc, "-fatbin", *QUICK[1:], job.write(f"{folder}/k.cu", unit))
+        assert (run.status, run.stderr, run.route) == (0, "", route)
+    ptxas = nvcc.with_name("ptxas"), "-arch=sm_90", job.write("k.ptx", EMPTY_PTX)
+    assert [job.run(*ptxas).route for _ in range(2)] == [MISS, HIT]
+    assert not list(scratch.glob("*_00000002*"))

@@ -114,7 +114,7 @@ def test_a_hit_gives_an_object_and_its_dependency_file(in_new_folder, nvcc):
     def comparable(result):
         """nvcc puts its pid into the object."""
         run, [code, dependencies] = result
-        return run, re.sub(rb"tmpxft_[0-9a-f]{8}", b"", code), dependencies
+        return run, re.sub(rb"tmpxft_\w{17}", b"", code), dependencies
 
     job = in_new_folder("a")
     runners = job.run_plainly, job.run, job.run
@@ -324,6 +324,7 @@ def test_an_output_that_cannot_be_written_fails_as_it_does_plainly(job):
 def test_a_signal_reaches_the_compiler_and_its_end_the_caller(job):
     compiler = job.write("slow/g++", "#!/bin/sh\nwhile :; do :; done\n", 0o755)
     job.write("kernel.cu", "")
+    job.variables["TMPDIR"] = job.folder  # a killed nvcc leaves files
     process = job.start(toolkits.nvcc_program(), *QUICK, "-ccbin", compiler, "kernel.cu")
     processes.wait_until(lambda: len(processes.descendants(process.pid)) > 1, "it compiles")
     family = processes.descendants(process.pid)
