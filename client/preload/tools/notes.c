@@ -259,7 +259,8 @@ bool temporary_is_claim(const char *path)
         return false;
     char own[STEM_SIZE + 1];
     snprintf(own, sizeof own, STEM_FORMAT, (unsigned)getpid(), 0U);
-    return strncmp(name, own, (size_t)(strrchr(own, '_') - own)) == 0;
+    size_t before_counter = (size_t)(strrchr(own, '_') - own);
+    return strncmp(name, own, before_counter) == 0;
 }
 
 void temporary_note_made(struct notes *notes, const char *path)

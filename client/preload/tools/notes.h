@@ -11,8 +11,7 @@
 #define NOTES_VARIABLE "CUPJ_TRACE"
 
 /* NVIDIA's programs name their temporary files with a stem: this mark, their pid and a counter.
- * They claim it with an empty file, and pass over any that a killed run has left. gcc uses
- * mkstemps(). */
+ * They claim it with an empty file, and pass over one that is claimed. gcc uses mkstemps(). */
 #define TEMPORARY_MARK "tmpxft_"
 #define STEM_FORMAT TEMPORARY_MARK "%08x_%08x"
 #define STEM_SIZE (sizeof TEMPORARY_MARK "01234567_01234567" - 1)
@@ -49,6 +48,7 @@ struct notes {
     size_t path_size;         /* of $PATH, before the tool adds its own folders in front */
     struct checksum path_checksum;
     bool skips_front_ends, skips_assembler; /* their outputs are in place; see stages.h */
+    char claim[STEM_SIZE + 1];              /* the stem of those, until nvcc claims it itself */
     struct {
         char path[PATH_MAX];
         struct checksum checksum; /* as its writer closed it */

@@ -90,7 +90,7 @@ static int finish(struct serving *serving)
     const struct command *command = &serving->command;
     struct supervision supervision = {on_progress, restore_stages, serving, .is_quiet = true};
     bool has_run = supervise(command, &supervision, &serving->run, &serving->error);
-    if (!has_run || serving->run.status != 0)
+    if (!has_run || serving->run.status != 0 || *serving->run.notes->claim)
         temporary_remove_all(serving->run.notes); /* the stages' files, which nvcc may have left */
     if (!has_run)
         return GO_ON;

@@ -1,5 +1,6 @@
 #include "client/preload/tools/stages.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <stdio.h>
@@ -30,17 +31,6 @@ static void stem_set(struct stem *stem, const struct command *command, const cha
     stem->places = command->places;
     stem->places.items[PLACE_TEMPORARY_PATH] = bytes_of(stem->path);
     stem->places.items[PLACE_TEMPORARY_NAME] = bytes_of(basename(stem->path));
-}
-
-/* The one that nvcc will take when it runs in this process. */
-static void stem_set_first_free(struct stem *stem, const struct command *command)
-{
-    unsigned counter = 0;
-    do {
-        char name[STEM_SIZE + 1];
-        snprintf(name, sizeof name, STEM_FORMAT, (unsigned)getpid(), counter++);
-        stem_set(stem, command, name);
-    } while (access(stem->path, F_OK) == 0);
 }
 
 cupj_action *stages_new(cupj_client *client, const struct command *command)
@@ -161,12 +151,25 @@ static bool write_new(const char *path, struct bytes content, struct notes *note
     return close(fd) == 0 && written;
 }
 
+/* Takes the stem that nvcc would take in this process. Another container may have the same $TMPDIR
+ * and the same pid, so the claim stands until nvcc asks. */
+static bool claim_stem(struct stem *stem, const struct command *command, struct notes *notes)
+{
+    for (unsigned counter = 0;; counter++) {
+        snprintf(notes->claim, sizeof notes->claim, STEM_FORMAT, (unsigned)getpid(), counter);
+        stem_set(stem, command, notes->claim);
+        if (write_new(stem->path, bytes_of(""), notes))
+            return true;
+        if (errno != EEXIST)
+            return false;
+    }
+}
+
 bool stages_restore(const cupj_action *stages, const struct command *command, struct notes *notes)
 {
     struct stem stem;
     char path[sizeof stem.path + NAME_MAX];
-    stem_set_first_free(&stem, command);
-    bool done = true, has_cubin = false, lacks_cubin = false;
+    bool done = claim_stem(&stem, command, notes), has_cubin = false, lacks_cubin = false;
     struct buffer content = {0};
     const char *name;
     for (size_t i = 0; done && (name = cupj_action_output_name(stages, i)); i++) {
@@ -175,6 +178,7 @@ bool stages_restore(const cupj_action *stages, const struct command *command, st
         bool is_cubin = is_named(name, "cubin"), is_code = is_named(name, "ptx|cubin");
         content.size = 0;
         snprintf(path, sizeof path, "%s%s", stem.path, name);
+        unlink(path); /* a killed run's, which nvcc would overwrite */
         has_cubin |= is_cubin;
         if (result_take_output(stages, name, command, is_code ? NULL : &stem.places, notes,
                                &content))

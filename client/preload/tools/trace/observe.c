@@ -167,8 +167,23 @@ void observe_change(int folder, const char *path)
     process_leave();
 }
 
+/* nvcc finds the stem of its restored stages free just as it asks. */
+static void hand_over_claim(const char *path)
+{
+    struct notes *notes = process_enter();
+    if (!notes)
+        return;
+    if (*notes->claim && strstr(path, notes->claim)) {
+        notes->claim[0] = '\0';
+        unlink(path);
+    }
+    process_leave();
+}
+
 void observe_opening(int folder, const char *path, bool writes)
 {
+    if (path && temporary_is_claim(path))
+        hand_over_claim(path);
     if (writes)
         observe_change(folder, path);
     else
@@ -202,7 +217,7 @@ void observe_opened(const char *path, bool writes, int fd)
         return;
     int output = output_index(notes, path);
     if (temporary_is_claim(path)) {
-        /* The program passes over a stem that is taken, and fails if it finds no other. */
+        /* A taken stem is no input: the program tries the next, or fails, which is not kept. */
         if (writes && fd >= 0)
             temporary_note_made(notes, path);
     } else if (!writes) {

@@ -350,20 +350,49 @@ def test_what_killed_runs_with_the_same_pid_have_left_costs_nothing(job, nvcc):
         #include <sys/syscall.h>
         long syscall(long, ...);
         int getpid(void) {{
-            const char *ends[] = {{"0", "0-1", "0-2.cpp", "0-6_k.ptx", "1"}};
+            const char *ends[] = {{"0", "0-1", "0-2.cpp", "0-6_k.ptx", "2-6_k.ptx", "1"}};
             int pid = syscall(SYS_getpid);
-            for (int i = 0; i < 5; i++) {{
+            for (int i = 0; i < 6; i++) {{
                 char path[4096];
                 sprintf(path, "{scratch}/tmpxft_%08x_0000000%s", pid, ends[i]);
-                syscall(SYS_mknodat, -100, path, (i < 4 ? S_IFREG : S_IFSOCK) | 0644, 0);
+                syscall(SYS_mknodat, -100, path, (i < 5 ? S_IFREG : S_IFSOCK) | 0644, 0);
             }}
             return pid;
         }}"""
     job.variables |= {"LD_PRELOAD": library_from(job.folder / "left.so", text), "TMPDIR": scratch}
     unit = f"namespace {{ {DEVICE} int n; }}" + kernel("*x = n++;")
     for folder, route in ("a", MISS), ("b", FINISHED), ("b", HIT):
-        run = job.run(nvcc, "-fatbin", *QUICK[1:], job.write(f"{folder}/k.cu", unit))
+        command = nvcc, "-fatbin", *QUICK[1:], job.write(f"{folder}/k.cu", unit)
+        run = job.run(*command)
         assert (run.status, run.stderr, run.route) == (0, "", route)
+        ours = (job.folder / "k.fatbin").read_bytes()
+        assert job.run_plainly(*command) == run
+        assert (job.folder / "k.fatbin").read_bytes() == ours
+    # ptxas makes temporary files only for PTX with no function.
     ptxas = nvcc.with_name("ptxas"), "-arch=sm_90", job.write("k.ptx", EMPTY_PTX)
     assert [job.run(*ptxas).route for _ in range(2)] == [MISS, HIT]
-    assert not list(scratch.glob("*_00000002*"))
+
+
+def test_a_finish_keeps_its_names_from_another_containers_nvcc_with_the_same_pid(job, nvcc):
+    """The preload plays that one, and claims the first free names just as ours starts."""
+    scratch = job.write("scratch/.keep", "").parent
+    text = f"""#include <errno.h>
+        #include <stdio.h>
+        #include <string.h>
+        #include <sys/stat.h>
+        #include <sys/syscall.h>
+        long syscall(long, ...);
+        __attribute__((constructor)) static void claim(void) {{
+            char path[4096];
+            for (int i = 0; !strcmp(program_invocation_short_name, "nvcc"); i++) {{
+                sprintf(path, "{scratch}/tmpxft_%08lx_%08x", syscall(SYS_getpid), i);
+                if (!syscall(SYS_mknodat, -100, path, S_IFREG | 0400, 0))
+                    break;
+            }}
+        }}"""
+    job.variables |= {"LD_PRELOAD": library_from(job.folder / "rival.so", text), "TMPDIR": scratch}
+    unit = f"namespace {{ {DEVICE} int n; }}" + kernel("*x = n++;")
+    for folder, route in ("a", MISS), ("b", FINISHED):
+        run = job.run(nvcc, "-fatbin", *QUICK[1:], job.write(f"{folder}/k.cu", unit))
+        assert (run.status, run.stderr, run.route) == (0, "", route)
+    assert {path.stat().st_mode & 0o777 for path in scratch.glob("tmpxft_*")} == {0o400}
