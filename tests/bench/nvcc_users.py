@@ -110,6 +110,7 @@ class Bench:
         return [self.run(case, user, cupj=cupj, **variables) for user in ("ann", "ann", "robert")]
 
     def rows(self, case: str) -> None:
+        self.run(case, "ann", cupj=False)  # reads the package and its compilers from the disk
         plain = self.run(case, "ann", cupj=False)
         cxx = {"FLASHINFER_CXX_LAUNCHER": "ccache", "TORCH_NO_COMPILER_WRAPPER": None}
         found = {"cupj": self.series(case, cupj=True)}
